@@ -17,6 +17,7 @@ from hitl_gym.envs.pictures.moment import Moment
 from hitl_gym.envs.pictures.multirotor import MultirotorPicture
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.limits import MAX_FRAMES
 
 # By `Scenario.name`. Any other scenario gets the general `Picture`.
 PICTURES: dict[str, type[Picture]] = {
@@ -25,7 +26,6 @@ PICTURES: dict[str, type[Picture]] = {
     "HiddenGoal": GoalPicture,
     "Multirotor": MultirotorPicture,
 }
-MAX_FRAMES = 1024  # of one call, at 1 MB each
 _TRAIL = 1000  # frames
 
 

@@ -16,11 +16,12 @@ from hitl_gym.envs.scenario import Scenario
 from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.envs.vector import SharedControlVectorEnv
 from hitl_gym.evaluation.audit_agents import pressing_agent
-from hitl_gym.evaluation.episodes import MAX_EPISODES, play
+from hitl_gym.evaluation.episodes import play
 from hitl_gym.evaluation.intervals import binomial_interval
 from hitl_gym.humans.base import Human
 from hitl_gym.humans.panel import panel
 from hitl_gym.support.checks import as_choice, as_count, as_probability
+from hitl_gym.support.limits import MAX_EPISODES
 from hitl_gym.wrappers.base import face_of, time_limit_of
 from hitl_gym.wrappers.safety_filter import SafetyFilter
 

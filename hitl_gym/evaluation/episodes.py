@@ -8,9 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from hitl_gym.support.checks import Array, as_count
-
-MAX_EPISODES = 10_000_000
-MAX_EPISODE_STEPS = 1_000_000
+from hitl_gym.support.limits import MAX_EPISODE_STEPS, MAX_EPISODES
 
 
 class Step(NamedTuple):

@@ -13,7 +13,6 @@ from hitl_gym.evaluation.agent_names import HUMAN_ALONE
 from hitl_gym.evaluation.cell import LARGEST_SEED, Cell, Sizes
 from hitl_gym.evaluation.conditions import ABSENT, NO_FILTER, as_filters, as_humans
 from hitl_gym.evaluation.entrants import MACHINE_ALONE, Named, as_entrants
-from hitl_gym.evaluation.episodes import MAX_EPISODES
 from hitl_gym.evaluation.results import LABELS, Results, plain
 from hitl_gym.evaluation.setting import Setting
 from hitl_gym.evaluation.summary import exhibits, summarise
@@ -22,7 +21,7 @@ from hitl_gym.evaluation.workers import Failure, Workers
 from hitl_gym.humans.modifiers import Absent
 from hitl_gym.support.checks import as_choice, as_count, as_probability
 from hitl_gym.support.files import PathLike
-from hitl_gym.support.limits import MAX_HORIZON
+from hitl_gym.support.limits import MAX_EPISODES, MAX_HORIZON
 
 MAX_SEEDS, MAX_CELLS, MAX_PROBES, MAX_SWEEP_EPISODES = 1_000, 100_000, 100_000, 100_000_000
 _SAME_FOR_ANY_SEED = (HUMAN_ALONE, "lqr", "mpc", "goal")  # so they have no luck of training

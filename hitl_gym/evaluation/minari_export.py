@@ -9,9 +9,10 @@ import gymnasium
 import numpy as np
 from tqdm import tqdm
 
-from hitl_gym.evaluation.episodes import MAX_EPISODES, check_agent
+from hitl_gym.evaluation.episodes import check_agent
 from hitl_gym.support.checks import as_count
 from hitl_gym.support.extras import require
+from hitl_gym.support.limits import MAX_EPISODES
 from hitl_gym.wrappers.base import time_limit_of
 
 

@@ -12,8 +12,8 @@ from hitl_gym.game.game import Game
 from hitl_gym.game.problem import Policy, Problem
 from hitl_gym.game.solve import Solution, best_critic, solve_game
 from hitl_gym.support.checks import Array, as_count, as_positive
+from hitl_gym.support.limits import MAX_LEVEL
 
-MAX_LEVEL = 50
 _STEPS = 400  # over which a level is compared with the optimum
 
 

@@ -14,8 +14,8 @@ from hitl_gym.game.problem import Problem, Terms
 from hitl_gym.game.riccati import solve_riccati
 from hitl_gym.game.stiff import integrate
 from hitl_gym.support.checks import Array, as_array, as_count, as_points, as_positive
+from hitl_gym.support.limits import MAX_STACK
 
-MAX_STACK = 100_000
 _PAPER_WEIGHT = 2.0
 _SETTLED = 1e-6
 _ONLINE = 10.0  # seconds for which the state is followed; by then it adds nothing to the stack

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.game.game import PAPER_START, Game, is_paper_plant, paper_game
-from hitl_gym.game.ladder import MAX_LEVEL, level_probabilities, solve_ladder
+from hitl_gym.game.ladder import level_probabilities, solve_ladder
 from hitl_gym.game.levels import Levels, level_input, shipped_levels, table_nodes
 from hitl_gym.game.solve import CRITICS, GRID_STATES
 from hitl_gym.humans.base import Forecast, Human, Seat
@@ -16,6 +16,7 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array, as_choice, as_count, as_positive
 from hitl_gym.support.kernels import Stage, kernel, stage
+from hitl_gym.support.limits import MAX_LEVEL
 from hitl_gym.support.noise import uniform
 
 TOP_LEVEL = 5

@@ -25,8 +25,8 @@ from hitl_gym.safety.status import INVALID
 from hitl_gym.safety.tails import Mixture, Scratch, relief, tail_scratch
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
+from hitl_gym.support.limits import MAX_RISKY_INPUTS
 
-MAX_RISKY_INPUTS = 6
 SPENT_SHARE = 0.5
 """How much of the stated risk is spent. The rest is for a model that is a little wrong."""
 FALSE_ALARM = 0.05

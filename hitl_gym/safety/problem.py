@@ -12,8 +12,7 @@ from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage
-
-MAX_CORNERS = 256
+from hitl_gym.support.limits import MAX_CORNERS
 
 
 class Problem:

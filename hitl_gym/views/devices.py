@@ -6,7 +6,7 @@ import numpy as np
 
 from hitl_gym.drawing.window import Window
 from hitl_gym.support.checks import Array
-from hitl_gym.views.person import MAX_AXES
+from hitl_gym.support.limits import MAX_AXES
 
 _KEY_TRAVEL = 0.3  # seconds for a held key to reach full deflection
 _DEAD_ZONE = 0.08  # of a gamepad's stick, which never rests at exactly zero

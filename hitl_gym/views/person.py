@@ -6,9 +6,9 @@ from hitl_gym.humans.base import Human, Seat
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, kernel, stage
+from hitl_gym.support.limits import MAX_AXES
 from hitl_gym.support.noise import normal
 
-MAX_AXES = 4  # two sticks
 _WANDER = 0.7  # of a full deflection, over one second
 
 

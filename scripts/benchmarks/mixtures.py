@@ -57,7 +57,7 @@ def peak_megabytes(call):
 
 if __name__ == "__main__":
     for row in rows():
-        print(f"{row.work}: {row.ours_seconds:.3g} s, {row.ratio:.1f}x {row.peer}")
+        print(f"{row.work}: {row.ours:.3g} s, {row.ratio:.1f}x {row.peer}")
     for trials in (80, 10_000):
         ours, peer = map(peak_megabytes, fits(trials, 2, "paper", 4))
         print(f"peak memory at {100 * trials:,} rows: {ours:.1f} MB, scikit-learn's {peer:.1f} MB")

@@ -1,22 +1,25 @@
-"""Side-by-side timing. A benchmark module's `rows()` yields what `compare` returns."""
+"""Side-by-side timing. A benchmark module's `rows()` yields `Row`s made here."""
 
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+import tracemalloc
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Row:
     work: str
     peer: str
-    ours_seconds: float
-    peer_seconds: float
+    ours: float
+    theirs: float
     target: float | None
+    unit: str = "s"
+    cases: tuple["Row", ...] = ()
 
     @property
     def ratio(self) -> float:
-        return self.peer_seconds / self.ours_seconds
+        return self.theirs / self.ours
 
 
 def compare(
@@ -42,6 +45,30 @@ def compare(
                 call()
             seconds.append((clock() - start) / count / unit)
     return Row(work, peer_name, *map(statistics.median, samples), target)
+
+
+def worst_of(work: str, cases: Iterable[Row]) -> Row:
+    """A sweep as one row: its lowest ratio. Each case's `work` says what was varied."""
+    cases = tuple(cases)
+    return replace(min(cases, key=lambda row: row.ratio), work=work, cases=cases)
+
+
+def growth(
+    work: str, usual: Callable[[], object], tenfold: Callable[[], object], rounds: int = 3
+) -> list[Row]:
+    """Time and peak memory of ten times the job, against ten times those of the usual job."""
+    peer = "10 usual jobs"
+    seconds = compare(work, tenfold, peer, usual, 1, rounds, units=(1, 0.1))
+    return [seconds, Row(work, peer, peak_bytes(tenfold), 10 * peak_bytes(usual), 1, "B")]
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most that Python, numpy and numba hold at once during a call."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def _repeats(call: Callable[[], object], clock: Callable[[], float]) -> int:

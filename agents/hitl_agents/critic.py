@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from hitl_agents.base import Agent
 from hitl_agents.task import AnyEnv
-from hitl_gym.game.critic import Critic, Status
+from hitl_gym.game.critic import Critic, SolveStatus
 from hitl_gym.game.paper_critic import PaperCritic
 from hitl_gym.game.problem import Problem
 from hitl_gym.game.solve import best_critic, critic_class, solve_game
@@ -47,7 +47,7 @@ class CriticAgent(Agent):
         self._name = best_critic(Problem(self.game)) if critic is None else critic
         self._kind = critic_class(self._name)
         self._solve = partial(solve_game, self.game, self._name, seed=seed, **options)
-        self.status: Status | None = None
+        self.status: SolveStatus | None = None
         self.optimum: Critic | None = None
         self.response: Critic | None = None  # to the human that it has met, if any
         m, n = self.game.plant.n_human, self.game.coordinates.dimension
@@ -80,7 +80,7 @@ class CriticAgent(Agent):
         if self.optimum is None:
             solution = self._solve()
             self.status = solution.status
-            if solution.status is Status.DIVERGED:
+            if solution.status is SolveStatus.DIVERGED:
                 raise ValueError(
                     f"the {self._name} critic diverged: it found no way to bring the plant to "
                     "rest. Try another critic, or check that the inputs can steer the plant"
@@ -163,7 +163,7 @@ class CriticAgent(Agent):
 
         self._moments = as_array(arrays["moments"], "the saved moments", self._moments.shape)
         if optimum := part("optimum."):
-            self.status = Status(str(arrays["status"]))
+            self.status = SolveStatus(str(arrays["status"]))
             self.optimum = self._kind.from_arrays(Problem(self.game), optimum)
         if response := part("response."):
             self.response = self._kind.from_arrays(self._beside_human(), response)

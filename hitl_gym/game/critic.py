@@ -10,7 +10,7 @@ from hitl_gym.game.problem import Problem
 from hitl_gym.support.checks import Array
 
 
-class Status(StrEnum):
+class SolveStatus(StrEnum):
     """How a fit ended. A critic's numbers are finite whatever its status."""
 
     CONVERGED = "converged"
@@ -20,7 +20,7 @@ class Status(StrEnum):
 
 
 class Report(NamedTuple):
-    status: Status
+    status: SolveStatus
     iterations: int
     residual: float  # what was left of the critic's own measure of error
 

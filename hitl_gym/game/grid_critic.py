@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.game.critic import Critic, Report, Status
+from hitl_gym.game.critic import Critic, Report, SolveStatus
 from hitl_gym.game.grid import axes_for, interpolate, points_of
 from hitl_gym.game.holding import landing_for, look_ahead, overshoots
 from hitl_gym.game.lookahead import Landing, best_inputs
@@ -81,9 +81,9 @@ class GridCritic(Critic):
         by_origin = solver.factor.reshape((nodes,) * n)[
             (slice(nodes // 2 - 1, nodes // 2 + 2),) * n
         ]
-        status = Status.CONVERGED if solver.change < TOLERANCE else Status.NOT_CONVERGED
+        status = SolveStatus.CONVERGED if solver.change < TOLERANCE else SolveStatus.NOT_CONVERGED
         if by_origin.max() >= CEILING or solve_riccati(problem) is None:
-            status = Status.DIVERGED
+            status = SolveStatus.DIVERGED
         return cls(problem, envelope, axes, solver.factor), Report(status, total, solver.change)
 
     def value(self, x: Array) -> Array:

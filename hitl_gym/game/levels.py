@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.game.critic import Status
+from hitl_gym.game.critic import SolveStatus
 from hitl_gym.game.game import PAPER_START, Game, paper_game
 from hitl_gym.game.grid import axes_for, look_up, points_of
 from hitl_gym.game.ladder import Ladder, solve_ladder
@@ -44,7 +44,7 @@ class Levels(NamedTuple):
             problem = ladder.optimum.critic.problem
             axes = axes_for(game, table_nodes(game), *extents_of(problem, *at_origin(problem)[:2]))
             tables = np.array([critic.inputs(points_of(axes)) for critic in critics])
-        found = np.array([rung.status is not Status.DIVERGED for rung in ladder.human])
+        found = np.array([rung.status is not SolveStatus.DIVERGED for rung in ladder.human])
         return cls(axes, tables, gains, ladder.errors(starts), found)
 
     def save(self, path: PathLike) -> None:

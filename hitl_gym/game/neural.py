@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from tqdm import tqdm
 
-from hitl_gym.game.critic import Critic, Report, Status
+from hitl_gym.game.critic import Critic, Report, SolveStatus
 from hitl_gym.game.game import Game
 from hitl_gym.game.neural_lookahead import best_held_inputs
 from hitl_gym.game.neural_network import Encoding, initial_weights, layers, value_and_gradient
@@ -61,7 +61,7 @@ class NeuralCritic(Critic):
         unit, P = np.diag(encoding.scale**-2.0), solve_riccati(problem)
         if P is None:
             critic = cls(problem, encoding, initial_weights(encoding, unit, width, rng))
-            return critic, Report(Status.DIVERGED, 0, 1.0)
+            return critic, Report(SolveStatus.DIVERGED, 0, 1.0)
         size = np.diag(P) @ encoding.scale**2 / len(P)
         P = P + 1e-6 * size * unit
         first = P if warm_start else size * unit
@@ -74,7 +74,7 @@ class NeuralCritic(Critic):
             targets = evaluate_policy(critic, course, starts)
             critic.weights = trainer.fit(targets, share, rng)
         residual = float(np.quantile(misses(critic, course, _draw_starts(box, course, rng)), 0.9))
-        status = Status.CONVERGED if residual <= _TOLERANCE else Status.NOT_CONVERGED
+        status = SolveStatus.CONVERGED if residual <= _TOLERANCE else SolveStatus.NOT_CONVERGED
         return critic, Report(status, rounds, residual)
 
     def value(self, x: Array) -> Array:

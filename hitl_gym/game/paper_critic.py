@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.game.critic import Critic, Report, Status
+from hitl_gym.game.critic import Critic, Report, SolveStatus
 from hitl_gym.game.game import Game
 from hitl_gym.game.learning_law import LearningLaw, Records
 from hitl_gym.game.problem import Problem, Terms
@@ -72,7 +72,7 @@ class PaperCritic(Critic):
         if sound and critic.rank == size:
             sound = critic._integrate(rate, duration, np.zeros(0))
         report = critic._report(sound)
-        again = weights is None and report.status is Status.DIVERGED
+        again = weights is None and report.status is SolveStatus.DIVERGED
         if again and (safe := _safe_weights(critic.law)) is not None:
             return cls.fit(problem, seed, stack, safe, rate, duration, start)
         return critic, report
@@ -119,11 +119,11 @@ class PaperCritic(Critic):
         distance = self.law.distance(self.weights, self._stacked)
         # Weights that have run away also cost a sound stack its rank, so they are judged first.
         if not sound or not self.law.is_positive(self.weights, self._stacked):
-            status = Status.DIVERGED
+            status = SolveStatus.DIVERGED
         elif self.rank < self.law.size:
-            status = Status.RANK_DEFICIENT
+            status = SolveStatus.RANK_DEFICIENT
         else:
-            status = Status.CONVERGED if distance < _SETTLED else Status.NOT_CONVERGED
+            status = SolveStatus.CONVERGED if distance < _SETTLED else SolveStatus.NOT_CONVERGED
         return Report(status, len(self.times) - 1, distance)
 
     def value(self, x: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hitl_gym.game.critic import Critic, Report, Status
+from hitl_gym.game.critic import Critic, Report, SolveStatus
 from hitl_gym.game.game import quadratic_form
 from hitl_gym.game.problem import Problem
 from hitl_gym.support.checks import Array
@@ -75,8 +75,8 @@ class RiccatiCritic(Critic):
     def fit(cls, problem: Problem, seed: int) -> tuple[Self, Report]:
         P = solve_riccati(problem)
         if P is None:
-            return cls(problem, linearise(problem).Q), Report(Status.DIVERGED, 1, 1.0)
-        return cls(problem, P), Report(Status.CONVERGED, 1, 0.0)
+            return cls(problem, linearise(problem).Q), Report(SolveStatus.DIVERGED, 1, 1.0)
+        return cls(problem, P), Report(SolveStatus.CONVERGED, 1, 0.0)
 
     def value(self, x: Array) -> Array:
         return quadratic_form(self.P, x)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.game.critic import Critic, Status
+from hitl_gym.game.critic import Critic, SolveStatus
 from hitl_gym.game.game import Game
 from hitl_gym.game.problem import Policy, Problem
 from hitl_gym.plants.integrator import LARGEST_STATE
@@ -30,7 +30,7 @@ class Solution:
     """A critic and how its fit went. States are the plant's: one (n,), or a stack (..., n)."""
 
     critic: Critic
-    status: Status
+    status: SolveStatus
     iterations: int
     residual: float
 
@@ -40,7 +40,7 @@ class Solution:
 
     @property
     def converged(self) -> bool:
-        return self.status is Status.CONVERGED
+        return self.status is SolveStatus.CONVERGED
 
     def value(self, x: ArrayLike) -> Any:
         """The cost to go: a float for one state, and otherwise (...,)."""

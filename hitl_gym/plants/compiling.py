@@ -10,7 +10,6 @@ import hashlib
 import inspect
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -20,8 +19,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, overload, type_callable
 
+from hitl_gym.plants import jitting
+from hitl_gym.plants.integrator import rate
 from hitl_gym.plants.jitting import jitted, rebound
 from hitl_gym.support.checks import Array
+from hitl_gym.support.kernel_cache import source_digest
 from hitl_gym.support.kernels import OPTIONS
 from hitl_gym.support.portable import Portable
 
@@ -188,7 +190,8 @@ def compile_rate(terms: tuple[Portable | Array, ...], sizes: tuple[int, ...]) ->
         entry = rebound(_entry, {"_evaluate": evaluate})
         fingerprint = _fingerprint(values, sizes)
         entry.__qualname__ = f"rate_{fingerprint}"
-        code: Any = numba.cfunc(_SIGNATURE, cache=fingerprint is not None, **OPTIONS)(entry)
+        cached = fingerprint is not None and rate.stats.cache_path is not None
+        code: Any = numba.cfunc(_SIGNATURE, cache=cached, **OPTIONS)(entry)
         address = Address(code.address)
     except Exception as error:  # numba reports what it cannot compile under many types
         reason = " ".join(str(error).rpartition("frontend)")[2].split())[:200]
@@ -207,13 +210,15 @@ def compile_rate(terms: tuple[Portable | Array, ...], sizes: tuple[int, ...]) ->
 
 def _fingerprint(values: list[Any], sizes: tuple[int, ...]) -> str | None:
     """A name for the disk cache if the library ships these dynamics; a user's are never cached."""
-    digest = hashlib.sha256(repr(sizes).encode())
+    digest = hashlib.sha256(
+        f"{sizes}{source_digest(__name__)}{source_digest(jitting.__name__)}".encode()
+    )
     for value in values:
         if not callable(value):
             digest.update(value.tobytes())
         elif _is_shipped(value):
             digest.update(f"{value.__qualname__}{value.__code__.co_firstlineno}".encode())
-            digest.update(Path(value.__code__.co_filename).read_bytes())
+            digest.update(source_digest(value.__module__).encode())
         else:
             return None
     return digest.hexdigest()[:16] if any(map(callable, values)) else None

@@ -6,55 +6,32 @@ whatever the size of the batch.
 
 import functools
 import importlib
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import event
+
+from hitl_gym.support.kernel_cache import jit_cached
 
 Stage = Callable[[], Any]
 """One step of work on a batch, with its arguments already bound."""
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
-_ALLOCATING: dict[str, Any] = OPTIONS | {"cache": True, "_nrt": True}
-_LEAN: dict[str, Any] = OPTIONS | {"cache": True, "_nrt": False}
-
-
-class _CompileNotice(event.Listener):
-    """Explains the first pause for compiling, once in a process. Cached kernels cause none."""
-
-    given = False
-
-    def on_start(self, compiling: event.Event) -> None:
-        dispatcher = compiling.data["dispatcher"]
-        ours = (dispatcher.py_func.__module__ or "").startswith("hitl_gym.")
-        if ours and dispatcher.stats.cache_path and not self.given:
-            self.given = True
-            logging.getLogger("hitl_gym").warning(
-                "hitl-gym is compiling code that runs here for the first time; later runs reuse it"
-            )
-
-    def on_end(self, compiling: event.Event) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileNotice())
 
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a function that may allocate arrays."""
-    return numba.njit(**_ALLOCATING)(function)
+    return jit_cached(function, _nrt=True, **OPTIONS)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that allocates nothing, which makes each array argument 3x cheaper."""
-    return numba.njit(**_LEAN)(function)
+    return jit_cached(function, _nrt=False, **OPTIONS)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a small `kernel` into its callers, so that their loops can be vectorised."""
-    return numba.njit(forceinline=True, **_LEAN)(function)
+    return jit_cached(function, _nrt=False, forceinline=True, **OPTIONS)
 
 
 class _BoundKernel(functools.partial[Any]):

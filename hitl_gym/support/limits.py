@@ -10,6 +10,7 @@ MAX_ENVIRONMENTS = 1_048_576
 MAX_GRID_POINTS = 4_000_000
 MAX_SUBSTEPS = 1_000
 MAX_PATHS = 100_000
+MAX_PATH_NUMBERS = 100_000_000  # samples × horizon × states of one set of sampled futures
 MAX_EPISODES = 10_000_000
 MAX_EPISODE_STEPS = 1_000_000
 MAX_STACK = 100_000  # samples in the history stack of the paper's critic

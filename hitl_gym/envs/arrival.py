@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hitl_gym.envs.scenario import Component
-from hitl_gym.geometry.box import Box
+from hitl_gym.geometry.box import Box, as_box
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
@@ -17,7 +17,8 @@ class UntilArrival:
     target: Box
 
     def __call__(self, batch: Batch) -> Stage:
-        bounds = (self.target.low.copy(), self.target.high.copy())
+        target = as_box(self.target, "target", len(batch.state))
+        bounds = (target.low.copy(), target.high.copy())
         return in_order(
             self.reward(batch), stage(_arrive, bounds, batch.state, batch.cost, batch.terminated)
         )

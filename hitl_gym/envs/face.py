@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -11,9 +12,10 @@ from hitl_gym.envs.simulation import LARGEST_OBSERVATION, Simulation
 from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
-from hitl_gym.support.checks import Array, as_choice
+from hitl_gym.support.checks import Array, as_choice, as_count
 
 RENDER_MODES = ["rgb_array", "human"]
+NO_TIME_LIMIT = 2**31 - 1
 
 
 class Face:
@@ -21,6 +23,11 @@ class Face:
 
     metadata: dict[str, Any]
     render_mode: str | None
+    np_random: Any
+    np_random_seed: Any
+    # The generator that the running episodes descend from. None until the first reset.
+    _seeded_by: np.random.Generator | None = None
+    _renderer: Any = None
 
     def __init__(self, simulation: Simulation, render_mode: str | None) -> None:
         self.simulation = simulation
@@ -32,8 +39,6 @@ class Face:
         names += ["disturbance"] if self.plant.n_disturbances else []
         named = simulation.batch.named
         self._shown = {name: named[name] for name in (*names, *self.scenario.info)}
-        self._started = False
-        self._renderer: Any = None
 
     @property
     def scenario(self) -> Scenario:
@@ -66,10 +71,19 @@ class Face:
             spaces.Box(-1.0, 1.0, (self.plant.n_machine,), np.float32),
         )
 
+    def _new_seed(self) -> int | None:
+        """The seed of `np_random` if that was made or replaced since the last reset."""
+        if self.np_random is self._seeded_by:
+            return None
+        seed = self.np_random_seed
+        return int(self.np_random.integers(1 << 63)) if seed == -1 else seed
+
     def _frames(self) -> list[Array] | None:
         """A picture of each copy. In the mode "human" the first goes to a window instead."""
         if self.render_mode is None:
             return None
+        if self._seeded_by is None:
+            raise gymnasium.error.ResetNeeded("call reset before render")
         if self._renderer is None:
             from hitl_gym.envs.rendering import Renderer
 
@@ -83,6 +97,11 @@ class Face:
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_renderer": None}
+
+
+def as_time_limit(steps: int | None) -> int | None:
+    """`max_episode_steps`. None and, as in `gymnasium.make`, −1 are no limit."""
+    return None if steps in (None, -1) else as_count(steps, "max_episode_steps", 1, NO_TIME_LIMIT)
 
 
 def checked_options(options: dict[str, Any] | None, *known: str) -> dict[str, Any]:

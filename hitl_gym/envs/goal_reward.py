@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.envs.rewards import QuadraticReward
+from hitl_gym.envs.rewards import QuadraticReward, for_each_row
 from hitl_gym.game.game import Game
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
@@ -37,7 +36,7 @@ class GoalReward:
                 f"the task has {len(goals)} goals, but the human has {len(marked)}; "
                 "use a GoalHuman with the task's goals"
             )
-        weights = np.full(n, self.state, float)
+        weights = for_each_row(self.state, "state", batch.state)
         return in_order(
             QuadraticReward(human=self.human, machine=self.machine)(batch),
             stage(_subtract_distance, goals, marked, weights, batch.state, batch.reward),

@@ -9,11 +9,13 @@ import numpy as np
 from gymnasium import spaces
 
 from hitl_gym.envs.actions import load_action
+from hitl_gym.envs.face import as_time_limit
 from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.envs.scenario import Scenario, build_scenario
+from hitl_gym.envs.simulation import LARGEST_OBSERVATION
 from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.humans.base import Human, Seat
-from hitl_gym.support.checks import Array, as_choice, as_count
+from hitl_gym.support.checks import Array, as_choice
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.extras import require
 from hitl_gym.support.kernels import Stage, kernel, stage
@@ -64,18 +66,15 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
         self.env = env = SharedControlEnv(at_once, render_mode)
         self.metadata = {**env.metadata, "name": f"hitl_{scenario.name}_v0"}
         self.render_mode = env.render_mode
-        self.max_episode_steps = (
-            None
-            if max_episode_steps in (None, -1)
-            else as_count(max_episode_steps, "max_episode_steps")
-        )
+        self.max_episode_steps = as_time_limit(max_episode_steps)
         self.possible_agents = list(AGENTS)
         self.agents: list[str] = []
-        batch = env.simulation.batch
-        self._private = batch.named.get(_PRIVATE, batch.memory(0))
+        self._batch = batch = env.simulation.batch
+        self._private = batch.named.get(_PRIVATE)
         self._human_action = batch.named["human_action"]
-        observations, actions = env._spaces()
-        bound, size = observations.high[0], observations.shape[0] + len(self._private)
+        observations, actions = env.observation_space, env.action_space
+        bound = LARGEST_OBSERVATION
+        size = env.simulation.observations.shape[1] + len(batch.named.get(_PRIVATE, ()))
         self.observation_spaces = {
             "human": spaces.Box(-bound, bound, (size,), np.float32),
             "machine": observations,
@@ -84,7 +83,7 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
             "human": spaces.Box(-1.0, 1.0, (env.plant.n_human,), np.float32),
             "machine": actions,
         }
-        self.state_space = spaces.Box(-np.inf, np.inf, (env.plant.n_states,), np.float64)
+        self.state_space = spaces.Box(-bound, bound, (env.plant.n_states,), np.float64)
 
     def observation_space(self, agent: str) -> spaces.Space[Array]:
         return self.observation_spaces[agent]
@@ -103,23 +102,31 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
     def step(self, actions: dict[str, Array]) -> Any:
         if not self.agents:
             raise gymnasium.error.ResetNeeded("no episode is running; call reset before step")
-        if not isinstance(actions, dict) or actions.keys() != set(AGENTS):
+        if not isinstance(actions, dict) or actions.keys() != self.action_spaces.keys():
             raise ValueError(f"actions must be a dict with the keys {AGENTS}; got {actions!r:.60}")
         load_action(actions["human"], self._human_action[:, 0])
         observation, reward, terminated, _, info = self.env.step(actions["machine"])
-        truncated = self.env.simulation.batch.steps.item() == self.max_episode_steps
+        truncated = self._batch.steps.item() == self.max_episode_steps
         if terminated or truncated:
             self.agents = []
         observations, infos = self._share(observation, info)
-        shared = (dict.fromkeys(AGENTS, value) for value in (reward, terminated, truncated))
-        return observations, *shared, infos
+        return (
+            observations,
+            {"human": reward, "machine": reward},
+            {"human": terminated, "machine": terminated},
+            {"human": truncated, "machine": truncated},
+            infos,
+        )
 
     def _share(self, observation: Array, info: dict[str, Any]) -> tuple[Any, Any]:
-        human = np.concatenate((observation, self._private[:, 0]), dtype=np.float32)
-        return {"human": human, "machine": observation}, {"human": dict(info), "machine": info}
+        if self._private is None:
+            human = observation.copy()
+        else:
+            human = np.concatenate((observation, self._private[:, 0]), dtype=np.float32)
+        return {"human": human, "machine": observation}, {"human": info.copy(), "machine": info}
 
     def state(self) -> Array:
-        return self.env.simulation.batch.state[:, 0].copy()
+        return self._batch.state[:, 0].copy()
 
     def render(self) -> Any:
         return self.env.render()

@@ -1,5 +1,6 @@
 """Rewards that scenarios share."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.batch import Batch
-from hitl_gym.support.checks import Array
+from hitl_gym.support.checks import Array, as_array
 from hitl_gym.support.kernels import Stage, inlined, kernel, stage
 from hitl_gym.support.portable import Portable
 
@@ -30,28 +31,37 @@ class QuadraticReward:
     machine: ArrayLike = 0.0
 
     def __call__(self, batch: Batch) -> Stage:
-        def term(rows: Array, weight: ArrayLike, target: ArrayLike = 0.0) -> tuple[Array, ...]:
-            return rows, np.full(len(rows), weight, float), np.full(len(rows), target, float)
-
+        x, human, machine = batch.state, batch.human_input, batch.machine_input
         return stage(
             _quadratic,
-            float(self.bonus),
-            np.full(len(batch.state), self.slope, float),
-            term(batch.state, self.state, self.target),
-            term(batch.human_input, self.human),
-            term(batch.machine_input, self.machine),
+            as_array(self.bonus, "the reward's bonus", ()).item(),
+            for_each_row(self.slope, "slope", x),
+            (x, for_each_row(self.state, "state", x), for_each_row(self.target, "target", x)),
+            (human, for_each_row(self.human, "human", human), np.zeros(len(human))),
+            (machine, for_each_row(self.machine, "machine", machine), np.zeros(len(machine))),
             batch.cost,
             batch.reward,
         )
 
 
+def for_each_row(value: ArrayLike, name: str, rows: Array) -> Array:
+    """A reward's coefficient for each of `rows`, from one number or one each."""
+    given = as_array(value, f"the reward's {name}")
+    if given.shape not in ((), (1,), (len(rows),)):
+        raise ValueError(
+            f"the reward's {name} must be one number or {len(rows)}; got shape {given.shape}"
+        )
+    return np.full(len(rows), given)
+
+
 def effort_weights(limits: Box, weight: float) -> Array:
     """The diagonal that makes an input at its larger limit cost `weight`."""
-    return weight / np.maximum(-limits.low, limits.high) ** 2
+    reach = np.maximum(-limits.low, limits.high)
+    return weight / np.where(reach > 0, reach, 1.0) ** 2
 
 
 @inlined
-def subtract_squares(rows: Array, weights: Array, target: Array, reward: Array) -> None:
+def _subtract_squares(rows: Array, weights: Array, target: Array, reward: Array) -> None:
     """reward −= Σ_r weights[r]·(rows[r] − target[r])²."""
     for r in range(len(rows)):
         weight, centre = weights[r], target[r]
@@ -79,7 +89,7 @@ def _quadratic(
             for i in range(len(reward)):
                 reward[i] += gain * x[r, i] * (1.0 - cost[i])
     for term in (state, human, machine):
-        subtract_squares(term[0], term[1], term[2], reward)
+        _subtract_squares(term[0], term[1], term[2], reward)
 
 
 class ScriptedReward:
@@ -87,14 +97,19 @@ class ScriptedReward:
 
     def __init__(self, function: Callable[[Array, Array, Array], float]) -> None:
         self._function = Portable(function, "reward")
+        try:
+            inspect.signature(function).bind(None, None, None)
+        except TypeError:
+            raise ValueError("a reward function must take (x, u_human, u_machine)") from None
 
     def __call__(self, batch: Batch) -> Stage:
         return partial(self._evaluate, batch)
 
     def _evaluate(self, batch: Batch) -> None:
-        rows = (batch.state.T.copy(), batch.human_input.T.copy(), batch.machine_input.T.copy())
-        for i in np.flatnonzero(~batch.idle):
-            value = self._function.function(*(row[i] for row in rows))
-            if np.size(value) != 1 or value is None or not np.isfinite(value):
-                raise ValueError(f"the reward function must return one finite number; got {value}")
-            batch.reward[i] = np.ravel(value)[0]
+        function, running = self._function.function, ~batch.idle
+        rows = (batch.state.T, batch.human_input.T, batch.machine_input.T)
+        values = list(map(function, *(row[running] for row in rows)))
+        rewards = as_array(values, "what the reward function returned")
+        if rewards.size != len(values):
+            raise ValueError(f"the reward function must return one number; got {values[0]!r:.60}")
+        batch.reward[running] = rewards.ravel()

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.polytope import SafeSet, as_safe_set
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
-from hitl_gym.support.checks import Array, as_points
+from hitl_gym.support.checks import Array, as_array, as_points, as_positive
 from hitl_gym.support.kernels import Stage
 
 Component = Callable[[Batch], Stage]
@@ -45,7 +45,10 @@ def as_starts(start: Starts | Box | ArrayLike, n_states: int) -> Starts:
 
 @dataclass(frozen=True)
 class Scenario:
-    """A task, with no stepping logic. `Simulation` runs it."""
+    """A task, with no stepping logic. `Simulation` runs it.
+
+    `safe_set` may be given as a pair (low, high), and `starts` as one state, several or a `Box`.
+    """
 
     name: str
     plant: Plant
@@ -73,6 +76,21 @@ class Scenario:
     squared_action: bool = False
     # The `Game` that the reward comes from, if there is one.
     game: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.plant, Plant):
+            raise ValueError(
+                f"plant must be a LinearPlant or a ControlAffinePlant; got {self.plant!r:.60}"
+            )
+        if not isinstance(self.observation, Mapping) or list(self.observation)[:1] != ["state"]:
+            raise ValueError(
+                "observation must map names to scales and begin with the state, such as "
+                f"{{'state': 1.0, 'time': 0.1}}; got {self.observation!r:.60}"
+            )
+        as_array(list(self.observation.values()), "observation's scales", (None,))
+        as_positive(self.violation_penalty, "violation_penalty", or_zero=True)
+        object.__setattr__(self, "safe_set", as_safe_set(self.safe_set, self.plant.n_states))
+        object.__setattr__(self, "starts", as_starts(self.starts, self.plant.n_states))
 
 
 def build_scenario(scenario: Scenario | str, arguments: dict[str, Any]) -> Scenario:

@@ -12,12 +12,13 @@ from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.humans.base import seat_occupants
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.motion import bind_motion
-from hitl_gym.support.checks import Array, as_points
+from hitl_gym.support.checks import Array, as_choice, as_points
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 from hitl_gym.support.noise import SLOTS, random_bits, uniform
 
 LARGEST_OBSERVATION = 1e30
+_KEYS = 1 << 64
 _NEXT_EPISODE, _START, _SPREAD = SLOTS - 1, SLOTS - 2, SLOTS - 1024  # slots that nobody is given
 
 
@@ -29,28 +30,31 @@ class Simulation:
     """
 
     def __init__(self, scenario: Scenario, size: int, time_limit: int | None = None) -> None:
-        check_start(scenario, scenario.starts.states)
+        _check_start(scenario, scenario.starts.states, scenario.starts.spread)
         self.scenario = scenario
         self.batch = batch = Batch(scenario.plant, size)
         self.action_scale = ActionScale.of(scenario)
         self.actions = np.zeros((size, scenario.plant.n_machine))
         self.truncated = np.zeros(size, np.bool_)
-        self._episode_keys = np.zeros(size, np.uint64)
+        self.episode_keys = np.zeros(size, np.uint64)
         self._restarting = np.zeros(size, np.bool_)
 
         self.occupants = seat_occupants(batch, scenario.human, scenario.disturbance)
         *disturbance, human = (occupant.stage for occupant in self.occupants)
         observers = [observer(batch) for observer in scenario.observers]
         reward = scenario.reward(batch)
-        self._prepare = [*observers, *([human] if scenario.human_first else [])]
+        prepare = [*observers, *([human] if scenario.human_first else [])]
+        self._prepare = in_order(*prepare) if prepare else None
 
+        for name in (*scenario.observation, *scenario.info):
+            as_choice(name, "each name in observation and info", batch.named)
         sources = tuple(batch.named[name] for name in scenario.observation)
         scales = np.array(list(scenario.observation.values()), dtype=np.float64)
         self.observations = np.zeros((size, sum(map(len, sources))), np.float32)
         self._observe = stage(_observe, sources, scales, self.observations)
         episode = (
             (scenario.starts.states.copy(), scenario.starts.spread.copy()),
-            (self._episode_keys, batch.keys, batch.steps, batch.state, batch.previous_state),
+            (self.episode_keys, batch.keys, batch.steps, batch.state, batch.previous_state),
             (batch.time, batch.human_input, batch.machine_input, batch.disturbance),
             (batch.reward, batch.cost, batch.terminated, self.truncated, batch.idle),
         )
@@ -68,11 +72,11 @@ class Simulation:
             ends = (batch.terminated, self.truncated, batch.idle)
             self._stages += (
                 stage(_restart, batch.idle, *episode),
-                *self._prepare,
+                *prepare,
                 stage(_mark_ends, time_limit, batch.steps, *ends),
             )
         else:
-            self._stages += tuple(self._prepare)
+            self._stages += tuple(prepare)
         self._stages += (self._observe,)
 
     def step(self) -> None:
@@ -81,24 +85,30 @@ class Simulation:
 
     def reset(
         self,
-        seeds: Sequence[int | None] | None = None,
+        seeds: int | Sequence[int | None] | None = None,
         chosen: Array | None = None,
         state: ArrayLike | None = None,
     ) -> None:
-        """Start an episode in the chosen copies, or in all. An unseeded copy's stream goes on."""
+        """Start an episode in the chosen copies, or in all. An unseeded copy's stream goes on.
+
+        One seed s stands for s, s + 1, and so on.
+        """
         batch = self.batch
         states = None if state is None else self._as_start(state)
-        self._restarting[:] = True if chosen is None else chosen
-        if seeds is not None:
-            for i in np.flatnonzero(self._restarting).tolist():
-                if (seed := seeds[i]) is not None:
-                    self._episode_keys[i] = seed % (1 << 64)
+        self._restarting[...] = True if chosen is None else chosen
+        if isinstance(seeds, int):
+            keys = np.arange(batch.size, dtype=np.uint64) + np.uint64(seeds % _KEYS)
+            np.copyto(self.episode_keys, keys, where=self._restarting)
+        elif seeds is not None:
+            for i, seed in enumerate(seeds):
+                if seed is not None and self._restarting[i]:
+                    self.episode_keys[i] = seed % _KEYS
         self._restart()
         if states is not None:
             for array in (batch.state, batch.previous_state):
                 np.copyto(array, states.T, where=self._restarting)
-        if self._prepare:
-            batch.run_on(chosen, in_order(*self._prepare))
+        if self._prepare is not None:
+            batch.run_on(chosen, self._prepare)
         self._observe()
 
     def _as_start(self, state: ArrayLike) -> Array:
@@ -106,18 +116,23 @@ class Simulation:
         states = np.atleast_2d(as_points(state, "options['state']", scenario.plant.n_states))
         if states.ndim != 2 or len(states) not in (1, size):
             raise ValueError(f"options['state'] must be one state or {size}; got {states.shape}")
-        check_start(scenario, states)
+        _check_start(scenario, states, np.zeros(states.shape[1]))
         return states
 
 
-def check_start(scenario: Scenario, states: Array) -> None:
-    """Refuse starts (k, n) that the plant cannot be in, or that have ended the episode already."""
+def _check_start(scenario: Scenario, states: Array, spread: Array) -> None:
+    """Refuse starts (k, n) ± `spread` that the plant cannot be in, or that end the episode."""
     regions: dict[str, SafeSet] = {"the plant's state_limits": scenario.plant.state_limits}
     if scenario.terminate_on_violation:
         regions["the safe set"] = scenario.safe_set
     for what, region in regions.items():
-        for state in states[~region.contains(states)]:
-            raise ValueError(f"the start {state.tolist()} is outside {what}, {region}; move it in")
+        normals, offsets = region.halfspaces()
+        reach = np.abs(normals) @ spread * (1 - 1e-9)  # a box may touch a face, up to rounding
+        for state in states[(states @ normals.T + reach > offsets).any(axis=1)]:
+            around = f" ± {spread.tolist()}" if spread.any() else ""
+            raise ValueError(
+                f"the start {state.tolist()}{around} is outside {what}, {region}; move it in"
+            )
 
 
 @kernel

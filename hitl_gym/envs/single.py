@@ -28,6 +28,7 @@ class SharedControlEnv(Face, gymnasium.Env[Array, Array]):
         self._take_views()
 
     def _take_views(self) -> None:
+        self._batch = self.simulation.batch
         self._action = self.simulation.actions[0]
         self._observation = self.simulation.observations[0]
         self._columns = [(name, rows[:, 0]) for name, rows in self._shown.items()]
@@ -40,27 +41,26 @@ class SharedControlEnv(Face, gymnasium.Env[Array, Array]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         """Start an episode, in `options["state"]` if that is given."""
-        state = checked_options(options, "state").get("state")
+        state = None if options is None else checked_options(options, "state").get("state")
         super().reset(seed=seed)
-        if seed is None and not self._started:
-            seed = int(self.np_random.integers(1 << 63))
+        seed = self._new_seed()
         self.simulation.reset(None if seed is None else [seed], state=state)
-        self._started = True
+        self._seeded_by = self.np_random
         return self._observation.copy(), self._publish()
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        if not self._started:
+        if self._seeded_by is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
         load_action(action, self._action)
         self.simulation.step()
-        batch = self.simulation.batch
+        batch = self._batch
         reward, terminated = batch.reward.item(), batch.terminated.item()
         return self._observation.copy(), reward, terminated, False, self._publish()
 
     def _publish(self) -> dict[str, Any]:
         if self.render_mode == "human":
             self._frames()
-        info: dict[str, Any] = {"cost": self.simulation.batch.cost.item()}
+        info: dict[str, Any] = {"cost": self._batch.cost.item()}
         for name, column in self._columns:
             info[name] = column.copy()
         return info

@@ -10,21 +10,21 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from hitl_gym.envs.actions import load_action
-from hitl_gym.envs.face import RENDER_MODES, Face, checked_options
+from hitl_gym.envs.autoreset import VectorStep, as_autoreset_mode, restart_ended
+from hitl_gym.envs.face import NO_TIME_LIMIT, RENDER_MODES, Face, as_time_limit, checked_options
 from hitl_gym.envs.scenario import Scenario, build_scenario
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_ENVIRONMENTS
 
-_NO_LIMIT = 2**31 - 1
-
 
 class SharedControlVectorEnv(Face, VectorEnv[Array, Array, Array]):
     """`num_envs` copies of `SharedControlEnv`, stepped together.
 
-    Copy i of a vector seeded s replays the single environment seeded s + i. A copy whose episode
-    has ended spends its next step on a reset, with no reward and no cost, unless the option
-    `reset_mask` resets it first. `max_episode_steps=-1` lifts the time limit.
+    Copy i of a vector seeded s replays the single environment seeded s + i. By default a copy whose
+    episode has ended spends its next step on a reset, with no reward and no cost, unless the option
+    `reset_mask` resets it first. `autoreset_mode` chooses another of Gymnasium's modes, and
+    `max_episode_steps=-1` lifts the time limit.
     """
 
     metadata = {"render_modes": RENDER_MODES, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -35,17 +35,18 @@ class SharedControlVectorEnv(Face, VectorEnv[Array, Array, Array]):
         num_envs: int = 1,
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         **arguments: Any,
     ) -> None:
         self.num_envs = as_count(num_envs, "num_envs", 1, MAX_ENVIRONMENTS)
-        self.max_episode_steps = (
-            None
-            if max_episode_steps in (None, -1)
-            else as_count(max_episode_steps, "max_episode_steps", 1, _NO_LIMIT)
-        )
+        self.max_episode_steps = as_time_limit(max_episode_steps)
+        self.autoreset_mode = mode = as_autoreset_mode(autoreset_mode)
         built = build_scenario(scenario, arguments)
-        limit = self.max_episode_steps or _NO_LIMIT
+        limit = self.max_episode_steps or NO_TIME_LIMIT
         super().__init__(Simulation(built, self.num_envs, limit), render_mode)
+        self.metadata["autoreset_mode"] = mode
+        self._same_step = mode is AutoresetMode.SAME_STEP
+        self._disabled = mode is AutoresetMode.DISABLED
         self.single_observation_space, self.single_action_space = self._spaces()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
@@ -65,30 +66,36 @@ class SharedControlVectorEnv(Face, VectorEnv[Array, Array, Array]):
             chosen = np.asarray(chosen)
             if chosen.dtype != np.bool_ or chosen.shape != (self.num_envs,):
                 raise ValueError(f"reset_mask must be {self.num_envs} booleans; got {chosen!r:.60}")
-            if not self._started and not chosen.all():
+            if self._seeded_by is None and not chosen.all():
                 raise gymnasium.error.ResetNeeded("reset every copy once before using reset_mask")
         self.simulation.reset(self._seeds(seed), chosen, options.get("state"))
-        self._started = True
+        self._seeded_by = self.np_random
         return self.simulation.observations.copy(), self._publish(chosen)
 
-    def _seeds(self, seed: Any) -> Sequence[int | None] | None:
-        if isinstance(seed, Integral):
-            super().reset(seed=int(seed))
-            return range(int(seed), int(seed) + self.num_envs)
-        if seed is None and self._started:
-            return None
-        given: Any = [None] * self.num_envs if seed is None else seed
-        if np.shape(given) != (self.num_envs,):
+    def _seeds(self, seed: Any) -> int | Sequence[int | None] | None:
+        if seed is None or isinstance(seed, Integral):
+            super().reset(seed=None if seed is None else as_count(seed, "seed", 0))
+            return self._new_seed()
+        if not isinstance(seed, Sequence | np.ndarray) or len(seed) != self.num_envs:
             raise ValueError(f"seed must be a whole number or a list of {self.num_envs}")
-        fresh = self.np_random.integers(1 << 63, size=self.num_envs).tolist()
+        first = self._new_seed()
         return [
-            as_count(one, "seed", 0) if one is not None else None if self._started else spare
-            for one, spare in zip(given, fresh, strict=True)
+            as_count(one, "seed", 0) if one is not None else None if first is None else first + i
+            for i, one in enumerate(seed)
         ]
 
-    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        if not self._started:
+    def step(self, actions: Array) -> VectorStep:
+        step = self.step_only(actions)
+        return restart_ended(self, step) if self._same_step else step
+
+    def step_only(self, actions: Array) -> VectorStep:
+        """`step`, without the resets of `SAME_STEP`."""
+        if self._seeded_by is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
+        if self._disabled and self.simulation.batch.idle.any():
+            raise gymnasium.error.ResetNeeded(
+                "an episode has ended and autoreset is disabled; reset it through reset_mask"
+            )
         simulation = self.simulation
         load_action(actions, simulation.actions)
         simulation.step()

@@ -11,14 +11,14 @@ from hitl_gym.envs.simulation import LARGEST_OBSERVATION
 from hitl_gym.geometry.barrier import Barrier, transform_columns
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import stage
-from hitl_gym.wrappers.base import Layer, LayerWrapper, face_of, single_observation_space
+from hitl_gym.wrappers.base import Layer, LayerWrapper, single_observation_space
 
 
 class BarrierLayer(Layer):
     exported = ("barrier",)
 
     def __init__(self, env: Any, center: ArrayLike | None = None) -> None:
-        face, space = face_of(env, "BarrierObservation"), single_observation_space(env)
+        face, space = env.unwrapped, single_observation_space(env)
         if space != single_observation_space(face):
             raise ValueError(
                 "BarrierObservation replaces the state in the environment's own observation; "

@@ -8,13 +8,15 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from hitl_gym.envs.actions import load_action
+from hitl_gym.envs.autoreset import VectorStep, restart_ended
 from hitl_gym.envs.face import Face
 from hitl_gym.support.checks import Array
-from hitl_gym.support.kernels import Stage
+from hitl_gym.support.kernels import Stage, in_order
+from hitl_gym.wrappers.inner import watch_inner, wrappers_of
 
 
 class Layer:
@@ -57,10 +59,9 @@ def single_observation_space(env: Any) -> Any:
 def time_limit_of(env: Any) -> int | None:
     """The most steps in an episode, or None if there is no limit."""
     limits = [getattr(env.unwrapped, "max_episode_steps", None)]
-    while env is not env.unwrapped:
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
+    for wrapper in wrappers_of(env):
+        if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
+            limits.append(wrapper._max_episode_steps)
     return min(filter(None, limits), default=None)
 
 
@@ -73,6 +74,7 @@ class VectorLayerWrapper(VectorWrapper):
         vars(self).update({name: getattr(layer, name) for name in layer.exported})
         self._masks = [f"_{name}" for name in (*layer.numbers, *layer.vectors)]
         self._everywhere = np.ones(env.num_envs, np.bool_)
+        self._same_step = env.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
         if layer.observation_space is not None:
             self.single_observation_space = layer.observation_space
             self.observation_space = batch_space(layer.observation_space, env.num_envs)
@@ -85,13 +87,21 @@ class VectorLayerWrapper(VectorWrapper):
             face_of(self, "a layer").simulation.batch.run_on(chosen, self.layer.after)
         return self.layer.observe(observations), self._publish(info, chosen)
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: Any) -> VectorStep:
+        step = self.step_only(actions)
+        return restart_ended(self, step) if self._same_step else step
+
+    def step_only(self, actions: Any) -> VectorStep:
+        """`step`, without the resets of `SAME_STEP`."""
         layer = self.layer
+        inner: Any = self.env
         if layer.before is not None:
             load_action(actions, layer.proposed)
             layer.before()
             actions = layer.executed.copy()
-        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        observations, rewards, terminated, truncated, info = (
+            inner.step_only(actions) if self._same_step else inner.step(actions)
+        )
         if layer.after is not None:
             layer.after()
         return (
@@ -112,6 +122,9 @@ class VectorLayerWrapper(VectorWrapper):
             info[name] = rows.copy().T
         return info
 
+    def __repr__(self) -> str:
+        return f"<{getattr(self.rewrap, 'func', type(self)).__name__}, {self.env}>"
+
 
 class LayerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """A `Layer` around a single environment. Given a vector one, it makes a `VectorLayerWrapper`.
@@ -128,7 +141,7 @@ class LayerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
     def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Any:
         if isinstance(env, VectorEnv):
             given = cls._by_name(arguments, options)
-            return VectorLayerWrapper(env, cls.layer_type(env, **given), partial(cls, **given))
+            return VectorLayerWrapper(env, cls._layer_on(env, given), partial(cls, **given))
         return super().__new__(cls)
 
     @classmethod
@@ -136,9 +149,18 @@ class LayerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         given = inspect.signature(cls.layer_type).bind(None, *arguments, **options).arguments
         return dict(list(given.items())[1:])
 
+    @classmethod
+    def _layer_on(cls, env: Any, given: dict[str, Any]) -> Any:
+        face_of(env, cls.__name__)
+        layer = cls.layer_type(env, **given)
+        check = watch_inner(env, cls.__name__, layer.before and layer.executed)
+        if check is not None and (layer.before or layer.after):
+            layer.after = in_order(check, *filter(None, [layer.after]))
+        return layer
+
     def __init__(self, env: Any, *arguments: Any, **options: Any) -> None:
         given = self._by_name(arguments, options)
-        self.layer = layer = self.layer_type(env, **given)
+        self.layer = layer = self._layer_on(env, given)
         self.rewrap = partial(type(self), **given)
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **given)
         gymnasium.Wrapper.__init__(self, env)

@@ -114,7 +114,7 @@ def test_reward_disturbance_start_and_termination_can_be_given():
 
 
 @pytest.mark.parametrize(
-    ("bounds", "start"), [((-1, 3), 0), ((2, 4), 3), ((5, np.inf), 6), ((-np.inf, -2), -3)]
+    ("bounds", "start"), [((-1, 3), 0), ((2, 4), 3), ((5, np.inf), 10), ((-np.inf, 0), -1)]
 )
 def test_the_default_start_is_well_inside(bounds, start):
     assert own(safe_set=bounds).reset()[1]["state"].item() == start

@@ -12,7 +12,7 @@ from hitl_gym.humans.base import Human
 from hitl_gym.humans.level_k import LevelKHuman
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.examples import game_plant
-from hitl_gym.support.checks import as_positive, as_probability
+from hitl_gym.support.checks import as_probability
 
 _CELLS = 24  # on each side of the box, of which the starts are a part
 _MARGIN = 0.1  # between a start, or where it can be stopped, and each bound
@@ -74,7 +74,7 @@ def scenario(
         observers=(BarrierObserver(game.barrier),),
         human_first=True,
         terminate_on_violation=True,
-        violation_penalty=as_positive(violation_penalty, "violation_penalty", or_zero=True),
+        violation_penalty=violation_penalty,
         squared_action=True,
         game=game,
     )

@@ -1,25 +1,25 @@
 """`hitl/SharedControl-v0`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hitl_gym.envs.arrival import UntilArrival
 from hitl_gym.envs.rewards import QuadraticReward, ScriptedReward, effort_weights
 from hitl_gym.envs.scenario import Scenario, Starts, as_starts
 from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.geometry.polytope import Polytope, SafeSet, as_safe_set
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
-from hitl_gym.support.checks import Array, as_positive
+from hitl_gym.support.checks import Array
 
 
 def scenario(
     plant: Plant | None = None,
     human: Human | None = None,
     safe_set: Polytope | Limits = None,
-    reward: QuadraticReward | Callable[[Array, Array, Array], float] | None = None,
+    reward: QuadraticReward | UntilArrival | Callable[[Array, Array, Array], float] | None = None,
     start: Starts | Box | ArrayLike | None = None,
     disturbance: Human | None = None,
     human_first: bool = False,
@@ -34,9 +34,9 @@ def scenario(
     Start: one of the safe states that the human's logged trials began in. Failing that, the origin
     if it is well inside the safe set, and otherwise a point that is.
     End: truncated after 200 steps, and terminated by a violation if you ask for that.
-    Arguments: `plant`, `human` and `safe_set` are required. `reward` is a `QuadraticReward` or a
-    function (x, u_human, u_machine). `start` is a state, several, or a `Box`. `disturbance` is a
-    `Human` that drives the plant's disturbances.
+    Arguments: `plant`, `human` and `safe_set` are required. `reward` is a `QuadraticReward`, an
+    `UntilArrival` or a function (x, u_human, u_machine). `start` is a state, several, or a `Box`.
+    `disturbance` is a `Human` that drives the plant's disturbances.
     """
     if not isinstance(plant, Plant) or human is None or safe_set is None:
         raise ValueError(
@@ -52,26 +52,28 @@ def scenario(
         human,
         region,
         as_starts(_default_start(plant, human, region) if start is None else start, plant.n_states),
-        reward if isinstance(reward, QuadraticReward) else ScriptedReward(reward),
+        reward if isinstance(reward, QuadraticReward | UntilArrival) else ScriptedReward(reward),
         observation={"state": 1.0, "human_choice" if human_first else "human_input": 1.0},
         disturbance=disturbance,
         human_first=bool(human_first),
         terminate_on_violation=bool(terminate_on_violation),
-        violation_penalty=as_positive(violation_penalty, "violation_penalty", or_zero=True),
+        violation_penalty=violation_penalty,
     )
 
 
-def _default_start(plant: Plant, human: Any, safe_set: SafeSet) -> Array:
+def _default_start(plant: Plant, human: Human, safe_set: SafeSet) -> Array:
     logged = getattr(human, "starts", None)
     if logged is not None and logged.shape[1] == plant.n_states:
         allowed = logged[safe_set.contains(logged) & plant.state_limits.contains(logged)]
         if len(allowed):
             return allowed
     box = safe_set.bounding_box()
-    # Zero where that is strictly inside; else the middle, or one unit in from a lone bound.
-    low = np.where(np.isfinite(box.low), box.low, np.minimum(box.high, 0) - 2.0)
-    high = np.where(np.isfinite(box.high), box.high, low + 2.0)
-    point = np.where((box.low < 0) & (box.high > 0), 0.0, (low + high) / 2)
+    # Zero where that is strictly inside; else the middle, or twice a lone bound, whatever the unit.
+    near = np.where(box.low >= 0, box.low, box.high)
+    beyond = np.where(near != 0, 2 * near, np.where(box.low == 0, 1.0, -1.0))
+    two_sided = np.isfinite(box.low) & np.isfinite(box.high)
+    middle = np.where(two_sided, box.low, 0.0) / 2 + np.where(two_sided, box.high, 0.0) / 2
+    point = np.where((box.low < 0) & (box.high > 0), 0.0, np.where(two_sided, middle, beyond))
     point = plant.state_limits.clip(point)
     if not safe_set.contains(point):
         raise ValueError("no default start lies in this safe set; give start=")

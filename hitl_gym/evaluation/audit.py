@@ -9,7 +9,6 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
-from tqdm import tqdm
 
 from hitl_gym.envs.actions import ActionScale
 from hitl_gym.envs.scenario import Scenario
@@ -22,6 +21,7 @@ from hitl_gym.humans.base import Human
 from hitl_gym.humans.panel import panel
 from hitl_gym.support.checks import as_choice, as_count, as_probability
 from hitl_gym.support.limits import MAX_EPISODES
+from hitl_gym.support.progress import progress_bar
 from hitl_gym.wrappers.base import face_of, time_limit_of
 from hitl_gym.wrappers.safety_filter import SafetyFilter
 
@@ -102,10 +102,8 @@ def audit(
         raise ValueError("an audit counts episodes; make the environment with max_episode_steps=")
     episodes, seed = as_count(episodes, "episodes", 1, MAX_EPISODES), as_count(seed, "seed", 0)
     risk = None if risk is None else as_probability(risk, "risk")
-    wraps, findings = _wraps(env, wrapper, risk), Audit()
-    for name, human in tqdm(
-        _chosen(humans, scenario, steps).items(), "audit", disable=not progress
-    ):
+    wraps, people, findings = _wraps(env, wrapper, risk), _chosen(humans, scenario, steps), Audit()
+    for name, human in progress_bar(people.items(), "audit", shown=progress):
         envs, stated = _filtered(scenario, human, steps, wraps, episodes)
         actor = pressing_agent(agent, scenario, seed) if isinstance(agent, str) else agent
         findings[name] = _count(envs, actor, scenario, episodes, seed, risk or stated)

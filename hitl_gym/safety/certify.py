@@ -13,8 +13,8 @@ from hitl_gym.safety.grid_filter import GridCertificate
 from hitl_gym.safety.polytope_filter import PolytopeCertificate
 from hitl_gym.safety.problem import Certificate, Problem
 from hitl_gym.safety.status import NoGuaranteeError
-from hitl_gym.safety.value_grid import MOST_STATES
 from hitl_gym.support.checks import as_choice
+from hitl_gym.support.limits import MAX_GRID_STATES
 
 METHODS = ("polytope", "grid", "backup")
 _REMEMBERED = 16
@@ -36,7 +36,7 @@ def _suited(problem: Problem) -> str:
     plant = problem.plant
     if plant.backup is not None:
         return "backup"
-    fits_grid = plant.n_states <= MOST_STATES
+    fits_grid = plant.n_states <= MAX_GRID_STATES
     if isinstance(plant, LinearPlant) and not (fits_grid and _meets_stops(problem)):
         return "polytope"
     return "grid" if fits_grid else "backup"
@@ -55,13 +55,16 @@ def _build(problem: Problem, method: str) -> Certificate:
             raise ValueError("method='polytope' needs a LinearPlant; leave method out")
         return PolytopeCertificate(problem)
     if method == "grid":
-        if plant.n_states > MOST_STATES:
-            raise ValueError(f"method='grid' takes up to {MOST_STATES} states; leave method out")
+        if plant.n_states > MAX_GRID_STATES:
+            raise ValueError(
+                f"a grid takes up to {MAX_GRID_STATES} states; leave method='grid' out"
+            )
         return GridCertificate(problem)
     if plant.backup is None:
         raise NoGuaranteeError(
-            f"this filter needs a backup, as does any nonlinear plant of more than {MOST_STATES} "
-            "states; give the plant backup=Backup(controller, terminal_set=..., horizon=...)"
+            f"this filter needs a backup, as does any nonlinear plant of more than "
+            f"{MAX_GRID_STATES} states; give the plant backup=Backup(controller, terminal_set=..., "
+            "horizon=...)"
         )
     return BackupCertificate(problem, plant.backup)
 

@@ -13,9 +13,10 @@ from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import LARGEST_STATE
 from hitl_gym.safety.guard import Guard
 from hitl_gym.safety.status import INVALID, OUT_OF_RANGE, OUTSIDE, PASSED, FilterStatus
-from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.checks import Array, as_count, load_into
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import kernel, stage
+from hitl_gym.support.limits import MAX_EPISODE_STEPS
 from hitl_gym.support.noise import next_key
 
 _STATUSES = tuple(FilterStatus)
@@ -51,7 +52,7 @@ class Shield:
             raise ValueError("model= and steps= only serve risk=; give that too, or leave them out")
         self._batch = batch = Batch(plant, 1)
         region, self._human_first = as_safe_set(safe_set, plant.n_states), bool(human_first)
-        steps = None if steps is None else as_count(steps, "steps")
+        steps = None if steps is None else as_count(steps, "steps", 1, MAX_EPISODE_STEPS)
         self._guard = guard = Guard(batch, region, self._human_first, method, risk, model, steps)
         self.certificate = guard.certificate
         self._state, self._proposed = np.zeros(plant.n_states), np.zeros(plant.n_machine)
@@ -97,32 +98,23 @@ class Shield:
         limits is taken to be at them, and the status is `OUTSIDE`, since nothing is promised.
         """
         guard, request = self._guard, self._guard.request
-        _load(state, self._state, "state")
-        _load(proposed, self._proposed, "the proposed input")
+        load_into(self._state, state, "state")
+        load_into(self._proposed, proposed, "the proposed input")
         if self._human_first:
             if human is None:
                 raise ValueError(
                     "with human_first, pass the human's coming input as a third argument"
                 )
-            _load(human, self._human, "human")
+            load_into(self._human, human, "human")
         self._admit()
         if guard.observe is not None:
-            _load(self._unseen if human is None else human, self._human, "human")
+            load_into(self._human, self._unseen if human is None else human, "human")
             self._tick()
             guard.observe()
         guard.decide()
         if self._human_first and self._is_beyond():
             request.status[0] = OUTSIDE
         return request.machine.flatten(), _STATUSES[request.status.item()]
-
-
-def _load(value: ArrayLike, buffer: Array, name: str) -> None:
-    if getattr(value, "shape", None) != buffer.shape:
-        try:
-            value = np.asarray(value, dtype=np.float64).reshape(buffer.shape)
-        except (TypeError, ValueError):
-            raise ValueError(f"{name} must be {len(buffer)} number(s); got {value!r:.60}") from None
-    buffer[...] = value
 
 
 @kernel

@@ -13,8 +13,7 @@ import numpy as np
 from hitl_gym.geometry.box import Box
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined, kernel
-
-MOST_STATES = 3
+from hitl_gym.support.limits import MAX_GRID_STATES
 
 
 class ValueGrid(NamedTuple):
@@ -25,7 +24,7 @@ class ValueGrid(NamedTuple):
 
     @classmethod
     def over(cls, box: Box, side: int) -> "ValueGrid":
-        shape = (side,) * box.dimension + (1,) * (MOST_STATES - box.dimension)
+        shape = (side,) * box.dimension + (1,) * (MAX_GRID_STATES - box.dimension)
         return cls(np.zeros(shape), np.array([box.low, (side - 1) / (box.high - box.low)]))
 
     def nodes(self) -> Array:

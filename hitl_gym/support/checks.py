@@ -26,7 +26,8 @@ def as_array(
     ):
         wanted_shape = str(tuple(shape)).replace("None", "any")
         raise ValueError(f"{name} must have shape {wanted_shape}; got {array.shape}")
-    if not (np.isfinite(array).all() if finite else not np.isnan(array).any()):
+    # Counting is several times quicker than `all` and `any` on small arrays.
+    if np.count_nonzero(~np.isfinite(array) if finite else np.isnan(array)):
         raise ValueError(
             f"{name} holds {'NaN or infinity' if finite else 'NaN'}; replace it with numbers"
         )
@@ -35,10 +36,27 @@ def as_array(
 
 def as_points(value: ArrayLike, name: str, size: int, *, finite: bool = True) -> Array:
     """One point of `size` coordinates, or any stack of them: shape (..., size)."""
-    array = np.atleast_1d(as_array(value, name, finite=finite))
+    array = as_array(value, name, finite=finite)
+    array = array if array.ndim else array[None]
     if array.shape[-1] != size:
         raise ValueError(f"{name} must have shape ({size},) or (..., {size}); got {array.shape}")
     return array
+
+
+def load_into(buffer: Array, value: Any, name: str) -> None:
+    """Copy `value` into `buffer`, refusing one that would only fit by broadcasting or reshaping.
+
+    NaN and infinity pass. It is quick enough for every step.
+    """
+    if getattr(value, "shape", None) != buffer.shape:
+        try:
+            given = np.asarray(value, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise ValueError(f"{name} must be numbers; got {value!r:.60}") from None
+        if given.squeeze().shape != buffer.squeeze().shape:
+            raise ValueError(f"{name} must have shape {buffer.shape}; got {given.shape}")
+        value = given.reshape(buffer.shape)
+    buffer[...] = value
 
 
 def as_count(value: Any, name: str, least: int = 1, most: int | None = None) -> int:

@@ -19,3 +19,6 @@ MAX_FRAMES = 1_024  # of one call to render, at 1 MB each
 MAX_CORNERS = 256  # of the box of human inputs and disturbances that a nonlinear filter tries
 MAX_RISKY_INPUTS = 6
 MAX_AXES = 4  # of a person at the controls: two sticks
+MAX_GRID_STATES = 3  # of a filter's grid
+MAX_FACES = 1_000  # of a safe set or terminal set that a filter is given
+MAX_CERTIFIED_FACES = 50_000  # of the polytope that a linear filter reads at each step

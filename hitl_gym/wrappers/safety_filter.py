@@ -38,6 +38,8 @@ class FilterLayer(Layer):
         method: str | None = None,
     ) -> None:
         simulation = face_of(env, "SafetyFilter").simulation
+        if risk is None and model is not None:
+            raise ValueError("model= only serves risk=; give that too, or leave it out")
         batch, scenario, scale = simulation.batch, simulation.scenario, simulation.action_scale
         m = batch.plant.n_machine
         self.proposed = np.zeros((batch.size, m))

@@ -121,3 +121,12 @@ def test_a_distracted_driver_is_refused_with_the_model_that_would_serve():
     with pytest.raises(ValueError, match=r"Distracted cannot.*own \.human,"):
         hg.SafetyFilter(env, risk=0.1)
     assert hg.SafetyFilter(env, risk=0.1, model=env.unwrapped.human.human).stated_risk == 0.1
+
+
+def test_a_model_without_a_risk_is_refused_and_not_ignored():
+    env = gym.make(LINEAR)
+    face = env.unwrapped
+    with pytest.raises(ValueError, match="risk="):
+        hg.SafetyFilter(env, model=face.human)
+    with pytest.raises(ValueError, match="risk="):
+        hg.Shield(face.plant, face.safe_set, model=face.human)

@@ -74,8 +74,13 @@ def test_missing_limits_are_asked_for(name):
 
 
 def test_a_reading_of_the_wrong_size_is_refused(shield):
-    with pytest.raises(ValueError, match="state must be 2"):
+    with pytest.raises(ValueError, match=r"state must have shape \(2,\)"):
         shield([0.0], [0.0, 0.0])
+
+
+def test_a_matrix_is_not_flattened_into_a_state(carts):
+    with pytest.raises(ValueError, match=r"state must have shape \(4,\)"):
+        hg.Shield(carts(2), (-1, 1))(np.zeros((2, 2)), [0.0, 0.0])
 
 
 def test_a_human_beyond_the_limits_voids_the_promise(carts):

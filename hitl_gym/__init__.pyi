@@ -10,7 +10,12 @@ from .plants.control_affine import ControlAffinePlant as ControlAffinePlant
 from .plants.backup import Backup as Backup
 
 from .game.game import Game as Game
+from .game.game import paper_game as paper_game
+from .game.critic import SolveStatus as SolveStatus
+from .game.solve import Solution as Solution
 from .game.solve import solve_game as solve_game
+from .game.levels import Levels as Levels
+from .game.ladder import Ladder as Ladder
 from .game.ladder import solve_ladder as solve_ladder
 
 from .logs.trials import Logs as Logs

@@ -1,12 +1,14 @@
 import json
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 # Set before numpy, torch or pygame load: tests run side by side, and with no screen.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+os.environ.setdefault("SB3_LOGDIR", tempfile.gettempdir())  # or each `learn` leaves a folder
 
 import numpy as np
 import pytest

@@ -113,9 +113,7 @@ def paper_game(printed: bool = False, cost: str = "barrier", limits: bool = True
 
     The limits on the inputs are ours; the paper has none.
     """
-    plant = game_plant(printed)
-    if not limits:
-        plant.human_limits = plant.machine_limits = Box(-np.inf, np.inf)
+    plant = game_plant(printed, limits=limits)
     return Game(plant, PAPER_BOX, R_human=2.0, cost=cost)
 
 

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits, as_box
-from hitl_gym.plants.integrator import LARGEST_STATE, PlantModel, advance
+from hitl_gym.plants.integrator import LARGEST_STATE, PlantModel
+from hitl_gym.plants.points import at_points
 from hitl_gym.support.checks import Array, as_count, as_points, as_positive
 from hitl_gym.support.limits import MAX_INPUTS, MAX_STATES
 
@@ -59,6 +61,11 @@ class Plant(ABC):
                 "Give the machine's input as an offset from a neutral value"
             )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__:  # environments, filters and fitted humans hold the old value
+            raise AttributeError(f"a plant's {name} cannot be changed; make another plant")
+        super().__setattr__(name, value)
+
     def _take_backup(self, backup: Any) -> None:
         if backup is not None:
             if not hasattr(backup, "check"):
@@ -76,7 +83,7 @@ class Plant(ABC):
     def _dynamics(self) -> tuple[Array, Any, Array]:
         """The first three fields of `PlantModel`."""
 
-    @property
+    @cached_property
     def model(self) -> PlantModel:
         """The plant as the kernels `advance` and `rate` take it."""
         low = np.maximum(self.state_limits.low, -LARGEST_STATE)
@@ -104,24 +111,15 @@ class Plant(ABC):
         disturbance: ArrayLike | None = None,
     ) -> Array:
         """The state after each substep of one step, (substeps, ..., n)."""
-        shape, columns = self._as_columns(x, human, machine, disturbance)
-        path, work = np.empty((self.substeps, *columns[0].shape)), np.empty((3, *columns[0].shape))
-        advance(self.model, *columns, path, work, path.shape[2])
-        return path.transpose(0, 2, 1).reshape(self.substeps, *shape, self.n_states)
+        return at_points(self.model, self._as_points(x, human, machine, disturbance), self.substeps)
 
-    def _as_columns(self, *values: ArrayLike | None) -> tuple[tuple[int, ...], list[Array]]:
-        """A state and three inputs in the kernels' layout, and the shape they broadcast to."""
+    def _as_points(self, *values: ArrayLike | None) -> list[Array]:
+        """A state and three inputs, checked. An absent one is zero."""
         sizes = (self.n_states, self.n_human, self.n_machine, self.n_disturbances)
         names = ("x", "the human's input", "the machine's input", "the disturbance")
-        points = [
+        return [
             np.zeros(size) if value is None else as_points(value, name, size)
             for value, name, size in zip(values, names, sizes, strict=True)
-        ]
-        shape = np.broadcast_shapes(*(point.shape[:-1] for point in points))
-        count = int(np.prod(shape))
-        return shape, [
-            np.broadcast_to(point, (*shape, size)).reshape(count, size).T.copy()
-            for point, size in zip(points, sizes, strict=True)
         ]
 
     def __repr__(self) -> str:

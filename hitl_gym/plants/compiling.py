@@ -32,6 +32,7 @@ _CALLBACK = ctypes.CFUNCTYPE(
     ctypes.c_int64, *[ctypes.POINTER(ctypes.c_double)] * 6, ctypes.c_int64, ctypes.c_int64
 )
 _BLOCK = 32
+_SHIPPED: dict[str | None, "Address"] = {}  # loaded once each, since LLVM never frees code
 _CHECKED: Any = {"forceinline": True, "boundscheck": True}
 
 # Stand-ins for what differs between plants. Each plant gets copies of the templates below with
@@ -177,6 +178,9 @@ def compile_rate(terms: tuple[Portable | Array, ...], sizes: tuple[int, ...]) ->
     `sizes` counts states, the three kinds of input, and parameters.
     """
     values = [term.function if isinstance(term, Portable) else term for term in terms]
+    fingerprint = _fingerprint(values, sizes)
+    if fingerprint in _SHIPPED:
+        return _SHIPPED[fingerprint]
     names = ("_drift", "_human_gain", "_machine_gain", "_disturbance_gain")
     functions = dict(zip(names, map(of_state_and_parameters, values), strict=True))
     counts = ("_STATES", "_HUMAN", "_MACHINE", "_DISTURBANCES", "_PARAMETERS")
@@ -188,7 +192,6 @@ def compile_rate(terms: tuple[Portable | Array, ...], sizes: tuple[int, ...]) ->
         parts = dict(zip(names, map(jitted, compiled), strict=True))
         evaluate = jit(rebound(_evaluate, constants | parts | {"_add_input": jit(_add_input)}))
         entry = rebound(_entry, {"_evaluate": evaluate})
-        fingerprint = _fingerprint(values, sizes)
         entry.__qualname__ = f"rate_{fingerprint}"
         cached = fingerprint is not None and rate.stats.cache_path is not None
         code: Any = numba.cfunc(_SIGNATURE, cache=cached, **OPTIONS)(entry)
@@ -205,6 +208,8 @@ def compile_rate(terms: tuple[Portable | Array, ...], sizes: tuple[int, ...]) ->
         code = _CALLBACK(rebound(_entry, {"_evaluate": evaluate}))
         address = Address(ctypes.cast(code, ctypes.c_void_p).value or 0)
     address._source, address._code = (terms, sizes), code
+    if fingerprint is not None:
+        _SHIPPED[fingerprint] = address
     return address
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hitl_gym.geometry.box import Limits
 from hitl_gym.plants.base import Names, Plant
 from hitl_gym.plants.compiling import compile_rate, of_state_and_parameters
-from hitl_gym.plants.integrator import rate
+from hitl_gym.plants.points import at_points
 from hitl_gym.support.checks import Array, as_array, as_count, frozen
 from hitl_gym.support.limits import MAX_STATES, MAX_SUBSTEPS
 from hitl_gym.support.portable import Portable
@@ -112,10 +112,7 @@ class ControlAffinePlant(Plant):
         disturbance: ArrayLike | None = None,
     ) -> Array:
         """ẋ, (..., n). Arguments broadcast and an absent input is zero, so rate(x) is f(x)."""
-        shape, columns = self._as_columns(x, human, machine, disturbance)
-        out = np.empty_like(columns[0])
-        rate(self.model, *columns, out, out.shape[1])
-        return out.T.reshape(*shape, self.n_states)
+        return at_points(self.model, self._as_points(x, human, machine, disturbance), None)[0]
 
     def gains(self, x: ArrayLike) -> tuple[Array, Array, Array]:
         """g_h(x), g_m(x) and g_d(x), each (..., n, inputs)."""

@@ -45,9 +45,12 @@ def _printed_drift(x: Array) -> tuple[float, float]:
 
 
 def game_plant(
-    printed: bool = False, shares: tuple[float, float] = (1.0, 1.0), dt: float = 0.02
+    printed: bool = False,
+    shares: tuple[float, float] = (1.0, 1.0),
+    dt: float = 0.02,
+    limits: bool = True,
 ) -> ControlAffinePlant:
-    """The game paper's plant, with |u_h| ≤ 5 and |u_m| ≤ 20.
+    """The game paper's plant, with |u_h| ≤ 5 and |u_m| ≤ 20 if it has `limits`.
 
     ẋ₁ = x₂ and ẋ₂ = −x₂ − x₁/2 + x₂(g_h² + g_m²)/4 + g_h u_h + g_m u_m, where g_h = cos 2x₁ + 2
     and g_m = sin 4x₁² + 2. That is the plant that the paper cites; `printed` gives (34) as it
@@ -60,7 +63,7 @@ def game_plant(
         dt=dt,
         states=2,
         inputs=["u"],
-        human_limits=(-5.0, 5.0),
-        machine_limits=(-20.0, 20.0),
+        human_limits=(-5.0, 5.0) if limits else None,
+        machine_limits=(-20.0, 20.0) if limits else None,
         parameters=shares,
     )

@@ -7,6 +7,7 @@ constant in another file, it would go on running the old one.
 import hashlib
 import logging
 import sys
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from enum import EnumMeta
@@ -25,7 +26,8 @@ _CONSTANTS = (int, float, np.generic, tuple)
 
 def jit_cached(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit`, cached under a name that changes with anything compiled into `function`."""
-    function.__qualname__ += f"_{source_digest(function.__module__)}"
+    chosen = zlib.crc32(repr(options).encode())
+    function.__qualname__ += f"_{chosen:x}{source_digest(function.__module__)}"
     dispatcher = numba.njit(**options)(function)
     with suppress(RuntimeError):  # no folder can be written, which the notice below reports
         dispatcher.enable_caching()

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 
 from hitl_gym.support.kernel_cache import jit_cached
 
@@ -17,6 +18,7 @@ Stage = Callable[[], Any]
 """One step of work on a batch, with its arguments already bound."""
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+_ENTRY_POINTS: dict[Any, Any] = {}
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -48,9 +50,21 @@ def stage(function: Any, *arguments: Any) -> Stage:
 
     Pass whole arrays, not views: a copied or unpickled view no longer shares its base's memory.
     """
-    bound = _BoundKernel(function.compile(tuple(map(numba.typeof, arguments))), *arguments)
+    key = function, _kind(arguments)
+    if key not in _ENTRY_POINTS:
+        _ENTRY_POINTS[key] = function.compile(tuple(map(numba.typeof, arguments)))
+    bound = _BoundKernel(_ENTRY_POINTS[key], *arguments)
     bound.source = (function.__module__, function.__name__)
     return bound
+
+
+def _kind(value: Any) -> Any:
+    """Equal only for values of one numba type, and ten times quicker to find than that type."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num
+    if isinstance(value, tuple):
+        return type(value), *map(_kind, value)
+    return type(value) if isinstance(value, float | bool | np.generic) else numba.typeof(value)
 
 
 def in_order(*stages: Stage) -> Stage:

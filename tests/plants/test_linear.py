@@ -1,6 +1,9 @@
 import control
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from scipy.linalg import expm
 
 import hitl_gym as hg
@@ -89,3 +92,28 @@ def test_a_bad_toml_file_names_its_fault(tmp_path, text, message):
 def test_a_bad_plant_names_its_fault(changes, message):
     with pytest.raises(ValueError, match=message):
         hg.LinearPlant(**{"A": A, "B_human": [0, 1]} | changes)
+
+
+@given(
+    sizes=st.tuples(st.integers(1, 12), st.integers(1, 4), st.integers(1, 4), st.integers(0, 2)),
+    stacks=mutually_broadcastable_shapes(num_shapes=4, max_dims=2, min_side=0, max_side=20),
+)
+def test_states_and_inputs_broadcast_as_in_numpy(sizes, stacks):
+    rng = np.random.default_rng(sizes)
+    gains = [rng.normal(size=(sizes[0], size)) for size in sizes]
+    points = [rng.normal(size=(*s, k)) for s, k in zip(stacks.input_shapes, sizes, strict=True)]
+    moved = hg.LinearPlant(*gains[:3], B_disturbance=gains[3]).step(*points)
+    expected = sum(point @ gain.T for point, gain in zip(points, gains, strict=True))
+    np.testing.assert_allclose(moved, expected, atol=1e-12, strict=True)
+
+
+def test_many_points_step_as_each_does_alone(rng):
+    plant, x, u = hg.LinearPlant(A, [0, 1]), rng.normal(size=(300, 2)), rng.normal(size=(300, 1))
+    np.testing.assert_array_equal(plant.step(x, u), list(map(plant.step, x, u)))
+    with pytest.raises(ValueError, match="do not broadcast"):
+        plant.step(x, u[:7])
+
+
+def test_a_plant_cannot_be_changed_behind_what_was_built_on_it():
+    with pytest.raises(AttributeError, match="dt cannot be changed"):
+        hg.LinearPlant(A, [0, 1]).dt = 0.5

@@ -28,3 +28,4 @@ MAX_CELLS = 100_000
 MAX_PROBES = 100_000  # of the monitor, in one cell
 MAX_SWEEP_EPISODES = 30_000_000  # of all cells, whose sums are held at about 50 bytes each
 MAX_WORKERS = 4_096
+MAX_GAME_NUMBERS = 100_000_000  # in the working arrays of one critic, ladder or closed loop

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check check-wheel benchmark clean
+.PHONY: demo test check check-wheel test-oldest benchmark clean
 
 demo: .venv/.library
 	$(BIN)/hitl-gym demo
@@ -15,8 +15,11 @@ check: .venv/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-check-wheel: .venv/.development
-	scripts/check_wheel.sh $(BIN)/python
+check-wheel:
+	scripts/check_install.sh $(PYTHON) wheel
+
+test-oldest: .venv-oldest/.development
+	.venv-oldest/bin/pytest -n auto --dist loadfile
 
 benchmark: .venv-bench/.peers
 	.venv-bench/bin/python scripts/benchmark.py
@@ -35,6 +38,12 @@ clean:
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@ .venv/.library
+
+# Every lower bound of pyproject.toml, exactly.
+.venv-oldest/.development: pyproject.toml | .venv-oldest/bin/python
+	grep -oE '"[a-z][^" ]*>=[0-9.]+"' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/bounds.txt
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/bounds.txt --editable ".[dev]"
+	touch $@
 
 # The peers stay out of the development environment.
 .venv-bench/.peers: pyproject.toml scripts/benchmarks/peers.txt | .venv-bench/bin/python

@@ -18,7 +18,7 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.regions import Region
-from hitl_gym.reach.rollout import Rollouts
+from hitl_gym.reach.rollout import Outlook, Rollouts
 from hitl_gym.reach.tube import Tube
 from hitl_gym.reach.worst_case import output_indices
 from hitl_gym.support.checks import Array, as_array, as_count, as_probability
@@ -92,7 +92,9 @@ def propagate(
         origin.steps[0], origin.time[0] = len(recent), time
         origin.epoch[0] = time - len(recent) * plant.dt
         anywhere = as_box(None, "anywhere", plant.n_states)
-        return Rollouts(origin, occupants, anywhere, horizon, _SAMPLES, False).sample(0)[..., shown]
+        return Rollouts(Outlook(origin, occupants, anywhere, horizon), _SAMPLES).sample(0)[
+            ..., shown
+        ]
 
     if not isinstance(human, MixtureHuman):
         return sampled_tube(paths(), names, confidence)

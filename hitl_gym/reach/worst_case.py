@@ -78,6 +78,29 @@ def widened_by(plant: LinearPlant, logs: Logs) -> LinearPlant:
     )
 
 
+def has_stops(plant: Plant) -> bool:
+    """Whether any state has a limit."""
+    return len(plant.state_limits.halfspaces()[1]) > 0
+
+
+def responses(plant: LinearPlant, directions: Array, horizon: int) -> Array:
+    """DAᵏ for k from 0, (horizon, directions, n): how a push shows k steps later."""
+    seen = np.empty((horizon, *directions.shape))
+    seen[0] = directions
+    for k in range(1, horizon):
+        np.matmul(seen[k - 1], plant.A, out=seen[k])
+    return seen
+
+
+def effect_bounds(plant: LinearPlant, directions: Array, horizon: int, limits: Array) -> Array:
+    """The least and the most, (2, horizon, directions), that the human and the disturbances
+    add along each direction by each step, within their `limits` (2, inputs) and with no stops."""
+    slopes = responses(plant, directions, horizon) @ np.hstack([plant.B_human, plant.B_disturbance])
+    ends = limits[:, None, None]
+    extremes = np.where(slopes > 0, ends, np.where(slopes < 0, ends[::-1], 0.0))
+    return (slopes * extremes).sum(axis=3).cumsum(axis=1)
+
+
 class WorstCase:
     """The sets Rₖ₊₁ = A Rₖ ⊕ B_human U ⊕ B_disturbance D + B_machine uₖ, seen in the outputs.
 
@@ -94,7 +117,7 @@ class WorstCase:
         self._gain = np.hstack([plant.B_human, plant.B_disturbance])
         self._low = np.concatenate([plant.human_limits.low, plant.disturbance_limits.low])
         self._high = np.concatenate([plant.human_limits.high, plant.disturbance_limits.high])
-        self._has_stops = len(plant.state_limits.halfspaces()[1]) > 0
+        self._has_stops = has_stops(plant)
         self._from_rest: dict[int, Zonotope] = {}
 
     def at(self, step: int, x: ArrayLike, machine: ArrayLike | None = None) -> Zonotope:
@@ -115,20 +138,12 @@ class WorstCase:
 
         Each output stays within the bounds, less uᵀG, of the path under the held human input u.
         """
-        plant, shape = self.plant, (len(self._outputs), horizon)
-        responses, seen = [], np.eye(plant.n_states)[self._outputs]
-        for _ in range(horizon):
-            responses.append(seen @ self._gain)
-            seen = seen @ plant.A
-        slopes = np.array(responses).T
-        low, high = self._low[:, None, None], self._high[:, None, None]
-        bounds = [
-            (slopes * np.where(slopes > 0, rising, np.where(slopes < 0, falling, 0.0))).sum(axis=0)
-            for rising, falling in ((low, high), (high, low))
-        ]
+        plant, axes = self.plant, np.eye(self.plant.n_states)[self._outputs]
+        bounds = effect_bounds(plant, axes, horizon, np.array([self._low, self._high]))
         if self._has_stops:
-            bounds = [np.full(shape, -np.inf), np.full(shape, np.inf)]
-        return np.cumsum(bounds, axis=2), slopes[: plant.n_human].cumsum(axis=2).copy()
+            bounds[0], bounds[1] = -np.inf, np.inf
+        gains = (responses(plant, axes, horizon) @ plant.B_human).cumsum(axis=0)
+        return bounds.transpose(0, 2, 1).copy(), gains.T.copy()
 
     def _grow(self, center: Array, pushes: Array) -> Zonotope:
         plant, axes = self.plant, np.eye(len(center))

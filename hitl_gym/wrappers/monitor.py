@@ -1,6 +1,6 @@
 """`ReachabilityMonitor`: the chance that the system soon leaves its safe set."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from gymnasium import spaces
 from hitl_gym.humans.base import Human
 from hitl_gym.humans.misfit import bind_misfit
 from hitl_gym.humans.shadow import Shadow, can_carry_on
-from hitl_gym.reach.rollout import Rollouts
+from hitl_gym.reach.rollout import Outlook, Rollouts, check_size
 from hitl_gym.reach.rollout_table import RolloutTable, can_tabulate
+from hitl_gym.reach.sampled_risk import SampledRisk
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 from hitl_gym.support.limits import MAX_HORIZON, MAX_PATHS
@@ -44,6 +45,7 @@ class _Monitor(Layer):
             horizon = 10 if predictor is None else min(10, predictor.horizon)
         self.horizon = as_count(horizon, "horizon", 1, MAX_HORIZON)
         self._samples = as_count(samples, "samples", 1, MAX_PATHS)
+        check_size(self._samples, self.horizon, face.scenario.plant.n_states)
         self._scenario, self._batch = face.scenario, face.simulation.batch
         self._occupants, self._predictor = list(face.simulation.occupants), predictor
         if in_observation:
@@ -51,6 +53,9 @@ class _Monitor(Layer):
         self.wanted = np.ones(self._batch.size, np.bool_)
         misfit = self._batch.memory(1, dtype=np.bool_)
         shadow = self._bind_shadow(model)
+        self._outlook = Outlook(
+            self._batch, self._occupants, face.safe_set, self.horizon, face.scenario.human_first
+        )
         if predictor is None:
             risk, status = self._batch.memory(1), self._batch.memory(1, dtype=np.int64)
             stages = [self._bind_risk(risk)]
@@ -77,16 +82,13 @@ class _Monitor(Layer):
         return [shadow.follow]
 
     def _bind_risk(self, risk: Array) -> Stage:
-        scenario = self._scenario
-        people = (self._batch, self._occupants[-1].human, scenario.disturbance)
-        if not scenario.human_first and can_tabulate(*people, self.horizon):
-            return RolloutTable(*people, scenario.safe_set, self.horizon, self._samples, risk)
-        return partial(self._rollouts.count_risk, self.wanted, risk)
+        if can_tabulate(self._outlook, self._samples):
+            return RolloutTable(self._outlook, self._samples, risk)
+        return SampledRisk(self._outlook, self._samples, self.wanted, risk)
 
     @cached_property
     def _rollouts(self) -> Rollouts:
-        task = (self._scenario.safe_set, self.horizon, self._samples, self._scenario.human_first)
-        return Rollouts(self._batch, self._occupants, *task)
+        return Rollouts(self._outlook, self._samples)
 
     def paths(self, index: int = 0) -> Array:
         """Sampled futures of one copy under the human model, (samples, horizon + 1, n)."""

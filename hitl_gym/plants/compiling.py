@@ -21,7 +21,7 @@ from numba.extending import lower_builtin, overload, type_callable
 
 from hitl_gym.plants import jitting
 from hitl_gym.plants.integrator import rate
-from hitl_gym.plants.jitting import jitted, rebound
+from hitl_gym.plants.jitting import PART, jitted, rebound
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernel_cache import source_digest
 from hitl_gym.support.kernels import OPTIONS
@@ -187,7 +187,7 @@ def compile_rate(terms: tuple[Portable | Array, ...], sizes: tuple[int, ...]) ->
     constants = dict(zip(counts, sizes, strict=True))
     constants |= {"_GAIN_SIZE": sizes[0] * max(sizes[1:4]), "_BLOCK_SIZE": sizes[0] * _BLOCK}
     try:
-        jit = numba.njit(forceinline=True, **OPTIONS)
+        jit = numba.njit(**PART)
         compiled = (of_state_and_parameters(jitted(value, True)) for value in values)
         parts = dict(zip(names, map(jitted, compiled), strict=True))
         evaluate = jit(rebound(_evaluate, constants | parts | {"_add_input": jit(_add_input)}))

@@ -23,6 +23,9 @@ from numba.extending import overload
 from hitl_gym.support import elementary
 from hitl_gym.support.kernels import OPTIONS
 
+PART = OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+"""Options for a function that only compiled code calls. Without wrappers it compiles sooner."""
+
 
 def jitted(value: Any, entries_only: bool = False) -> Any:
     """`value` as compiled code sees it: a plain function is compiled, with those that it calls.
@@ -36,8 +39,8 @@ def jitted(value: Any, entries_only: bool = False) -> Any:
     used = set(_names_in(value.__code__)) & value.__globals__.keys()
     names = {name: jitted(value.__globals__[name]) for name in used}
     closure = tuple(CellType(jitted(cell.cell_contents)) for cell in value.__closure__ or ())
-    options: Any = OPTIONS | ({"pipeline_class": _CompilerOfTuples} if entries_only else {})
-    return numba.njit(forceinline=True, boundscheck=True, **options)(rebound(value, names, closure))
+    options = PART | ({"pipeline_class": _CompilerOfTuples} if entries_only else {})
+    return numba.njit(boundscheck=True, **options)(rebound(value, names, closure))
 
 
 def rebound(function: Any, names: dict[str, Any], closure: Any = None) -> Any:

@@ -7,9 +7,10 @@ from hitl_gym.support.checks import Array
 Faces = tuple[Array, Array]
 
 LARGEST_HULL = 5
-"""Up to this dimension one convex hull finds every needed face. Beyond it, each takes an LP."""
+"""Up to this dimension one convex hull finds every needed face. Beyond it, each takes a program."""
 
 _FLAT = 1e-12
+_INFEASIBLE = -1  # daqp's exit flag
 
 
 def stacked(*parts: Faces) -> Faces:
@@ -24,6 +25,28 @@ def support(faces: Faces, direction: Array) -> float:
     # Presolve cannot always tell an unbounded problem from an infeasible one.
     result = linprog(-direction, *faces, bounds=(None, None), options={"presolve": False})
     return -result.fun if result.success else {2: -np.inf}.get(result.status, np.inf)
+
+
+def _of_unit_normals(faces: Faces) -> Faces:
+    """As daqp needs them: it drops a short row, and misreads a vector with gaps in memory."""
+    H, h = faces
+    lengths = np.maximum(np.linalg.norm(H, axis=1), _FLAT)
+    return np.ascontiguousarray(H / lengths[:, None]), h / lengths
+
+
+def implies(faces: Faces, normal: Array, offset: float) -> bool:
+    """Whether normal·x < offset all over the set, by more than about 1e-6. False if in doubt."""
+    import daqp
+
+    beyond, n = _of_unit_normals(stacked(faces, (-normal[None], np.array([-offset])))), len(normal)
+    return daqp.solve(np.eye(n), np.zeros(n), *beyond)[2] == _INFEASIBLE
+
+
+def redundant(faces: Faces) -> Array:
+    """Which faces do not touch the set."""
+    import daqp
+
+    return np.asarray(daqp.minrep(*_of_unit_normals(faces))) == 1
 
 
 def deepest_point(faces: Faces) -> Array | None:
@@ -64,11 +87,7 @@ def needed_faces(faces: Faces, inside: Array) -> Array:
     if points.shape[1] <= LARGEST_HULL:
         corners = np.unique(_facets(points))
         return corners[corners < count]
-    kept = np.arange(count + 1) < count
-    for face in range(count):
-        kept[face] = False
-        kept[face] = support((points[kept], np.ones(kept.sum())), points[face]) > 1 + 1e-9
-    return np.flatnonzero(kept)
+    return np.flatnonzero(~redundant((points[:-1], np.ones(count))))
 
 
 def reduced(faces: Faces, guess: Array | None = None) -> tuple[Faces, Array] | None:

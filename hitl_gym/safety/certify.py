@@ -12,7 +12,7 @@ from hitl_gym.safety.backup_filter import BackupCertificate
 from hitl_gym.safety.grid_filter import GridCertificate
 from hitl_gym.safety.polytope_filter import PolytopeCertificate
 from hitl_gym.safety.problem import Certificate, Problem
-from hitl_gym.safety.status import NoGuaranteeError
+from hitl_gym.safety.status import WHAT_HELPS, NoGuaranteeError
 from hitl_gym.support.checks import as_choice
 from hitl_gym.support.limits import MAX_GRID_STATES
 
@@ -53,7 +53,15 @@ def _build(problem: Problem, method: str) -> Certificate:
     if method == "polytope":
         if not isinstance(plant, LinearPlant):
             raise ValueError("method='polytope' needs a LinearPlant; leave method out")
-        return PolytopeCertificate(problem)
+        try:
+            return PolytopeCertificate(problem)
+        except NoGuaranteeError:
+            if not _meets_stops(problem):
+                raise
+        raise NoGuaranteeError(
+            "no invariant polytope keeps this plant safe and clear of its state_limits, which that "
+            f"method takes for walls; give the plant a backup=. {WHAT_HELPS}"
+        )
     if method == "grid":
         if plant.n_states > MAX_GRID_STATES:
             raise ValueError(

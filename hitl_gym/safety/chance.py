@@ -128,15 +128,15 @@ def _filter_by_faces(
 ) -> None:
     """Share the step's allowance among the faces that the proposal breaks in the worst case."""
     direction = scratch[1]
-    first, faces = 2 * len(request.machine), program.table.shape[1]
     for i in range(len(request.status)):
         if request.status[i] < 0:
             continue
-        fill_room(program, request, i)
+        near = program.near[: fill_room(program, request, i)]
         allowance, broken = _allowance(budget, request, i), 0
-        for j in range(first, faces):
+        faces = near[2 * len(request.machine) : len(near) if allowance > 0.0 else 0]
+        for j in faces:
             broken += int(overshoot(program, request, j, i) > 0.0)
-        for j in range(first, faces if allowance > 0.0 else 0):
+        for j in faces:
             excess = overshoot(program, request, j, i)
             if excess > 0.0:
                 for r in range(len(direction)):
@@ -145,4 +145,4 @@ def _filter_by_faces(
                 program.table[ROOM, j] += spared
                 budget.left[0, i] -= tail
                 allowance, broken = allowance - tail, broken - 1
-        settle(program, request, i)
+        settle(program, request, near, i)

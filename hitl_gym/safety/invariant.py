@@ -5,73 +5,70 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hitl_gym.geometry.halfspaces import Faces, needed_faces, reduced, stacked, swept
-from hitl_gym.geometry.polytope import Polytope
+from hitl_gym.geometry.halfspaces import Faces, implies, needed_faces, reduced, stacked, swept
 from hitl_gym.safety.feedback import feedback_invariant_set
 from hitl_gym.safety.linear_system import INFLATION, MARGIN, LinearSystem
-from hitl_gym.safety.problem import Problem
 from hitl_gym.safety.status import WHAT_HELPS, NoGuaranteeError
 from hitl_gym.support.checks import Array
 
-MOST_FACES = 500
-"""A set is not refined past this, since every step of the filter reads every face."""
+_MOST_REFINED = 500  # faces; past this, a set is not worth its time
 
 
 class _TooManyFacesError(Exception):
     pass
 
 
-def invariant_polytope(problem: Problem) -> Polytope:
-    """A polytope in the safe set, in which the machine can keep the plant whatever others do.
+def invariant_polytope(system: LinearSystem) -> tuple[Faces, bool]:
+    """A safe polytope in which the machine can keep the plant, whatever others do.
 
     It is the largest such set, to 0.1% of the inputs' reach, if that has few enough faces.
     Otherwise it is the largest within walls, where the safe set is open, or else what the best
-    linear feedback holds and the states that are a few steps from there. Stops count as walls.
+    linear feedback holds and the states that are a few steps from there. The flag says that the
+    set is one of `system.aimed()`, which the plant may stray from by one step of unseen inputs.
     """
     from scipy.spatial import QhullError
 
-    system, giving_up = LinearSystem(problem), (_TooManyFacesError, QhullError)
+    giving_up = (_TooManyFacesError, QhullError)
     with contextlib.suppress(*giving_up):
         if (faces := _largest(system, system.safe)) is None:
             raise NoGuaranteeError(
                 "no filter can keep this plant safe: from every state, some human and disturbance "
                 f"within their limits force it out of the safe set. {WHAT_HELPS}"
             )
-        return system.in_plant_units(faces)
-    for walls in _walls(system, problem):
+        return faces, False
+    for walls in _walls(system):
         with contextlib.suppress(*giving_up):
             if (faces := _largest(system, stacked(system.safe, walls))) is not None:
-                return system.in_plant_units(faces)
-    if (faces := feedback_invariant_set(system)) is None:
+                return faces, False
+    if (best := feedback_invariant_set(system)) is None:
         raise NoGuaranteeError(
             f"no invariant polytope was found inside the safe set. {WHAT_HELPS}; so would giving "
-            "the plant state_limits or a backup="
+            "the plant a backup="
         )
+    held, faces = best
     # The safe predecessors of an invariant set are a larger invariant set.
     with contextlib.suppress(*giving_up):
-        found = _reduced_if_small(faces, None)
+        found = _reduced_if_small(faces, None) if len(faces[1]) <= _MOST_REFINED else None
         for _ in range(20):
-            before = found and predecessors(system, *found, 2 * MARGIN)
-            found = found and before and _reduced_if_small(stacked(system.safe, before), found[1])
+            before = found and predecessors(held, *found, 2 * MARGIN)
+            found = found and before and _reduced_if_small(stacked(held.safe, before), found[1])
             faces = found[0] if found else faces
-    return system.in_plant_units(faces)
+    return faces, held is not system
 
 
 def predecessors(system: LinearSystem, faces: Faces, inside: Array, margin: float) -> Faces | None:
     """Pre(C): the states from which some machine input puts the next state in C, for certain.
 
-    It is ∃u ∀h ∀d, or ∀h ∃u ∀d if the human acts first. None if there are none.
+    It is ∀seen ∃machine ∀unseen. None if there are none.
     """
     H, h = faces
-    seen = system.human if system.human_first else system.human[:, :0]
-    unseen = system.disturbance if system.human_first else system.others
-    faces = H, h - np.abs(H @ unseen).sum(axis=1) - margin * system.stir(H)
+    faces = H, h - np.abs(H @ system.unseen).sum(axis=1) - margin * system.stir(H)
     for column, low, high in zip(system.machine.T, system.low, system.high, strict=True):
         if (found := _reduced_if_small(swept(faces, column, low, high, inside), inside)) is None:
             return None
         faces, inside = found
     H, h = faces
-    return H @ system.A, h - H @ system.offset - np.abs(H @ seen).sum(axis=1)
+    return H @ system.A, h - H @ system.offset - np.abs(H @ system.seen).sum(axis=1)
 
 
 def _reduced_if_small(faces: Faces, guess: Array | None) -> tuple[Faces, Array] | None:
@@ -79,7 +76,7 @@ def _reduced_if_small(faces: Faces, guess: Array | None) -> tuple[Faces, Array] 
     if count > (20_000 if n <= 4 else 120):
         raise _TooManyFacesError
     found = reduced(faces, guess)
-    if found is not None and len(found[0][1]) > MOST_FACES:
+    if found is not None and len(found[0][1]) > _MOST_REFINED:
         raise _TooManyFacesError
     return found
 
@@ -98,7 +95,7 @@ def _largest(system: LinearSystem, within: Faces) -> Faces | None:
     # A machine exactly as strong as the human holds an integrator, with nothing to spare.
     if found is not None and system.is_stable and _is_invariant(system, *found, 0.0):
         return found[0]
-    for sweep in range(MOST_FACES if len(system.A) <= 4 else 3):
+    for sweep in range(_MOST_REFINED if len(system.A) <= 4 else 3):
         if found is None:
             return None
         faces, inside = found
@@ -109,14 +106,15 @@ def _largest(system: LinearSystem, within: Faces) -> Faces | None:
     raise _TooManyFacesError
 
 
-def _walls(system: LinearSystem, problem: Problem) -> Iterator[Faces]:
+def _walls(system: LinearSystem) -> Iterator[Faces]:
     """Bounds that the machine can hold on states that the safe set leaves open, widest first.
 
     Each higher speed needs one more face to stop from, so with no top speed there is no end.
     """
-    known, axes = problem.known_bounds, np.eye(len(system.A))
-    open_sides = np.vstack([axes[np.isinf(known.high)], -axes[np.isinf(known.low)]])
-    ahead = system.safe[0] @ np.linalg.matrix_power(system.A, len(axes))
+    n = len(system.A)
+    sides = np.vstack([np.eye(n), -np.eye(n)])
+    open_sides = sides[[not implies(system.safe, side, 1e3) for side in sides]]
+    ahead = system.safe[0] @ np.linalg.matrix_power(system.A, n)
     towards_a_face = open_sides[(ahead @ open_sides.T > 0).any(axis=0)]
     for distance in (0.5, 0.125):
         height = np.array([distance])

@@ -5,9 +5,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from hitl_gym.geometry.halfspaces import stacked
+from hitl_gym.geometry.polytope import Polytope
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.invariant import invariant_polytope
-from hitl_gym.safety.linear_system import MARGIN
+from hitl_gym.safety.linear_system import MARGIN, LinearSystem
 from hitl_gym.safety.problem import Certificate, Problem, Request
 from hitl_gym.safety.projection import Constraints, project, workspace
 from hitl_gym.safety.status import CORRECTED, INVALID, OUTSIDE
@@ -16,7 +18,7 @@ from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, inlined, kernel, stage
 
 # Rows of a `Program`'s table, which then has a row for each state, human and machine input.
-ROOM, _OFFSET, _MARGIN, _GAINS = range(4)
+ROOM, _OFFSET, _MARGIN, _REACH, _GAINS = range(5)
 # Rows of its vectors.
 _LOW, _HIGH, _SCALE, _WANTED, _NEAREST = range(5)
 _FAR = 1e7
@@ -25,42 +27,49 @@ _FAR = 1e7
 class Program(NamedTuple):
     """Face j asks that gains[:, j]·(x, u_human, u_machine) ≤ offset[j] − margin[j].
 
-    The faces that the machine can move come first, after the 2m of its own limits, and
-    `constraints` holds those. Arrays are few because each costs time in every call.
+    The first 2m faces are the machine's own limits, and `reach` is the most that its term can be
+    within them. Arrays are few because each costs time in every call.
     """
 
     table: Array
     constraints: Constraints
+    near: Array  # the faces that the machine's input could break, its limits first
     vectors: Array
     work: Array
 
 
 class PolytopeCertificate(Certificate):
-    """`invariant_set` is a proof: the machine can keep the plant in it for ever."""
+    """A proof that from any state of `certified_set` the filter keeps the plant safe for ever."""
 
     method = "polytope"
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.invariant_set = invariant_polytope(problem)
+        faces, aimed = [(np.zeros((0, problem.plant.n_states)), np.zeros(0))], []
+        for part in LinearSystem.of(problem).parts():
+            found, is_aimed = invariant_polytope(part)
+            faces.append(part.in_plant_units(found))
+            aimed += [is_aimed] * len(found[1])
+        self.certified_set = Polytope(*stacked(*faces))
+        # These faces leave room for one step of the inputs that the machine does not see.
+        self._aimed = np.array(aimed, np.bool_)[:, None]
 
     def program(self) -> Program:
-        plant = cast(LinearPlant, self.problem.plant)
-        H, h = self.problem.scaled(self.invariant_set.halfspaces())
-        limits, other, m = plant.action_limits, plant.disturbance_limits, plant.n_machine
-        scale = np.maximum(-limits.low, limits.high)
-        pushed = np.abs(H @ plant.B_disturbance) @ other.half_widths
-        stir = np.abs(H @ plant.B_machine) @ scale + pushed
-        stir += np.abs(H @ plant.B_human) @ plant.human_limits.half_widths
-        offsets = h - H @ plant.B_disturbance @ other.center - pushed
-        gains = H @ np.hstack([plant.A, plant.B_human, plant.B_machine])
+        problem, plant = self.problem, cast(LinearPlant, self.problem.plant)
+        H, h = problem.scaled(self.certified_set.halfspaces())
+        limits, human, other = plant.action_limits, plant.human_limits, plant.disturbance_limits
+        scale, m = np.maximum(-limits.low, limits.high), plant.n_machine
+        by_human, by_other = H @ plant.B_human, H @ plant.B_disturbance
+        spared = by_human * (self._aimed & (not problem.human_first))
+        by_human, by_machine = by_human - spared, H @ plant.B_machine
+        pushed = np.abs(by_other * ~self._aimed) @ other.half_widths
+        offsets = h - by_other @ other.center - spared @ human.center - pushed
+        stir = np.abs(by_machine) @ scale + np.abs(by_human) @ human.half_widths + pushed
+        reach = by_machine @ limits.center + np.abs(by_machine) @ limits.half_widths
         walls, heights = limits.halfspaces()
-        rows = np.vstack(
-            [
-                np.column_stack([heights, np.zeros((2 * m, 1 + gains.shape[1] - m)), walls]),
-                np.column_stack([offsets, MARGIN * stir, gains]),
-            ]
-        )
+        own = [heights, np.zeros((2 * m, 2 + plant.n_states + plant.n_human)), walls]
+        others = [offsets, MARGIN * stir, reach, H @ plant.A, by_human, by_machine]
+        rows = np.vstack([np.column_stack(own), np.column_stack(others)])
         lengths = np.linalg.norm(rows[:, -m:] * scale, axis=1)
         movable = (lengths > 1e-10) | (np.arange(len(rows)) < 2 * m)
         rows[movable] /= lengths[movable, None]
@@ -70,6 +79,7 @@ class PolytopeCertificate(Certificate):
         return Program(
             np.ascontiguousarray(table),
             Constraints(np.ascontiguousarray(rows[movable, -m:] * scale), give),
+            np.arange(len(rows)),
             np.array([limits.low, limits.high, scale, scale, scale]),
             workspace(m),
         )
@@ -85,8 +95,11 @@ def human_gain(program: Program, request: Request, r: int, face: int) -> float:
 
 
 @inlined
-def fill_room(program: Program, request: Request, i: int) -> None:
-    """What the state and the worst human leave of each face for the machine, in column `i`."""
+def fill_room(program: Program, request: Request, i: int) -> int:
+    """What the state and the worst human leave of each face for the machine, in column `i`.
+
+    Returns how many faces it has listed as `near`. The safest input has to heed them all.
+    """
     table, n = program.table, len(request.state)
     for j in range(table.shape[1]):
         table[ROOM, j] = table[_OFFSET, j] - table[_MARGIN, j]
@@ -99,6 +112,11 @@ def fill_room(program: Program, request: Request, i: int) -> None:
         for j in range(table.shape[1]):
             gain = table[_GAINS + n + r, j]
             table[ROOM, j] -= gain * (high if gain > 0.0 else low)
+    count, safest = 2 * len(request.machine), request.status[i] == INVALID
+    for j in range(count, table.shape[1]):
+        if safest or table[ROOM, j] < table[_REACH, j]:
+            program.near[count], count = j, count + 1
+    return count
 
 
 @inlined
@@ -112,29 +130,33 @@ def overshoot(program: Program, request: Request, face: int, i: int) -> float:
 
 
 @inlined
-def settle(program: Program, request: Request, i: int) -> None:
+def settle(program: Program, request: Request, near: Array, i: int) -> None:
     """Leave column `i`'s input alone if it fits the room, or else move it to the nearest that does.
 
     If none does, the worst overshoot is made as small as it can be.
     """
     table, vectors, machine = program.table, program.vectors, request.machine
     safest, worst = request.status[i] == INVALID, 0.0
-    for j in range(2 * len(machine), table.shape[1]):
+    faces = near[2 * len(machine) :]
+    for j in faces:
         worst = max(worst, overshoot(program, request, j, i))
     if worst <= 1e-12 and not safest:
         return
     # From very far out, rounding would hide which input heads back.
-    for j in range(2 * len(machine), table.shape[1] if worst > _FAR else 0):
-        table[ROOM, j] *= _FAR / worst
+    if worst > _FAR:
+        for j in faces:
+            table[ROOM, j] *= _FAR / worst
     for r in range(len(machine)):
         vectors[_WANTED, r] = machine[r, i] / vectors[_SCALE, r]
     wanted, nearest, easing = vectors[_WANTED], vectors[_NEAREST], -2.0 if safest else 0.0
-    project(program.constraints, table[ROOM], easing, wanted, nearest, program.work)
+    while near[len(near) - 1] >= len(program.constraints.give):  # no input moves these
+        near = near[: len(near) - 1]
+    project(program.constraints, near, table[ROOM], easing, wanted, nearest, program.work)
     for r in range(len(machine)):
         value = nearest[r] * vectors[_SCALE, r] if math.isfinite(nearest[r]) else 0.0
         machine[r, i] = clamp(value, vectors[_LOW, r], vectors[_HIGH, r])
     fits = True
-    for j in range(2 * len(machine), table.shape[1]):
+    for j in faces:
         fits &= overshoot(program, request, j, i) <= 0.5 * table[_MARGIN, j] + 1e-9
     request.status[i] = max(request.status[i], CORRECTED if fits else OUTSIDE)
 
@@ -143,5 +165,4 @@ def settle(program: Program, request: Request, i: int) -> None:
 def _filter(program: Program, request: Request) -> None:
     for i in range(len(request.status)):
         if request.status[i] >= 0:
-            fill_room(program, request, i)
-            settle(program, request, i)
+            settle(program, request, program.near[: fill_room(program, request, i)], i)

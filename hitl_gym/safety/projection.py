@@ -32,14 +32,20 @@ def workspace(m: int) -> Array:
 
 @kernel
 def project(
-    faces: Constraints, room: Array, easing: float, wanted: Array, out: Array, work: Array
+    faces: Constraints,
+    listed: Array,
+    room: Array,
+    easing: float,
+    wanted: Array,
+    out: Array,
+    work: Array,
 ) -> float:
     """Write the point nearest to `wanted` to `out`, at the least t ≥ `easing` that has one.
 
-    Returns that t, which is infinite if the search broke down.
+    Only the `listed` faces count. Returns that t, which is infinite if the search broke down.
     """
     for _ in range(_MOST_ROUNDS):
-        lacking = _try_projecting(faces, room, easing, wanted, out, work)
+        lacking = _try_projecting(faces, listed, room, easing, wanted, out, work)
         if lacking == 0.0:
             return easing
         easing += lacking + _TOLERANCE * (1.0 + abs(easing))
@@ -82,7 +88,13 @@ def _split(normals: Array, face: int, k: int, work: Array) -> float:
 
 @inlined
 def _try_projecting(
-    faces: Constraints, room: Array, easing: float, wanted: Array, u: Array, work: Array
+    faces: Constraints,
+    listed: Array,
+    room: Array,
+    easing: float,
+    wanted: Array,
+    u: Array,
+    work: Array,
 ) -> float:
     """0 on success. Otherwise how much more easing some conflicting faces need (Farkas)."""
     m, active, face = len(u), 0, -1
@@ -92,7 +104,7 @@ def _try_projecting(
     for _ in range(_MOST_ROUNDS):
         if face < 0:
             worst = _TOLERANCE
-            for j in range(len(faces.give)):
+            for j in listed:
                 excess = _excess(faces, room, easing, j, u)
                 if excess > worst + _TOLERANCE * abs(room[j]):
                     worst, face = excess, j

@@ -6,22 +6,9 @@ from hypothesis import strategies as st
 from scipy.stats import binom, norm
 
 import hitl_gym as hg
-from hitl_gym.humans.base import Forecast
 from hitl_gym.safety.tails import relief, tail_scratch
-from hitl_gym.support.kernels import in_order
 
 LINEAR = "hitl/Reachability-v0"
-
-
-class WhiteNoise(hg.FeedbackHuman):
-    """N(0, 0.25²) in each of two inputs, or one, who forecasts just that."""
-
-    def __init__(self, inputs):
-        super().__init__(np.zeros((inputs, 1)), noise=0.25)
-
-    def forecast(self, batch):
-        means, spread = np.zeros((1, self.n_inputs, batch.size)), 0.25**2 * np.eye(self.n_inputs)
-        return Forecast(np.ones((1, batch.size)), means, spread[None], in_order())
 
 
 class Upwards:
@@ -54,11 +41,11 @@ def test_the_tail_bounds_the_count_of_a_clipped_mixture(seed, m):
 
 
 @pytest.mark.parametrize(("inputs", "method"), [(1, "polytope"), (2, "polytope"), (1, "grid")])
-def test_an_exact_model_takes_a_fair_part_of_its_budget_and_no_more(inputs, method):
+def test_an_exact_model_takes_a_fair_part_of_its_budget_and_no_more(inputs, method, white_noise):
     plant = hg.LinearPlant(
         [[0.0]], [[0.4 / inputs] * inputs], [1.0], human_limits=(-1, 1), machine_limits=(-2, 2)
     )
-    task = {"plant": plant, "human": WhiteNoise(inputs), "safe_set": (-1, 1)}
+    task = {"plant": plant, "human": white_noise(inputs), "safe_set": (-1, 1)}
     env = hg.SafetyFilter(gym.make("hitl/SharedControl-v0", 50, **task), risk=0.2, method=method)
     found = hg.audit(env, agent=Upwards(), humans="modelled", episodes=2_000)["modelled"]
     assert 0.02 < found.low < found.high < 0.11
@@ -105,11 +92,11 @@ def test_a_shield_with_risk_acts_as_the_wrapper_does_and_is_worst_case_past_its_
     assert shield.fallback
 
 
-def test_risk_needs_a_forecast_that_fits_and_a_time_limit():
+def test_risk_needs_a_forecast_that_fits_and_a_time_limit(white_noise):
     with pytest.raises(ValueError, match="pass model="):
         hg.SafetyFilter(gym.make(LINEAR, human=hg.FeedbackHuman(np.zeros((2, 2)))), risk=0.1)
     with pytest.raises(ValueError, match="model's number of inputs"):
-        hg.SafetyFilter(gym.make(LINEAR), risk=0.1, model=WhiteNoise(1))
+        hg.SafetyFilter(gym.make(LINEAR), risk=0.1, model=white_noise(1))
     with pytest.raises(ValueError, match="max_episode_steps"):
         hg.SafetyFilter(gym.make(LINEAR, -1), risk=0.1)
     with pytest.raises(ValueError, match="between 0 and 1"):

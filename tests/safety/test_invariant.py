@@ -1,36 +1,51 @@
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import hitl_gym as hg
+from hitl_gym.geometry.halfspaces import deepest_point
 from hitl_gym.plants.examples import reachability_plant
 
-BOX = ([-1, -5], [1, 5])
+BOX, INF, seeds = ([-1, -5], [1, 5]), np.inf, st.integers(0, 10_000)
 
 
-def invariant_set(plant, safe_set, **more):
-    return hg.Shield(plant, safe_set, **more).certificate.invariant_set
+def certified_set(plant, safe_set, **more):
+    return hg.Shield(plant, safe_set, **more).certificate.certified_set
 
 
-def assert_invariant(plant, safe_set, rng):
-    """From corners of the set, a linear program finds an input that keeps every human inside."""
-    region = invariant_set(plant, safe_set)
-    H, h = region.halfspaces()
-    pushed = np.abs(H @ plant.B_human) @ plant.human_limits.half_widths
-    pushed += H @ plant.B_human @ plant.human_limits.center
-    inputs = np.column_stack([plant.machine_limits.low, plant.machine_limits.high])
-    for direction in rng.normal(size=(8, plant.n_states)):
-        x = linprog(direction, H, h, bounds=(-1e4, 1e4)).x
-        assert safe_set.contains(x * (1 - 1e-9))
-        room = h - pushed - H @ plant.A @ x + 1e-8
-        assert linprog(0 * inputs[:, 0], H @ plant.B_machine, room, bounds=inputs).success
+def assert_certified(plant, safe_set, rng, human_first=False):
+    """From corners of the set, extreme inputs on every side leave the plant safe and in hand."""
+    shield = hg.Shield(plant, safe_set, human_first=human_first)
+    H, h = shield.certificate.certified_set.halfspaces()
+    scale = shield.certificate.problem.region.half_widths
+    boxes = (plant.human_limits, plant.machine_limits, plant.disturbance_limits)
+    inside = deepest_point((H * scale, h))
+    for direction in rng.normal(size=(4, plant.n_states)):
+        corner = linprog(direction, H * scale, h, bounds=(-30, 30)).x
+        x = (corner + 1e-7 * (inside - corner)) * scale
+        for step in range(40):
+            if step % 5 == 0:
+                human, proposed, other = (
+                    np.where(rng.random(box.dimension) < 0.5, box.low, box.high) for box in boxes
+                )
+            safe, status = shield(x, proposed, human)
+            x = plant.step(x, human, safe, other)
+            assert status <= hg.FilterStatus.CORRECTED
+            assert safe_set.contains(x)
+
+
+def cart_pole(dt, human):
+    A, B = [[0, 0, 1, 0], [0, 0, 0, 1], [0, -0.98, 0, 0], [0, 21.6, 0, 0]], [0, 0, 1, -2]
+    limits = {"human_limits": (-human, human), "machine_limits": (-10, 10)}
+    bounds = np.array([2.4, 0.21, 3, 3])
+    return hg.LinearPlant.from_continuous(A, B, dt=dt, **limits), hg.Box(-bounds, bounds)
 
 
 def test_the_papers_plant_has_the_box_cut_by_one_pair_of_faces():
     plant = reachability_plant()
-    H, h = invariant_set(plant, BOX).halfspaces()
+    H, h = certified_set(plant, BOX).halfspaces()
     slanted = (H != 0).all(axis=1)
     lengths = np.linalg.norm(H[slanted], axis=1)
     assert (len(h), slanted.sum()) == (6, 2)
@@ -47,7 +62,7 @@ def test_a_weaker_machine_or_a_smaller_box_is_refused_with_what_would_help(share
 
 
 def test_a_carts_set_follows_its_braking_parabola(carts):
-    region = invariant_set(carts(dt=0.02), ([-1, -np.inf], [1, np.inf]))
+    region = certified_set(carts(dt=0.02), ([-1, -np.inf], [1, np.inf]))
     for speed in (0.5, 1.0, 2.0):
         stop = 1 - speed**2 / (2 * (3 - 1))
         assert region.contains([stop - 0.01, speed])
@@ -56,9 +71,9 @@ def test_a_carts_set_follows_its_braking_parabola(carts):
 
 def test_seeing_the_human_first_saves_a_set_narrower_than_the_humans_step():
     plant = hg.LinearPlant([[1.0]], [1.0], human_limits=(-1, 1), machine_limits=(-2, 2))
-    assert invariant_set(plant, (-0.5, 0.5), human_first=True).contains([0.499])
+    assert certified_set(plant, (-0.5, 0.5), human_first=True).contains([0.499])
     with pytest.raises(hg.NoGuaranteeError):
-        invariant_set(plant, (-0.5, 0.5))
+        certified_set(plant, (-0.5, 0.5))
 
 
 def test_a_machine_as_strong_as_the_human_holds_an_integrator(violations):
@@ -66,40 +81,80 @@ def test_a_machine_as_strong_as_the_human_holds_an_integrator(violations):
     assert violations(plant, (-1, 1)) == 0
 
 
-@pytest.mark.parametrize(("count", "dt"), [(1, 0.1), (1, 0.001), (2, 0.1), (3, 0.1)])
+@pytest.mark.parametrize(("count", "dt"), [(1, 0.1), (1, 0.001), (2, 0.1), (6, 0.1)])
 def test_sets_of_many_states_and_short_steps_are_invariant(count, dt, carts, rng):
-    assert_invariant(carts(count, dt), hg.Box([-1, -2] * count, [1, 2] * count), rng)
+    assert_certified(carts(count, dt), hg.Box([-1, -2] * count, [1, 2] * count), rng)
 
 
 def test_a_safe_set_with_one_wall_gets_a_top_speed(carts, rng):
     plant, wall = carts(), hg.Box([-np.inf, -np.inf], [1, np.inf])
-    assert_invariant(plant, wall, rng)
-    assert invariant_set(plant, wall).contains([[-500, -300], [-26, 10]]).all()
+    assert_certified(plant, wall, rng)
+    assert certified_set(plant, wall).contains([[-500, -300], [-26, 10]]).all()
 
 
-@given(st.integers(0, 10_000), st.integers(1, 3), st.integers(1, 3), st.booleans())
-def test_a_filtered_random_plant_stays_safe(violations, seed, n, m, human_first):
-    rng = np.random.default_rng(seed)
-    plant = hg.LinearPlant(
-        0.95 * np.eye(n) + 0.1 * rng.normal(size=(n, n)),
-        0.03 * rng.normal(size=(n, 2)),
-        rng.choice([-1, 1], (n, m)) * rng.uniform(0.2, 0.5, (n, m)),
-        human_limits=(-1, 0.5),
-        machine_limits=(-1, 2),
-    ).with_residual(np.full(n, -0.002), np.full(n, 0.003))
-    try:
-        assume(invariant_set(plant, (-1, 1), human_first=human_first).contains(np.zeros(n)))
-    except hg.NoGuaranteeError:
-        assume(False)
-    assert violations(plant, (-1, 1), human_first=human_first) == 0
+def test_independent_axes_each_keep_their_largest_set(carts, rng):
+    one, six = (certified_set(carts(k), ([-1, -2] * k, [1, 2] * k)) for k in (1, 6))
+    x = rng.uniform([-1, -2], [1, 2], (500, 6, 2))
+    assert np.array_equal(six.contains(x.reshape(-1, 12)), one.contains(x).all(axis=1))
 
 
-def test_rescaling_units_rescales_the_answer(rng):
-    plant, units, force = reachability_plant(), np.array([1e-4, 1e3]), 50.0
-    limits = (plant.human_limits.low * force, plant.human_limits.high * force)
-    gain = plant.B_human * units[:, None] / force
-    scaled = hg.LinearPlant(plant.A, gain, human_limits=limits, machine_limits=limits)
-    shield, other = hg.Shield(plant, BOX), hg.Shield(scaled, np.array(BOX) * units)
-    for x, u in zip(rng.uniform(*BOX, (100, 2)), rng.uniform(-0.5, 0.5, (100, 2)), strict=True):
-        (safe, status), (rescaled, same) = shield(x, u), other(x * units, u * force)
-        assert (rescaled / force, same) == (pytest.approx(safe, abs=1e-6), status)
+def test_a_state_that_no_face_feels_may_drift_into_its_stop(carts, rng):
+    cart = carts()
+    plant = cart.replace(
+        A=np.pad(cart.A, (0, 2)) + np.diag([0, 0, 1, 1.1]),
+        B_human=[0.005, 0.1, 1, 1],
+        B_machine=[0.005, 0.1, 0, 0],
+        B_disturbance=None,
+        states=None,
+        state_limits=([-INF, -INF, 0, -INF], INF),
+    )
+    wide = certified_set(plant, ([-1, -2, -INF, -INF], [1, 2, INF, INF]))
+    x = rng.uniform(-1, 1, (500, 4)) * [1, 2, 1e6, 1e6]
+    assert np.array_equal(
+        wide.contains(x), certified_set(cart, ([-1, -2], [1, 2])).contains(x[:, :2])
+    )
+
+
+def test_a_gap_between_two_cars_is_kept_wherever_they_are(rng):
+    A = np.kron(np.eye(2), [[0, 1, 0], [0, 0, 1], [0, 0, -3]])
+    plant = hg.LinearPlant.from_continuous(
+        A,
+        3 * np.eye(6)[2],
+        human_limits=(-1, 1),
+        machine_limits=(-4, 4),
+        B_disturbance=3 * np.eye(6)[5],
+        disturbance_limits=(-1, 1),
+    )
+    gap = hg.Polytope.between([[1, 0, 0, -1, 0, 0]], [-10], [10])
+    assert certified_set(plant, gap).contains([1e4, 30, 0, 1e4 + 5, 30, 0])
+    assert_certified(plant, gap, rng)
+
+
+@pytest.mark.parametrize(("dt", "human"), [(0.02, 7.0), (0.001, 3.0)])
+def test_a_strong_human_or_a_short_step_leaves_a_cart_pole_half_of_its_track(dt, human, rng):
+    plant, box = cart_pole(dt, human)
+    assert certified_set(plant, box).contains([[1.2, 0, 0, 0], [0, 0.06, 0, 0]]).all()
+    assert_certified(plant, box, rng)
+
+
+def test_a_machine_with_more_inputs_than_states_cancels_the_human_that_it_sees(rng):
+    A, B = np.eye(5) + 0.01 * rng.normal(size=(5, 5)), 0.01 * rng.normal(size=(5, 8))
+    plant = hg.LinearPlant(A, B, human_limits=(-0.9, 0.9), machine_limits=(-1, 1))
+    assert_certified(plant, hg.Box(-np.ones(5), np.ones(5)), rng, human_first=True)
+
+
+def test_a_refusal_says_when_stops_were_taken_for_walls(carts):
+    plant = carts(2, machine_limits=(-3, 0), state_limits=([-INF, 0] * 2, INF))
+    with pytest.raises(hg.NoGuaranteeError, match="takes for walls"):
+        hg.Shield(plant.replace(human_limits=(-1, -0.5)), (-INF, 1))
+
+
+def test_a_safe_set_of_too_many_faces_is_refused(carts, rng):
+    with pytest.raises(ValueError, match="faces is 1,001, past the limit"):
+        hg.Shield(carts(), hg.Polytope(rng.normal(size=(1_001, 2)), np.ones(1_001)))
+
+
+@given(seeds, st.integers(1, 12), st.integers(1, 4), st.booleans())
+def test_every_corner_of_a_random_plants_set_stays_safe(random_task, seed, n, m, human_first):
+    plant, box = random_task(seed, n, m, units=True)
+    assert_certified(plant, box, np.random.default_rng(seed), human_first)

@@ -51,7 +51,7 @@ def test_a_grid_interpolates_as_scipy_does(n, rng):
 def test_the_grid_agrees_with_the_exact_polytope_from_inside(carts, rng):
     grid, exact = (hg.Shield(carts(), TRACK, method=method) for method in ("grid", "polytope"))
     states = rng.uniform(TRACK.low, TRACK.high, (2_000, 2))
-    inside = exact.certificate.invariant_set.contains(states)
+    inside = exact.certificate.certified_set.contains(states)
     claimed = grid.certificate.grid.at(states.T) >= 0
     assert not (claimed & ~inside).any()
     assert claimed.sum() > 0.96 * inside.sum()

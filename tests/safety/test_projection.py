@@ -19,7 +19,7 @@ def problem(rng, m, count, shift):
 def test_the_projection_is_daqps(m, rng):
     for _ in range(200):
         (faces, room, wanted), out = problem(rng, m, rng.integers(2, 60), 0.0), np.empty(m)
-        assert project(faces, room, 0.0, wanted, out, workspace(m)) == 0
+        assert project(faces, np.arange(len(room)), room, 0.0, wanted, out, workspace(m)) == 0
         expected, _, flag, _ = daqp.solve(np.eye(m), -wanted, faces.normals, room, primal_tol=1e-10)
         assert flag == 1
         assert out == pytest.approx(expected, abs=1e-7)
@@ -29,7 +29,7 @@ def test_the_projection_is_daqps(m, rng):
 def test_conflicting_faces_are_eased_as_little_as_a_linear_program_says(m, rng):
     for _ in range(30):
         (faces, room, wanted), out = problem(rng, m, 12, -1.5), np.empty(m)
-        easing = project(faces, room, -2.0, wanted, out, workspace(m))
+        easing = project(faces, np.arange(len(room)), room, -2.0, wanted, out, workspace(m))
         rows = np.column_stack([faces.normals, -faces.give])
         least = linprog(np.eye(m + 1)[m], rows, room, bounds=(None, None)).fun
         assert easing == pytest.approx(least, abs=1e-7)

@@ -14,7 +14,7 @@ def shield():
 
 
 def test_a_correction_is_the_nearest_input_that_no_human_can_undo(shield, rng):
-    plant, (H, h) = reachability_plant(), shield.certificate.invariant_set.halfspaces()
+    plant, (H, h) = reachability_plant(), shield.certificate.certified_set.halfspaces()
     scale, humans, statuses = plant.machine_limits.high, plant.human_limits.vertices(), set()
     for x, wanted in zip(rng.uniform(-0.9, 0.9, (40, 2)), rng.uniform(-1, 1, (40, 2)), strict=True):
         room = {

@@ -1,0 +1,115 @@
+"""What a linear feedback keeps safe within the machine's limits: its admissible set."""
+
+import math
+
+import numpy as np
+
+from hitl_gym.geometry.halfspaces import Faces, implies, redundant
+from hitl_gym.safety.linear_system import MARGIN, LinearSystem
+from hitl_gym.support.checks import Array
+from hitl_gym.support.limits import MAX_CERTIFIED_FACES
+
+INFEASIBLE = -100.0
+"""Below the score of any set."""
+_MOST_OCTAVES = 13  # of the steps that the loop takes to settle, past the first `_SAMPLES`
+_SAMPLES = 12  # steps in each octave
+_LEAST_ROOM = 0.02  # of a constraint's own, which the others' inputs must leave
+_MOST_PRUNED = 6_000  # faces, as the time grows with their square
+
+
+class ClosedLoop:
+    """v = v* − K(z − z*) − Ga about an equilibrium, for any gain K.
+
+    G cancels a share of what it can of each seen input a.
+    """
+
+    def __init__(self, system: LinearSystem, state: Array, machine: Array) -> None:
+        self.system, self._state = system, state
+        self._cancel = _cancelling(system.machine, system.seen)
+        H, h = system.safe
+        self._room = np.concatenate([h - H @ state, system.high - machine, machine - system.low])
+        spare = 4 * MARGIN * np.hstack([system.machine, system.seen, system.unseen])
+        self._unseen = np.hstack([system.unseen, spare])
+        rays = np.random.default_rng(0).normal(size=(len(state), 32 + 8 * len(state)))
+        self._rays = rays / np.linalg.norm(rays, axis=0)
+
+    def _parts(self, gain: Array, shares: Array) -> tuple[Array, Array, Array, Array]:
+        """(Φ, W, R, r): e = z − z* moves to Φe + Ww with |w| ≤ 1, and has to keep Re ≤ r."""
+        system, cancel = self.system, self._cancel * shares
+        room, spent = self._room.copy(), np.abs(cancel).sum(axis=1) + 1e-5
+        room[-2 * len(gain) :] -= np.concatenate([spent, spent])
+        return (
+            system.A - system.machine @ gain,
+            np.concatenate([system.seen - system.machine @ cancel, self._unseen], axis=1),
+            np.concatenate([system.safe[0], -gain, gain]),
+            room,
+        )
+
+    def score(self, gain: Array, shares: Array) -> float:
+        """The mean log radius of the set. If it is empty, less the further it is from existing.
+
+        It samples the future evenly in each octave of steps, so a short time step costs little.
+        """
+        closed, noise, rows, room = self._parts(gain, shares)
+        radius = np.abs(np.linalg.eigvals(closed)).max()
+        settling = math.log(1e-3) / math.log(min(max(radius, 0.1), 1 - 1e-12)) + len(closed)
+        if (octaves := max(math.ceil(math.log2(settling / _SAMPLES)), 1)) > _MOST_OCTAVES:
+            return 1e6 * INFEASIBLE * radius
+        first = _times_powers(np.eye(len(closed)), closed, 2 * _SAMPLES)
+        powers = [first[:_SAMPLES], first[_SAMPLES:]]
+        for _ in range(octaves - 1):
+            powers.append(powers[-1] @ powers[-1])
+        H = rows @ np.concatenate(powers)
+        strides = np.repeat([1, *2 ** np.arange(octaves)], _SAMPLES)
+        pushes = np.abs(H @ noise).sum(axis=2) * strides[:, None]
+        h = room - pushes.cumsum(axis=0) + pushes
+        if (least := (h[-1] - _LEAST_ROOM * self._room).min()) <= 0:
+            return INFEASIBLE - 1.0 - math.log1p(-least)
+        nearness = (H[::2] / h[::2, :, None]).reshape(-1, len(closed)) @ self._rays
+        size = -np.log(np.maximum(nearness.max(axis=0), 0.1)).mean()
+        # Each step of settling adds faces, which every step of the filter has to read.
+        return float(size - 0.01 * math.log(settling))
+
+    def invariant_set(self, gain: Array, shares: Array) -> Faces | None:
+        """Each constraint at each future step, until the next is implied (Gilbert and Tan).
+
+        None if the set is empty, or has too many faces.
+        """
+        closed, noise, rows, room = self._parts(gain, shares)
+        lengths, needed = np.zeros(len(rows), np.int64), np.ones(len(rows), np.bool_)
+        H, h, steps = rows[None], room[None], 1
+        while needed.any():
+            lengths[needed] = steps
+            if steps >= len(H):
+                H = _times_powers(rows, closed, 4 * steps)
+                pushes = np.abs(H @ noise).sum(axis=2)
+                h = room - pushes.cumsum(axis=0) + pushes
+            if lengths.sum() > MAX_CERTIFIED_FACES or (h[steps] <= 0).any():
+                return None
+            taken = np.arange(len(H))[:, None] < lengths
+            faces = H[taken], h[taken]
+            for row in np.flatnonzero(needed):
+                # Asking for a little more keeps the solver's tolerance out of the proof.
+                needed[row] = not implies(faces, H[steps, row], 0.9999 * h[steps, row])
+            steps += 1 + steps // 3
+        H, h = faces
+        if len(h) <= _MOST_PRUNED:
+            kept = ~redundant(faces) | (np.arange(len(h)) < len(self.system.safe[1]))
+            H, h = H[kept], h[kept]
+        return H, h + H @ self._state
+
+
+def _cancelling(machine: Array, seen: Array) -> Array:
+    """A G with the least ‖machine·G − seen‖, which answers each input by its own channel first."""
+    lengths = np.maximum(np.linalg.norm(machine, axis=0), 1e-12)[:, None]
+    along = machine.T @ seen / lengths
+    own = along / lengths * (np.arange(len(along))[:, None] == np.abs(along).argmax(axis=0))
+    return own + np.linalg.pinv(machine) @ (seen - machine @ own)
+
+
+def _times_powers(rows: Array, matrix: Array, count: int) -> Array:
+    """rows·matrixᵏ for each k below `count`."""
+    products = rows[None]
+    while len(products) < count:
+        products, matrix = np.concatenate([products, products @ matrix]), matrix @ matrix
+    return products[:count]

@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hitl_gym.support.checks import Array
+from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.limits import MAX_LOG_COLUMNS, MAX_LOG_NUMBERS, MAX_ROWS
 
 Column = Any  # a pyarrow Array or ChunkedArray
 
 _SAMPLE = 200  # rows
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _EMPTY = pa.array(["", "nan", "na", "n/a", "#n/a", "null", "none", "nat"])
 _SPELLING = {
     mark: rf"^[+-]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
@@ -54,8 +56,14 @@ class Table:
         return ValueError(f"{self.rows[index]}: {name!r} is {value!r:.60}, {problem}")
 
 
+def check_size(rows: int, columns: int, source: str) -> None:
+    as_count(rows, f"the number of rows in {source}", 0, MAX_ROWS)
+    as_count(columns, f"the number of columns in {source}", 0, MAX_LOG_COLUMNS)
+    as_count(rows * columns, f"rows × columns in {source}", 0, MAX_LOG_NUMBERS)
+
+
 def is_text(column: Column) -> bool:
-    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+    return column.type in _TEXT
 
 
 def tidy(column: Column) -> Column:
@@ -86,6 +94,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 def numbers(table: Table, name: str, *, strict: bool = True) -> Array:
     """A column as float64, with NaN for an empty cell and, unless `strict`, for a word."""
     column = table.columns[name]
+    if pa.types.is_float64(column.type):
+        return column.to_numpy(zero_copy_only=False)
     if is_text(column) and (strict or _may_hold_numbers(column)):
         return _from_text(table, name, strict)
     kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)

@@ -38,7 +38,8 @@ def seconds(table: Table, options: Options) -> tuple[Array, bool]:
                     "as '%d.%m.%Y %H:%M:%S.%f' (--time-format)",
                 )
             return times, True
-    return numbers(table, "t") * SECONDS_IN[options.time_unit], False
+    times = numbers(table, "t")
+    return times if options.time_unit == "s" else times * SECONDS_IN[options.time_unit], False
 
 
 def _since_first(moments: Array) -> Array:

@@ -12,11 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hitl_gym.logs.cells import Rows, Table, decimal_mark, flags, is_text, tidy
+from hitl_gym.logs.cells import Rows, Table, check_size, decimal_mark, flags, is_text, tidy
 from hitl_gym.logs.header import LABELS, Wanted
 from hitl_gym.logs.options import Options
-from hitl_gym.support.checks import as_count
-from hitl_gym.support.limits import MAX_ROWS
 
 HEAD_ROWS = 200  # the header is looked for in so many
 _SEPARATORS = ",;\t| "
@@ -29,7 +27,7 @@ _PADDING = re.compile(r'("[^"\n]*")|^ +| +$|( ) +', re.MULTILINE)
 def read_delimited(path: Path, wanted: Wanted, options: Options) -> Table:
     try:
         with io.TextIOWrapper(pa.input_stream(path), options.encoding) as text:
-            head = [line.lstrip("\ufeff") for line in itertools.islice(text, HEAD_ROWS)]
+            head = [text.readline().lstrip("\ufeff"), *itertools.islice(text, HEAD_ROWS - 1)]
         return _read(path, head, wanted, options)
     except UnicodeError:
         raise ValueError(
@@ -50,7 +48,7 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
     splits = (_split(line, separator) for line in head for separator in _SEPARATORS)
     top, choice = divmod(wanted.header_among(splits), len(_SEPARATORS))
     separator = _SEPARATORS[choice]
-    body = [k for k in range(top + 1, len(head)) if not _FILLER.match(head[k])]
+    body = [k for k in range(top + 1, len(head)) if _is_data(head[k])]
     content = None
     if separator == " ":
         head[top] = re.sub(r"^\s*# +", "", head[top])  # as numpy.savetxt writes a header
@@ -65,7 +63,8 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
     if not body:
         raise ValueError(f"{path} has no rows of numbers below its header; export the logs again")
     # Lines that are even twice as long as the first ones would still be too many.
-    as_count(path.stat().st_size // (2 * max(map(len, head))), f"{path}'s rows", 0, MAX_ROWS)
+    size = path.stat().st_size
+    check_size(size // (2 * max(map(len, head))), len(places), str(path))
 
     first = _row_at(head, body[0], separator)
     named = max(places.values()) + 1
@@ -76,6 +75,12 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
     decimal = options.decimal or decimal_mark(
         row[k] for row in sample for k in measured if k < len(row)
     )
+    reading = pyarrow.csv.ReadOptions(
+        use_threads=size > _THREADED_BYTES,
+        skip_rows=body[0],
+        column_names=list(map(str, range(width))),
+        encoding=options.encoding if content is None else "utf-8",
+    )
     conversion = pyarrow.csv.ConvertOptions(
         # As numbers, the labels 1.1 and 1.10 would be one trial.
         column_types={str(places[name]): pa.string() for name in LABELS if name in places},
@@ -83,7 +88,7 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
         decimal_point=decimal or ".",
         check_utf8=False,
     )
-    table, skipped = _parse(path, content, body[0], width, separator, options, conversion)
+    table, skipped = _parse(path, content, separator, options.drop_missing, reading, conversion)
     columns = {name: table[str(index)] for name, index in places.items()}
     for column in columns.values():
         try:
@@ -92,6 +97,10 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
             raise UnicodeError from error
     table = Table(columns, Rows(str(path), body[0] + 1, skipped), decimal)
     return _without_headers(table, header[places["t"]])
+
+
+def _is_data(line: str) -> bool:
+    return line[:1].isalnum() or not _FILLER.match(line)
 
 
 def _without_headers(table: Table, time_name: str) -> Table:
@@ -130,30 +139,24 @@ def _row_at(head: list[str], line: int, separator: str) -> list[str]:
 def _parse(
     path: Path,
     content: bytes | None,
-    start: int,
-    width: int,
     separator: str,
-    options: Options,
+    drop_missing: bool,
+    reading: pyarrow.csv.ReadOptions,
     conversion: pyarrow.csv.ConvertOptions,
 ) -> tuple[pa.Table, tuple[int, ...]]:
-    """The rows from line `start` on, and the numbers of the filler rows that were left out.
+    """The rows, and the numbers of the filler rows that were left out.
 
     `content`, in UTF-8, is read in the file's place if it is given.
     """
-    reading = pyarrow.csv.ReadOptions(
-        use_threads=path.stat().st_size > _THREADED_BYTES,
-        skip_rows=start,
-        column_names=list(map(str, range(width))),
-        encoding=options.encoding if content is None else "utf-8",
-    )
+    width = len(reading.column_names)
     parsing = pyarrow.csv.ParseOptions(
         delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
     )
     ragged: list[pyarrow.csv.InvalidRow] = []
 
     def is_skipped(row: pyarrow.csv.InvalidRow) -> bool:
-        cut_short = options.drop_missing and row.actual_columns < width
-        return cut_short or bool(_FILLER.match(row.text))
+        cut_short = drop_missing and row.actual_columns < width
+        return cut_short or not _is_data(row.text)
 
     def skip_filler(row: pyarrow.csv.InvalidRow) -> str:
         ragged.append(row)

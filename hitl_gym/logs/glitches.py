@@ -17,14 +17,16 @@ _MOST = 1000  # leaps that are looked at, in a column
 def find_glitch(misfit: Misfit, fitted: bool) -> str | None:
     """Where a column first leaps away and back while the plant has no cause to, if it does."""
     logs = misfit.logs
-    changes = np.abs(misfit.after - misfit.before).T
-    usual = np.array([np.quantile(c[c > 0], 0.9) if c.any() else np.inf for c in changes])
+    changes = np.sort(np.abs(misfit.after - misfit.before).T)
+    moves, ends = np.count_nonzero(changes, axis=1), logs.bounds[1:-1] - 1
+    # The change that a tenth of a column's moves exceed.
+    usual = np.where(moves, changes[np.arange(len(changes)), -1 - moves // 10], np.inf)
     kinds = (logs.states, logs.inputs, logs.machine_inputs, logs.disturbances)
     for index, column in enumerate(column for kind in kinds for column in kind.T):
         if np.isinf(usual[index]):
             continue
-        leaps = np.diff(column)
-        leaps[logs.bounds[1:-1] - 1] = 0
+        leaps = column[1:] - column[:-1]
+        leaps[ends] = 0
         if max(leaps.max(), -leaps.min()) <= _WILD * usual[index]:
             continue
         rows = np.flatnonzero(np.abs(leaps) > _WILD * usual[index])[:_MOST]

@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dtpqrt
 
 from hitl_gym.geometry.box import Limits
 from hitl_gym.logs.options import Options
 from hitl_gym.logs.reading import Source, best_explained, readings
 from hitl_gym.logs.refusal import check_explained
-from hitl_gym.logs.trials import Logs
+from hitl_gym.logs.trials import CHUNK, Logs
 from hitl_gym.plants.base import Names
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array
 
-_CHUNK = 2048  # rows at a time, which stay in the processor's cache
 _DEPENDENT = 1e-6  # of a column's variation, left over by the columns before it
 _SIGNIFICANT = 5.0  # standard errors, from which on a constant term is kept
 _CONSTANT = "constant_term"
@@ -84,8 +84,14 @@ def identify_logs(
         high[blank.n_disturbances :] = _JUST_OVER_1
         plant = plant.replace(disturbance_limits=(low, high))
     plant = plant.with_residual(*logs.residual_limits())
-    added = plant.n_disturbances - logs.plant.n_disturbances
-    return replace(logs, plant=plant, disturbances=np.pad(logs.disturbances, ((0, 0), (0, added))))
+    return _with_plant(logs, plant)
+
+
+def _with_plant(logs: Logs, plant: LinearPlant) -> Logs:
+    """The logs of a plant whose further disturbances were not logged."""
+    disturbances = np.zeros((len(logs), plant.n_disturbances), order="F")
+    disturbances[:, : logs.plant.n_disturbances] = logs.disturbances
+    return replace(logs, plant=plant, disturbances=disturbances)
 
 
 def _fitted(logs: Logs, blank: LinearPlant, own_channels: bool) -> Logs:
@@ -111,7 +117,7 @@ def _fitted(logs: Logs, blank: LinearPlant, own_channels: bool) -> Logs:
         disturbances=[*plant.disturbances, _CONSTANT],
         disturbance_limits=(np.append(limits.low, 1.0), np.append(limits.high, _JUST_OVER_1)),
     )
-    return replace(logs, plant=plant, disturbances=np.pad(logs.disturbances, ((0, 0), (0, 1))))
+    return _with_plant(logs, plant)
 
 
 def _least_squares(kinds: list[Array], rows: Array, names: list[str]) -> tuple[Array, Array]:
@@ -123,10 +129,10 @@ def _least_squares(kinds: list[Array], rows: Array, names: list[str]) -> tuple[A
             f"takes at least {2 * (count + 1)} to identify; record more"
         )
     # The triangular factor of [1, columns, next states] stands for all their rows.
-    factor = np.zeros((0, 1 + count + kinds[0].shape[1]))
-    for start in range(0, len(rows), _CHUNK):
-        block = _columns(kinds, rows[start : start + _CHUNK])
-        factor = np.asarray(np.linalg.qr(np.vstack([factor, block]), mode="r"))
+    factor = np.zeros((1 + count + kinds[0].shape[1],) * 2)
+    for start in range(0, len(rows), CHUNK):
+        block = _columns(kinds, rows[start : start + CHUNK])
+        factor = dtpqrt(0, 4, factor, block, overwrite_b=True)[0]
     known, following = factor[:, : count + 1], factor[:, count + 1 :]
     sizes = np.linalg.norm(known, axis=0)
     for index, name in enumerate(names, start=1):
@@ -147,21 +153,22 @@ def _least_squares(kinds: list[Array], rows: Array, names: list[str]) -> tuple[A
         np.linalg.norm(following - fit, axis=0) for fit in (known[:, 1:] @ linear, known @ affine)
     ]
     # Left out, an operating point or a pull such as gravity would bend the gains.
-    sample = _columns(kinds, rows[: 8 * _CHUNK])
+    sample = _columns(kinds, rows[: 4 * CHUNK])
     residuals = sample[:, count + 1 :] - sample[:, : count + 1] / sizes @ affine
     saved = (
         (len(rows) - count - 1) * _independent_share(residuals) * (errors[0] ** 2 - errors[1] ** 2)
     )
     needed = saved > (_SIGNIFICANT * errors[1]) ** 2
     needed &= errors[0] > 1e-12 * np.linalg.norm(following, axis=0)  # more than rounding
-    gains = np.where(needed, affine, np.pad(linear, ((1, 0), (0, 0)))) / sizes[:, None]
+    gains = np.where(needed, affine, np.vstack([0 * linear[0], linear])) / sizes[:, None]
     return gains[1:].T, gains[0]
 
 
 def _columns(kinds: list[Array], rows: Array) -> Array:
     """[1, the columns of `kinds`, the next states] in each of `rows`."""
-    ones = np.ones(len(rows))
-    return np.column_stack([ones, *(kind[rows] for kind in kinds), kinds[0][rows + 1]])
+    now, following = (column for kind in kinds for column in kind.T), rows + 1
+    columns = [column[rows] for column in now] + [column[following] for column in kinds[0].T]
+    return np.array([np.ones(len(rows)), *columns]).T
 
 
 def _independent_share(residuals: Array) -> Array:

@@ -16,10 +16,10 @@ def identify_trials(labels: dict[str, Column]) -> tuple[Array, Array, Array]:
     `labels` has each stretch's "file" as text, and perhaps its "trial" and "group". A trial's label
     that recurs in another group or file is another trial, and gets that name in front.
     """
-    codes = np.zeros(len(labels["file"]), np.int64)
-    for text in labels.values():
-        codes = _numbered(pa.array(codes * len(codes) + _numbered(text)))
-    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    codes, *others = (_numbered(text) for text in labels.values())
+    for other in others:
+        codes = _numbered(pa.array(codes * len(codes) + other)) if codes.any() else other
+    firsts = pa.array(np.maximum.accumulate(codes).searchsorted(np.arange(codes.max() + 1)))
     distinct = {kind: text.take(firsts) for kind, text in labels.items()}
     names = distinct.pop("trial") if "trial" in distinct else distinct.pop("file")
     for kind in ("group", "file"):
@@ -40,7 +40,8 @@ def _repeats(values: Column) -> bool:
 def _as_labels(text: Column) -> Array:
     """Whole numbers if the labels are such and stay apart as such, and otherwise strings."""
     if pc.all(pc.match_substring_regex(text, r"^-?\d{1,18}([.,]0+)?$")).as_py():
-        whole = pc.replace_substring_regex(text, r"[.,]0+$", "").cast(pa.int64())
+        plain = pc.all(pc.ascii_is_decimal(text)).as_py()
+        whole = (text if plain else pc.replace_substring_regex(text, r"[.,]0+$", "")).cast("int64")
         if len(whole.unique()) == len(text.unique()):
             return whole.to_numpy().copy()
     return text.to_numpy(zero_copy_only=False).astype(str)

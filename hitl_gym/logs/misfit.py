@@ -1,5 +1,7 @@
 """How much of the logs' motion a plant leaves unexplained."""
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 
 from hitl_gym.logs.trials import Logs
@@ -33,17 +35,17 @@ class Misfit:
     def values(self, rows: Array) -> Array:
         logs = self.logs
         kinds = (logs.states, logs.inputs, logs.machine_inputs, logs.disturbances)
-        return np.hstack([kind[rows] for kind in kinds])
+        return np.array([column[rows] for kind in kinds for column in kind.T]).T
 
     def step(self, before: Array) -> Array:
         plant = self.logs.plant
-        cuts = np.cumsum([plant.n_states, plant.n_human, plant.n_machine])
-        return plant.step(*np.split(before, cuts, axis=1))
+        cuts = accumulate([0, plant.n_states, plant.n_human, plant.n_machine, plant.n_disturbances])
+        return np.asfortranarray(plant.step(*(before[:, a:b] for a, b in pairwise(cuts))))
 
     def errors(self, after: Array, predicted: Array) -> Array:
         """x⁺ − step(x, u), less what disturbances that were not logged can account for."""
-        errors = np.nan_to_num(after[:, self.states] - predicted, nan=1e100).clip(-1e100, 1e100)
-        return errors - np.clip(errors, -self._slack, self._slack)
+        errors = np.maximum(np.fmin(after[:, self.states] - predicted, 1e100), -1e100)  # and no NaN
+        return errors - errors.clip(-self._slack, self._slack)
 
     def motion(self, before: Array, after: Array) -> Array:
         """The size of each state's change in a step, (n,), and no less than its rounding."""
@@ -54,7 +56,8 @@ class Misfit:
         """Each state's error as a share of its motion, (n,), in the logs or in a repair of them."""
         if before is None or after is None:
             before, after = self.before, self.after
-        return rms(self.errors(after, self.step(before))) / self.motion(before, after)
+        predicted = self.predicted if before is self.before else self.step(before)
+        return rms(self.errors(after, predicted)) / self.motion(before, after)
 
     def _unlogged_reach(self) -> Array:
         plant = self.logs.plant
@@ -69,4 +72,4 @@ class Misfit:
 
 
 def rms(values: Array) -> Array:
-    return np.sqrt(np.mean(np.square(values), axis=0))
+    return np.sqrt(np.vecdot(values.T, values.T) / len(values))

@@ -7,13 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hitl_gym.logs.cells import Column, Rows, Table, flags, numbers, tidy
+from hitl_gym.logs.cells import Column, Rows, Table, check_size, flags, numbers, tidy
 from hitl_gym.logs.clocks import seconds
 from hitl_gym.logs.header import LABELS, Wanted
 from hitl_gym.logs.labels import identify_trials
 from hitl_gym.logs.options import Options
-from hitl_gym.support.checks import Array, as_count
-from hitl_gym.support.limits import MAX_ROWS
+from hitl_gym.support.checks import Array
 
 _HUGE = 1e30  # loggers write the largest float for a value that they lack
 _TOTALS = ("total", "grand total", "sum", "mean", "average")
@@ -48,10 +47,12 @@ class _Part:
 
 
 def gather(tables: Iterable[tuple[str, Table]], wanted: Wanted, options: Options) -> Recording:
-    parts, size = [], 0
+    parts, size, names = [], 0, set[str]()
     for name, table in tables:
         parts.append(_read_part(name, table, wanted, options))
-        size = as_count(size + int(parts[-1].lengths.sum()), "the number of rows", 0, MAX_ROWS)
+        size += len(parts[-1].columns["t"])
+        names.update(parts[-1].columns)
+        check_size(size, len(names), "the logs")
     columns = _joined_columns(parts)
     codes, trials, groups = identify_trials(_joined_labels(parts))
     lengths = np.concatenate([part.lengths for part in parts])
@@ -90,26 +91,31 @@ def _read_part(name: str, table: Table, wanted: Wanted, options: Options) -> _Pa
     if kept is not None:
         columns = {column: values[kept] for column, values in columns.items()}
         labels = {label: values.take(kept) for label, values in labels.items()}
-    size = len(columns["t"])
-    begins = np.arange(size) == 0
+    begins = np.zeros(len(columns["t"]) + 1, np.bool_)
+    begins[0] = begins[-1] = True
     for values in labels.values():
         if not pa.types.is_null(values.type):
-            begins[1:] |= flags(pc.fill_null(pc.not_equal(values[1:], values[:-1]), True))
-    starts = np.flatnonzero(begins)
-    labels = {label: tidy(values.filter(begins)) for label, values in labels.items()}
-    part = _Part(name, table.rows, kept, from_clock, columns, np.diff(starts, append=size), labels)
-    for label, values in labels.items():
-        for index in starts[flags(pc.equal(values, ""))][:1]:
-            raise ValueError(f"{part.place(index)}: {label!r} is empty or NaN; fill it in")
-    return part
+            changes = pc.not_equal(values[1:], values[:-1])
+            begins[1:-1] |= flags(pc.fill_null(changes, True) if changes.null_count else changes)
+    (edges,) = begins.nonzero()
+    firsts = pa.array(edges[:-1])
+    labels = {
+        label: values.take(firsts).cast(pa.large_string()) for label, values in labels.items()
+    }
+    return _Part(name, table.rows, kept, from_clock, columns, edges[1:] - edges[:-1], labels)
 
 
 def _complete_rows(
     table: Table, columns: dict[str, Array], wanted: Wanted, drop_missing: bool
 ) -> Array | None:
     """The rows to keep, or None for all. A row with none of the plant's values is a blank one."""
-    finite = {name: np.abs(columns[name]) < _HUGE for name in wanted.names if name in columns}
-    if _ends_in_a_total(table):
+    used = {name: columns[name] for name in wanted.names if name in columns}
+    has_total = _ends_in_a_total(table)
+    with np.errstate(all="ignore"):
+        if not has_total and all(values @ values < _HUGE**2 for values in used.values()):
+            return None
+    finite = {name: np.abs(values) < _HUGE for name, values in used.items()}
+    if has_total:
         for known in finite.values():
             known[-1] = False
     complete = np.logical_and.reduce(list(finite.values()))
@@ -145,7 +151,7 @@ def _joined_columns(parts: list[_Part]) -> dict[str, Array]:
             for part in parts
         ]
         column = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-        if not np.isnan(column).all():
+        if not (np.isnan(column[0]) and np.isnan(column).all()):
             joined[name] = column
     return joined
 
@@ -161,15 +167,24 @@ def _joined_labels(parts: list[_Part]) -> dict[str, Column]:
             raise ValueError(f"{lacking[0]} has no column {label!r}, but other files do; add it")
         if having:
             chunks = [chunk for values in having for chunk in getattr(values, "chunks", [values])]
-            joined[label] = pa.concat_arrays(chunks)
+            joined[label] = tidy(pa.concat_arrays(chunks))
+            if (empty := pc.index(joined[label], "").as_py()) >= 0:
+                part, row = _find(parts, np.concatenate([p.lengths for p in parts])[:empty].sum())
+                raise ValueError(f"{part.place(row)}: {label!r} is empty or NaN; fill it in")
     return joined
 
 
-def _disorder(parts: list[_Part], row: int, trial: object, back: float) -> ValueError:
+def _find(parts: list[_Part], row: int) -> tuple[_Part, int]:
+    """The part that holds a row of them all, and its index there."""
     for part in parts:
         if row < part.lengths.sum():
             break
         row -= part.lengths.sum()
+    return part, row
+
+
+def _disorder(parts: list[_Part], row: int, trial: object, back: float) -> ValueError:
+    part, row = _find(parts, row)
     if back == 0:
         fault, fix = "repeats, with other values,", "log it with more digits, or remove one row"
     else:

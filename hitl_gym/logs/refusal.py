@@ -117,7 +117,7 @@ def _regression(values: Array, on: Array) -> Array:
 def _check_limits(misfit: Misfit) -> None:
     """A linear plant explains logs that are in other units throughout, but its limits do not."""
     plant = misfit.logs.plant
-    limits, inputs = plant.human_limits, misfit.logs.inputs[misfit.rows]
+    limits, inputs = plant.human_limits, misfit.before[:, plant.n_states :][:, : plant.n_human]
     far = (np.abs(inputs - limits.clip(inputs)) > limits.half_widths).mean(axis=0)
     for index in np.flatnonzero(far > _MODEST)[:1]:
         raise ValueError(

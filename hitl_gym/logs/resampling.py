@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from hitl_gym.logs.cells import check_size
 from hitl_gym.logs.options import SECONDS_IN, Options
 from hitl_gym.logs.recording import Recording
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
-from hitl_gym.support.checks import Array, as_count
-from hitl_gym.support.limits import MAX_ROWS
+from hitl_gym.support.checks import Array
 
 DEFAULT_GAP = 3.5  # steps: up to two lost rows are filled in
 _EXACT = 1e-3  # of a step: a time stamp so near to one is on it
@@ -24,7 +24,8 @@ def on_time_step(recording: Recording, plant: Plant, options: Options) -> Iterat
     is, or in the sampling, and then rows are to be interpolated. Only a plant can tell which.
     """
     dt, ticks = plant.dt, recording.t / plant.dt
-    spacing = np.diff(ticks, prepend=ticks[0])
+    spacing = np.empty_like(ticks)
+    np.subtract(ticks[1:], ticks[:-1], out=spacing[1:])
     spacing[recording.bounds[:-1]] = np.inf
     longest = DEFAULT_GAP if options.max_gap is None else options.max_gap / dt * (1 + _EXACT)
     usual = _usual_spacing(spacing, dt, longest, options)
@@ -39,10 +40,10 @@ def on_time_step(recording: Recording, plant: Plant, options: Options) -> Iterat
         yield assemble(first, np.diff(bounds), None, False)
         return
     if usual > _FASTER and (steps := _nearest_steps(ticks, spacing, bounds)) is not None:
-        yield assemble(*_grid(steps, bounds, dt), False)
+        yield assemble(*_grid(recording, steps, bounds, dt), False)
         if np.abs(steps - ticks).max() < _EXACT:
             return
-    yield assemble(*_grid(ticks, bounds, dt), usual <= _FASTER)
+    yield assemble(*_grid(recording, ticks, bounds, dt), usual <= _FASTER)
 
 
 def _usual_spacing(spacing: Array, dt: float, longest: float, options: Options) -> float:
@@ -53,7 +54,7 @@ def _usual_spacing(spacing: Array, dt: float, longest: float, options: Options) 
             "every trial in the logs has one row; check that the column 'trial' is the same "
             "throughout a trial"
         )
-    usual = float(np.median(within[:: len(within) // 100_000 + 1]))
+    usual = float(np.sort(some := within[:: len(within) // 10_000 | 1])[(len(some) - 1) // 2])
     if usual <= longest:
         return usual
     cause = (
@@ -86,7 +87,9 @@ def _nearest_steps(ticks: Array, spacing: Array, bounds: Array) -> Array | None:
     return steps + np.repeat(np.rint(ticks[starts]) - steps[starts], lengths)
 
 
-def _grid(ticks: Array, bounds: Array, dt: float) -> tuple[Array, Array, tuple[Array, Array]]:
+def _grid(
+    recording: Recording, ticks: Array, bounds: Array, dt: float
+) -> tuple[Array, Array, tuple[Array, Array]]:
     """Each run's first step and number of steps; the rows and the steps on one rising axis."""
     first = np.ceil(ticks[bounds[:-1]] - _EXACT)
     counts = (np.floor(ticks[bounds[1:] - 1] + _EXACT) - first + 1).astype(np.int64)
@@ -95,7 +98,8 @@ def _grid(ticks: Array, bounds: Array, dt: float) -> tuple[Array, Array, tuple[A
             f"no trial in the logs lasts one step of the plant, {dt:g} s; check that t is in "
             "seconds, not in minutes, hours or days"
         )
-    size = as_count(int(counts.sum()), "the number of rows on the plant's step", 0, MAX_ROWS)
+    size = int(counts.sum())
+    check_size(size, len(recording.columns), "the logs on the plant's step")
     spacers = 3.0 * np.arange(len(counts))
     axis = ticks + np.repeat(np.cumsum(counts) - counts + spacers - first, np.diff(bounds))
     steps = np.arange(size) + np.repeat(spacers, counts)
@@ -148,7 +152,7 @@ def _assemble(
     columns = dict(recording.columns)
 
     def take(names: list[str], is_input: bool = True) -> Array:
-        taken = np.zeros((bounds[-1], len(names)))
+        taken = np.zeros((bounds[-1], len(names)), order="F")  # filled and mostly read by column
         for index, name in enumerate(names):
             if (column := columns.pop(name, None)) is None:
                 continue
@@ -161,10 +165,12 @@ def _assemble(
             taken[:, index] = column
         return taken
 
-    steps = np.arange(bounds[-1]) + np.repeat(first - bounds[:-1], counts)
+    t = np.repeat(first - bounds[:-1], counts)
+    t += np.arange(bounds[-1], dtype=np.float64)
+    t /= 1 / plant.dt  # unlike 3 × 0.1, 3 / 10 is the 0.3 that a file holds
     return Logs(
         plant,
-        steps / (1 / plant.dt),  # unlike 3 × 0.1, 3 / 10 is the 0.3 that a file holds
+        t,
         take(plant.states, is_input=False),
         take(plant.inputs),
         take(plant.machine_inputs),

@@ -10,17 +10,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from hitl_gym.logs.cells import Column, Rows, Table, decimal_mark, is_text
+from hitl_gym.logs.cells import Column, Rows, Table, check_size, decimal_mark, is_text
 from hitl_gym.logs.delimited import HEAD_ROWS, is_units_row, read_delimited
-from hitl_gym.logs.header import Wanted
+from hitl_gym.logs.header import LABELS, Wanted
 from hitl_gym.logs.options import Options
-from hitl_gym.support.checks import as_count
 from hitl_gym.support.files import PathLike, existing_file
-from hitl_gym.support.limits import MAX_ROWS
 
 _WORKBOOKS, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 _IN_FOLDERS = (".csv", ".csv.gz", ".tsv", *_WORKBOOKS, *_PARQUET)
@@ -101,8 +100,10 @@ def _from_file(path: Path, wanted: Wanted, options: Options) -> Table:
         if suffix in _WORKBOOKS:
             return _from_workbook(path, wanted, options)
         if suffix in _PARQUET:
-            as_count(pyarrow.parquet.read_metadata(path).num_rows, f"{path}'s rows", 0, MAX_ROWS)
-            return _from_frame(pd.read_parquet(path), wanted, options, Rows(str(path), 0))
+            with pyarrow.parquet.ParquetFile(path) as file:
+                check_size(file.metadata.num_rows, file.metadata.num_columns, str(path))
+                frame = file.read().to_pandas(split_blocks=True)  # which copies no column
+            return _from_frame(frame, wanted, options, Rows(str(path), 0))
         return read_delimited(path, wanted, options)
     except _DAMAGE as error:
         raise ValueError(
@@ -139,21 +140,24 @@ def _from_workbook(path: Path, wanted: Wanted, options: Options) -> Table:
 
 
 def _from_frame(frame: pd.DataFrame, wanted: Wanted, options: Options, rows: Rows) -> Table:
-    as_count(len(frame), "the number of rows", 0, MAX_ROWS)
+    check_size(*frame.shape, rows.source)
     if levels := [name for name in frame.index.names if name is not None and name not in frame]:
         frame = frame.reset_index(levels)
     elif isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) and "t" not in frame:
         frame = frame.reset_index(names="t")
-    places = wanted.locate([str(name).strip() for name in frame.columns], rows.source)
+    places = wanted.locate([str(name).strip() for name in frame.columns.tolist()], rows.source)
     if len(frame) == 0:
         raise ValueError(f"{rows.source} has no rows; export the logs again")
-    columns = {name: _as_column(frame.iloc[:, index]) for name, index in places.items()}
+    series = [each for _, each in frame.items()]
+    columns = {name: _as_column(series[index], name in LABELS) for name, index in places.items()}
     written = [columns[name][:HEAD_ROWS] for name in wanted.required if is_text(columns[name])]
     sample = (cell for column in written for cell in column.drop_null().to_pylist())
     return Table(columns, rows, options.decimal or decimal_mark(sample))
 
 
-def _as_column(series: pd.Series) -> Column:
+def _as_column(series: pd.Series, is_label: bool) -> Column:
+    if series.dtype == np.float64 and not is_label:  # NaN stays NaN, which saves looking for it
+        return pa.array(series.to_numpy())
     try:
         column = pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):

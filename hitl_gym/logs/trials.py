@@ -14,6 +14,8 @@ from hitl_gym.support.checks import Array, as_probability
 if TYPE_CHECKING:
     import pandas as pd
 
+CHUNK = 4096  # rows at a time, which stay in the processor's cache
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Logs:
@@ -67,17 +69,24 @@ class Logs:
     def residuals(self, rows: Array | None = None) -> Array:
         """What the plant leaves unexplained, x⁺ − step(x, u), in `rows` or all that have a next."""
         rows = np.flatnonzero(self.rows_after > 0) if rows is None else rows
-        applied = (self.inputs[rows], self.machine_inputs[rows], self.disturbances[rows])
-        return self.states[rows + 1] - self.plant.step(self.states[rows], *applied)
+        kinds = (self.states, self.inputs, self.machine_inputs, self.disturbances)
+        following = self.plant.step(*(rows_of(kind, rows) for kind in kinds))
+        return rows_of(self.states, rows + 1) - following
 
     def residual_limits(self) -> tuple[Array, Array]:
         """The least and greatest residual of each state, for `LinearPlant.with_residual`.
 
         Both are zero for a state that the plant explains up to the rounding of float64.
         """
-        residuals = self.residuals(self.telling_rows())
-        rounding = 1e-12 * np.abs(self.states).max(axis=0)
-        low, high = residuals.min(axis=0), residuals.max(axis=0)
+        rows, n = self.telling_rows(), self.plant.n_states
+        low, high = np.full(n, np.inf), np.full(n, -np.inf)
+        for start in range(0, len(rows), CHUNK):
+            residuals = np.asfortranarray(self.residuals(rows[start : start + CHUNK]))
+            low, high = (
+                np.minimum(low, residuals.min(axis=0)),
+                np.maximum(high, residuals.max(axis=0)),
+            )
+        rounding = 1e-12 * np.maximum(self.states.max(axis=0), -self.states.min(axis=0))
         exact = np.maximum(-low, high) <= rounding
         return np.where(exact, 0.0, low - rounding), np.where(exact, 0.0, high + rounding)
 
@@ -155,3 +164,11 @@ class Logs:
         counts = {"row": len(self), "trial": trials, "group": groups}
         words = (f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
         return f"Logs({', '.join(words)})"
+
+
+def rows_of(table: Array, rows: Array) -> Array:
+    """`table[rows]`, taken and stored by column, which is several times quicker for logs."""
+    taken = np.empty((table.shape[1], rows.size))
+    for column, out in zip(table.T, taken, strict=True):
+        out[:] = column[rows.ravel()]
+    return taken.T.reshape(*rows.shape, len(taken))

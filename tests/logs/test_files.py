@@ -196,7 +196,7 @@ def test_a_wrong_path_is_refused(plant, tmp_path):
 
 
 def test_too_many_rows_are_refused_before_they_are_read(plant, tmp_path, monkeypatch):
-    monkeypatch.setattr("hitl_gym.logs.delimited.MAX_ROWS", 100)
+    monkeypatch.setattr("hitl_gym.logs.cells.MAX_ROWS", 100)
     (tmp_path / "logs.csv").write_text("t,gap,v_own,a\n" + "0,1,0,0\n" * 1000 + "ragged")
     with pytest.raises(ValueError, match="past the limit"):
         hg.read_logs(tmp_path / "logs.csv", plant)

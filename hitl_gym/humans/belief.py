@@ -13,6 +13,7 @@ from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array, as_array, as_count, as_positive
 from hitl_gym.support.elementary import clamp, exp
 from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
+from hitl_gym.support.limits import MAX_HYPOTHESES
 from hitl_gym.support.normal import normal_cdf
 
 Predict = Callable[[Batch, Array], Stage]
@@ -73,7 +74,7 @@ class Belief:
             (np.full(plant.n_human, self.noise), limits.low.copy(), limits.high.copy()),
             0.0 if self.temperature is None else plant.dt / self.temperature,
             (predicted, batch.human_input, batch.steps),
-            (np.zeros(count), belief),
+            (np.zeros((count + 2, batch.size)), belief),
         )
         return belief, predicted, in_order(update, self.predict(batch, predicted))
 
@@ -81,19 +82,24 @@ class Belief:
 def as_distribution(weights: ArrayLike, name: str, size: int | None = None) -> Array:
     """`weights`, scaled to sum to one."""
     array = as_array(weights, name, (size,))
+    as_count(len(array), f"the length of {name}", 0, MAX_HYPOTHESES)
     if (array < 0).any() or array.sum() <= 0:
         raise ValueError(f"{name} must be weights of zero or more, not all zero; got {weights!r}")
     return array / array.sum()
 
 
 @inlined
-def _log_likelihood(u: float, mean: float, deviation: float, low: float, high: float) -> float:
-    """Of a Gaussian held to [low, high], up to a term that does not depend on its mean."""
-    z = clamp((u - mean) / deviation, -1e100, 1e100)
-    if low < u < high:
-        return -0.5 * z * z
-    z = z if u <= low else -z
-    return math.log(normal_cdf(z)) if z > -30.0 else -0.5 * z * z - math.log(-z * math.tau**0.5)
+def _score(u: Array, mean: Array, noise: tuple[float, float, float], term: Array) -> None:
+    """The log-likelihood of a Gaussian held to limits, less what does not depend on its mean."""
+    (deviation, low, high), limited = noise, False
+    for i in range(len(u)):
+        z = clamp((u[i] - mean[i]) / deviation, -1e100, 1e100)
+        term[i] = -0.5 * z * z
+        limited |= (u[i] <= low) | (u[i] >= high)
+    for i in range(len(u) if limited else 0):
+        if not low < u[i] < high:
+            z = clamp((u[i] - mean[i]) / deviation, -1e100, 1e100) * (1.0 if u[i] <= low else -1.0)
+            term[i] = math.log(normal_cdf(z)) if z > -30 else term[i] - math.log(-z * math.tau**0.5)
 
 
 @kernel
@@ -105,28 +111,41 @@ def _update(
     out: tuple[Array, Array],
 ) -> None:
     (prior, dwell, switching), (deviation, low, high) = drawing, noise
-    (predicted, executed, steps), (score, belief) = seen, out
-    for i in range(len(steps)):
+    (predicted, executed, steps), (work, belief) = seen, out
+    count, best, term = len(steps), work[len(prior)], work[len(prior) + 1]
+    for i in range(count):
+        best[i] = -math.inf
+    for h in range(len(prior)):
+        score = work[h]
+        for i in range(count):
+            score[i] = 0.0
+        for r in range(len(executed)):
+            u, mean = executed[r], predicted[h, r]
+            if sharpness > 0.0:
+                for i in range(count):
+                    term[i] = (u[i] - clamp(mean[i], low[r], high[r])) ** 2
+            else:
+                _score(u, mean, (deviation[r], low[r], high[r]), term)
+            for i in range(count):
+                score[i] += term[i]
+        for i in range(count if sharpness > 0.0 else 0):
+            score[i] = -sharpness * math.sqrt(score[i])
+        for i in range(count if prior[h] > 0.0 else 0):
+            best[i] = max(best[i], score[i])
+    total = term
+    for i in range(count):
+        total[i] = 0.0
+    for h in range(len(prior)):
+        score, held, least = work[h], belief[h], _LEAST * prior[h]
+        for i in range(count):
+            score[i] = max(held[i], least) * exp(clamp(score[i] - best[i], -600.0, 0.0))
+        for i in range(count):
+            total[i] += score[i]
+    for h in range(len(prior)):
+        score, held, drawn = work[h], belief[h], switching * prior[h]
+        for i in range(count):
+            held[i] = (1.0 - switching) * score[i] / total[i] + drawn
+    for i in range(count):
         if steps[i] == 0 or (dwell > 0 and steps[i] % dwell == 0):
             for h in range(len(prior)):
                 belief[h, i] = prior[h]
-            continue
-        best = -math.inf
-        for h in range(len(prior)):
-            total = 0.0
-            for r in range(len(executed)):
-                u, mean = executed[r, i], predicted[h, r, i]
-                if sharpness > 0.0:
-                    total += (u - clamp(mean, low[r], high[r])) ** 2
-                else:
-                    total += _log_likelihood(u, mean, deviation[r], low[r], high[r])
-            score[h] = -sharpness * math.sqrt(total) if sharpness > 0.0 else total
-            if prior[h] > 0.0:
-                best = max(best, score[h])
-        total = 0.0
-        for h in range(len(prior)):
-            held = max(belief[h, i], _LEAST * prior[h])
-            score[h] = held * exp(clamp(score[h] - best, -600.0, 0.0))
-            total += score[h]
-        for h in range(len(prior)):
-            belief[h, i] = (1.0 - switching) * score[h] / total + switching * prior[h]

@@ -1,20 +1,20 @@
 """The default model of a human: a mixture in which an input at a limit is one at or beyond it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.linalg import eigvalsh
-from scipy.special import softmax
 
 from hitl_gym.humans.cues import WORTHWHILE, Cues
 from hitl_gym.humans.habits import sides_of
 from hitl_gym.logs.trials import Logs
-from hitl_gym.mixtures.em import Fit, log_likelihoods
+from hitl_gym.mixtures.em import Fit, log_densities
 from hitl_gym.mixtures.mixture import Mixture, standardisation
 from hitl_gym.support.checks import Array
 
 Solver = Callable[..., Fit]
-"""`fit_mixture`, seeded. It runs until it settles, or for `exactly` so many iterations."""
+"""`fit_mixture`, seeded. It runs until it settles, or for a `share` of `exactly` iterations."""
 
 # The least variance of a component in time, state, context, past inputs and input, as a share of
 # the column's own.
@@ -45,10 +45,14 @@ class CensoredTable:
         self._to_changes = np.eye(table.shape[1])
         floor = np.repeat(_FLOORS, [len(block) for block in blocks])
         if cues.lags:
-            self._to_changes[past[m:], past[:-m]] = self._to_changes[wanted, past[:m]] = -1.0
-            self._table = (self._to_changes @ table.T).T
+            spreads = np.array([column.std() for column in table.T])
+            changed = [*past[: m - 1 : -1], *wanted]
+            # The oldest first, so that each is taken from a neighbour that is still as logged.
+            for column, neighbour in zip(changed, [*past[-m - 1 :: -1], *past[:m]], strict=True):
+                self._to_changes[column, neighbour] = -1.0
+                table[:, column] -= table[:, neighbour]
             # Changes far below an input's own spread would be lost when they are added to it.
-            ratios = table.std(axis=0) / standardisation(self._table)[1]
+            ratios = spreads / standardisation(table)[1]
             floor = np.maximum(floor, 1e-10 * ratios**2)
         self._floor = np.diag(floor)
         if cues.state:
@@ -61,6 +65,7 @@ class CensoredTable:
         """The joint mixture of the cues and the input. With feedback, its last is the fallback."""
         if not self._feedback or components < 3:
             return self._as_logged(self._solve(components, solve))
+        solve = partial(solve, share=0.5)
         halved = self._solve(components // 2, solve)
         twinned = with_twins(halved, self._given, components - 1 - len(halved))
         return self._as_logged(with_fallback(self._solve(twinned, solve), self._given))
@@ -82,16 +87,19 @@ class CensoredTable:
         """
         if not self._feedback or len(mixture) == 1:
             return [1.0]
-        means = {s: self.scores(softened(mixture, self._given, s)).mean() for s in _SHARPNESSES}
-        return [s for s in _SHARPNESSES if means[s] >= max(means.values()) - WORTHWHILE / 2]
+        means = self.scores(mixture, _SHARPNESSES) / len(self._table)
+        return np.compress(means >= means.max() - WORTHWHILE / 2, _SHARPNESSES).tolist()
 
-    def scores(self, mixture: Mixture) -> Array:
-        """For each row, the log-likelihood of the input given the cues."""
+    def scores(self, mixture: Mixture, sharpnesses: Sequence[float] = (1.0,)) -> Array:
+        """At each sharpness, the total log-likelihood of the inputs given the cues."""
         joint, given = mixture.affine(self._to_changes), self._given
-        scores = log_likelihoods(joint, self._table, self._sides)
+        priors = np.log(joint.weights)[:, None]
+        inputs, cues = log_densities(joint, self._table, self._sides) - priors, 0.0 * priors
         if given:
-            scores -= log_likelihoods(joint.marginal(range(given)), self._table[:, :given])
-        return scores
+            cues = log_densities(joint.marginal(range(given)), self._table[:, :given]) - priors
+        inputs -= cues
+        weights = (priors + sharpness * cues for sharpness in sharpnesses)
+        return np.array([np.sum(_log_total(w + inputs) - _log_total(w)) for w in weights])
 
     def _solve(self, start: int | Mixture, solve: Solver) -> Mixture:
         return solve(self._table, start, floor=self._floor, sides=self._sides).mixture
@@ -100,13 +108,10 @@ class CensoredTable:
         return mixture.affine(np.linalg.inv(self._to_changes))
 
 
-def softened(mixture: Mixture, given: int, sharpness: float) -> Mixture:
-    """A mixture whose plain regression on all `given` columns is this one's at `sharpness`."""
-    explained = mixture.cholesky()[:, :, :given]
-    volumes = (1 - sharpness) * np.log(explained.diagonal(axis1=1, axis2=2)).sum(axis=1)
-    stretch = (1 / sharpness - 1) * explained @ explained.transpose(0, 2, 1)
-    weights = softmax(np.log(mixture.weights) + volumes)
-    return Mixture(weights, mixture.means, mixture.covariances + stretch)
+def _log_total(logs: Array) -> Array:
+    """log Σ exp over the components (K, n), in a third of the time of scipy's `logsumexp`."""
+    top = logs.max(axis=0)
+    return top + np.log(np.exp(np.maximum(logs - top, -60.0)).sum(axis=0))
 
 
 def with_twins(mixture: Mixture, given: int, count: int) -> Mixture:

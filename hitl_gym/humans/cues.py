@@ -1,5 +1,6 @@
 """What a fitted human's input depends on, and where that lies in the columns of its mixture."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,9 @@ from hitl_gym.logs.trials import Logs
 from hitl_gym.mixtures.mixture import standardisation
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.limits import MAX_LAGS
 
-_MOST_LAGS, _LAG_LIMIT = 4, 16  # past inputs that are tried, and that may be asked for
+_MOST_LAGS = 4  # past inputs that are tried
 WORTHWHILE = 0.01  # the least gain in a row's log-likelihood for which a model may grow
 _ROWS, _KNOTS = 20_000, 16
 
@@ -27,9 +29,15 @@ class Cues:
     lags: int = 0
 
     def __post_init__(self) -> None:
-        as_count(self.lags, "lags", 0, _LAG_LIMIT)
+        as_count(self.lags, "lags", 0, MAX_LAGS)
         if self.time not in (False, True) or self.state not in (False, True):
             raise ValueError(f"time and state must be True or False; got {self!r}")
+        names = (self.context,) if isinstance(self.context, str) else self.context or ()
+        if not np.iterable(names) or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"context must be a list of columns' names; got {self.context!r:.60}")
+        # In one form, so that equal cues compare equal and are saved alike.
+        plain = {"time": bool(self.time), "state": bool(self.state), "lags": int(self.lags)}
+        vars(self).update(plain, context=tuple(dict.fromkeys(names)))
 
     @property
     def open_loop(self) -> bool:
@@ -37,14 +45,9 @@ class Cues:
 
     def blocks(self, n_states: int, n_inputs: int) -> list[Array]:
         """The columns of time, state, context, past inputs and input. Some may be empty."""
-        sizes = [
-            self.time,
-            self.state * n_states,
-            len(self.context),
-            self.lags * n_inputs,
-            n_inputs,
-        ]
-        return np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        sizes = [self.time, self.state * n_states, len(self.context), self.lags * n_inputs]
+        edges = itertools.accumulate([*sizes, n_inputs], initial=0)
+        return [np.arange(start, stop) for start, stop in itertools.pairwise(edges)]
 
     def dimension(self, plant: Plant) -> int:
         return int(self.blocks(plant.n_states, plant.n_human)[-1][-1]) + 1

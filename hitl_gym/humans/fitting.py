@@ -1,12 +1,12 @@
 """Fitting a human to logs."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from tqdm import tqdm
 
 from hitl_gym.humans.censored import CensoredTable, Solver
 from hitl_gym.humans.cues import WORTHWHILE, Cues, choose_cues, some_of
@@ -19,9 +19,17 @@ from hitl_gym.mixtures.em import Fit, check_capacity, fit_mixture
 from hitl_gym.mixtures.mixture import Mixture
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array, as_choice, as_count, as_probability
-from hitl_gym.support.limits import MAX_COMPONENTS
+from hitl_gym.support.limits import (
+    MAX_COMPONENTS,
+    MAX_CUES,
+    MAX_EM_ITERATIONS,
+    MAX_LOG_NUMBERS,
+    MAX_RESTARTS,
+)
+from hitl_gym.support.progress import progress_bar
 
 _SIZES = (1, 2, 4, 8, 12, 16)  # the numbers of components that are tried
+_PATIENCE = 3  # sizes in a row that predict no better, after which no larger one is tried
 _FOLDS = 3
 _SETTLED = 1e-5  # a gain in a row's log-likelihood, for each parameter of a component
 _ROWS_TO_COMPARE, _ROWS_TO_FIT = 10_000, 50_000
@@ -50,17 +58,19 @@ def fit_human(
 
     The number of `components` is chosen from the logs unless it is given. The best of `restarts`
     fits is kept: the likeliest or, with feedback, the one whose rollouts are most like the logs.
-    Each run of EM goes on until it settles, or for exactly `iterations`.
+    EM goes on until it settles, or for `iterations` in each fit.
     """
     method, seed = as_choice(method, "method", METHODS), as_count(seed, "seed", 0)
-    confidence, restarts = as_probability(confidence, "confidence"), as_count(restarts, "restarts")
+    confidence = as_probability(confidence, "confidence")
+    restarts = as_count(restarts, "restarts", 1, MAX_RESTARTS)
     if components is not None:
         components = as_count(components, "components", 1, MAX_COMPONENTS)
-    names = (context,) if isinstance(context, str) else tuple(dict.fromkeys(context or ()))
+    names = Cues(context=cast(Any, context)).context
+    as_count(len(names), "the number of context columns", 0, MAX_CUES)
     if cues is not None and not isinstance(cues, Cues):
         raise ValueError(f"cues must be such as Cues(time=False, state=True, lags=2); got {cues!r}")
     if iterations is not None:
-        iterations = as_count(iterations, "iterations")
+        iterations = as_count(iterations, "iterations", 1, MAX_EM_ITERATIONS)
     logs, solve = as_logs(logs, plant), partial(_run_em, seed=seed, exactly=iterations)
     if method == "censored":
         search = _Search(logs, solve, np.random.default_rng(seed), restarts, progress)
@@ -70,10 +80,10 @@ def fit_human(
             f"method={method!r} conditions on time alone; leave out context and cues, or use the "
             "default method"
         )
-    sizes = _shown(_SIZES if components is None else [components], "components", progress)
+    sizes = progress_bar([components] if components else _SIZES, "sizes", shown=progress)
     share = confidence if method == "paper" else None
     mixture = fit_over_time(logs, sizes, partial(solve, restarts=restarts), share)
-    return _human(logs, mixture, Cues(), method)
+    return _human(logs, _extent(logs), mixture, Cues(), method=method)
 
 
 @dataclass(frozen=True)
@@ -91,20 +101,24 @@ class _Search:
         if fixed is None:
             cues = choose_cues(logs, context, self.rng)
         else:
-            cues = replace(fixed, context=tuple(dict.fromkeys([*fixed.context, *context])))
+            cues = replace(fixed, context=(*fixed.context, *context))
         rows = np.flatnonzero(logs.rows_before >= cues.lags)
-        check_capacity(len(rows), cues.dimension(logs.plant), size or 1)
+        columns = cues.dimension(logs.plant)
+        as_count(columns - logs.plant.n_human, "the number of cues", 0, MAX_CUES)
+        as_count(len(rows) * columns, "the logs' rows × (cues + inputs)", 0, MAX_LOG_NUMBERS)
+        check_capacity(len(rows), columns, size or 1)
         size = size or self._components(cues, rows)
         if cues.open_loop:
             solve = partial(self.solve, restarts=self.restarts)
-            return _human(logs, CensoredTable(logs, cues, rows).fit(size, solve), cues, "censored")
+            mixture = CensoredTable(logs, cues, rows).fit(size, solve)
+            return _human(logs, _extent(logs), mixture, cues)
         # Time that does not help one step ahead may still shape a whole trial.
         options = [cues, replace(cues, time=True)] if fixed is None else [cues]
         human = self._most_lifelike(options, some_of(rows, _ROWS_TO_FIT, self.rng), size)
         if len(rows) <= _ROWS_TO_FIT:
             return human
         mixture = CensoredTable(logs, human.cues, rows).refit(human.mixture, self.solve)
-        return _human(logs, mixture, human.cues, "censored", human.sharpness)
+        return _human(logs, (human.ranges, human.starts), mixture, human.cues, human.sharpness)
 
     def _components(self, cues: Cues, rows: Array) -> int:
         """The fewest that predict held-out groups nearly as well as any number does."""
@@ -121,24 +135,26 @@ class _Search:
         scores: dict[int, float] = {}
         # Components cost little without feedback, where all copies share their weights.
         worthwhile = WORTHWHILE / 10 if cues.open_loop else WORTHWHILE
-        for size in _shown([size for size in _SIZES if size <= room], "components", self.progress):
+        for size in progress_bar([s for s in _SIZES if s <= room], "sizes", shown=self.progress):
             totals = [held.scores(kept.fit(size, self.solve)).sum() for kept, held in tables]
             scores[size] = sum(totals) / len(rows)
+            if max(scores, key=scores.__getitem__) in list(scores)[:-_PATIENCE]:
+                break
         return min(size for size in scores if scores[size] >= max(scores.values()) - worthwhile)
 
     def _most_lifelike(self, options: list[Cues], rows: Array, size: int) -> MixtureHuman:
         """Fits that predict one step equally well can differ widely once they are rolled out."""
-        logs, humans = self.logs, []
-        for attempt in _shown(range(self.restarts), "fits", self.progress):
+        logs, fits = self.logs, []
+        for attempt in progress_bar(range(self.restarts), "fits", shown=self.progress):
             cues = options[attempt % len(options)]
             if len(rows) < size * (cues.dimension(logs.plant) + 1) or np.ptp(logs.t) == 0:
                 cues = options[0]
             solve = partial(self.solve, seed=int(self.rng.integers(1 << 63)))
             table = CensoredTable(logs, cues, rows)
             mixture = table.fit(size, solve)
-            humans += [
-                _human(logs, mixture, cues, "censored", s) for s in table.sharpnesses(mixture)
-            ]
+            fits += [(mixture, cues, sharpness) for sharpness in table.sharpnesses(mixture)]
+        extent = _extent(logs)
+        humans = [_human(logs, extent, *fit) for fit in fits]
         if len(humans) == 1:
             return humans[0]
         habits, seed = Habits.of(logs), int(self.rng.integers(1 << 63))
@@ -147,26 +163,34 @@ class _Search:
         return humans[np.argmin(np.round(mismatches, 6))]
 
 
-def _run_em(table: Array, start: int | Mixture, exactly: int | None, **options: Any) -> Fit:
+def _run_em(
+    table: Array, start: int | Mixture, exactly: int | None, share: float = 1.0, **options: Any
+) -> Fit:
     if exactly is not None:
-        return fit_mixture(table, start, iterations=exactly, tolerance=0.0, **options)
+        count = math.ceil(share * exactly)
+        return fit_mixture(table, start, iterations=count, tolerance=0.0, **options)
     tolerance = _SETTLED * (table.shape[1] + 1) * (table.shape[1] + 2) / 2
     return fit_mixture(table, start, tolerance=tolerance, **options)
 
 
-def _shown(items: Iterable[int], what: str, progress: bool) -> Iterable[int]:
-    return tqdm(items, desc=f"trying {what}", leave=False) if progress else items
-
-
 def _human(
-    logs: Logs, mixture: Mixture, cues: Cues, method: str, sharpness: float = 1.0
+    logs: Logs,
+    extent: tuple[Array, Array],
+    mixture: Mixture,
+    cues: Cues,
+    sharpness: float = 1.0,
+    method: str = "censored",
 ) -> MixtureHuman:
+    plant = logs.plant
+    return MixtureHuman(mixture, cues, method, plant.dt, plant.human_limits, *extent, sharpness)
+
+
+def _extent(logs: Logs) -> tuple[Array, Array]:
+    """The `ranges` and `starts` of a human that is fitted to `logs`."""
     limits = logs.plant.human_limits
     columns = [logs.t, *logs.states.T, *logs.inputs.T]
     ranges = np.array([(column.min(), column.max()) for column in columns]).T
     ranges[:, -limits.dimension :] = limits.clip(ranges[:, -limits.dimension :])
     starts = logs.states[first_rows(logs)]
-    starts = (
-        starts[:1] if (starts == starts[0]).all() else starts[:: len(starts) // _MOST_STARTS + 1]
-    )
-    return MixtureHuman(mixture, cues, method, logs.plant.dt, limits, ranges, starts, sharpness)
+    alike = (starts == starts[0]).all()
+    return ranges, starts[:1] if alike else starts[:: len(starts) // _MOST_STARTS + 1]

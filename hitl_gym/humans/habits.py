@@ -6,11 +6,11 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.humans.base import Human, Seat, take_seat
-from hitl_gym.logs.trials import Logs
+from hitl_gym.logs.trials import Logs, rows_of
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.motion import bind_motion
 from hitl_gym.support.checks import Array, as_count
-from hitl_gym.support.limits import MAX_ENVIRONMENTS, MAX_ROWS
+from hitl_gym.support.limits import MAX_ENVIRONMENTS, MAX_LOG_NUMBERS, MAX_ROWS
 
 _LONGEST = 5_000
 _SECONDS, _LAGS = 2.0, 10  # autocorrelation is taken at so many lags, up to so long
@@ -39,6 +39,8 @@ def simulate_logs(
     Each starts as a logged trial does and replays its machine inputs and disturbances, over again
     if need be. It lasts for `steps`, or else as long as that trial, up to 5,000 steps.
     """
+    if not isinstance(logs, Logs):
+        raise ValueError(f"logs must be a Logs, as read_logs gives; got {logs!r:.60}")
     plant, rng = logs.plant, np.random.default_rng(as_count(seed, "seed", 0))
     count = as_count(trials, "trials", 1, MAX_ENVIRONMENTS)
     edges = np.append(first_rows(logs), len(logs))
@@ -49,14 +51,16 @@ def simulate_logs(
         lengths[:] = as_count(steps, "steps", 1, MAX_ROWS)
     longest = int(lengths.max())
     as_count(count * longest, "trials × steps", 1, MAX_ROWS)
+    sizes = (plant.n_states, plant.n_human, plant.n_machine, plant.n_disturbances)
+    as_count(count * longest * sum(sizes), "trials × steps × columns", 1, MAX_LOG_NUMBERS)
     rows = first + np.arange(longest)[:, None] % logged
-    machine, disturbances = logs.machine_inputs[rows], logs.disturbances[rows]
+    machine, disturbances = (rows_of(a, rows) for a in (logs.machine_inputs, logs.disturbances))
 
     batch = Batch(plant, count)
     act = take_seat(human, Seat(batch, batch.human_choice, plant.human_limits))
     move = bind_motion(batch, plant.state_limits, False)
     batch.keys[:], batch.state[:] = rng.integers(1 << 63, size=count), logs.states[first].T
-    states, inputs = (np.empty((longest, count, size)) for size in (plant.n_states, plant.n_human))
+    states, inputs = (np.empty((size, longest, count)).transpose(1, 2, 0) for size in sizes[:2])
     for k in range(longest):
         states[k] = batch.state.T
         batch.machine_input[:], batch.disturbance_choice[:] = machine[k].T, disturbances[k].T
@@ -64,9 +68,10 @@ def simulate_logs(
         move()
         inputs[k] = batch.human_input.T
 
-    kept, labels = np.arange(longest) < lengths[:, None], np.arange(count)
-    x, u, u_machine, d = (a.swapaxes(0, 1)[kept] for a in (states, inputs, machine, disturbances))
-    t, bounds = plant.dt * np.nonzero(kept)[1], np.append(0, np.cumsum(lengths))
+    trial, step = np.nonzero(np.arange(longest) < lengths[:, None])
+    recorded, order = (states, inputs, machine, disturbances), step * count + trial
+    x, u, u_machine, d = (rows_of(a.reshape(rows.size, a.shape[2]), order) for a in recorded)
+    t, bounds, labels = plant.dt * step, np.append(0, np.cumsum(lengths)), np.arange(count)
     return Logs(plant, t, x, u, u_machine, d, bounds, labels, labels)
 
 
@@ -88,7 +93,6 @@ class Habits:
         if lags is None:
             longest = max(1, min(_SECONDS / logs.plant.dt, np.median(logs.rows_after)))
             lags = np.unique(np.linspace(1, longest, _LAGS).round().astype(int))
-        states = np.ascontiguousarray(logs.states.T)
         inputs = np.ascontiguousarray(logs.plant.human_limits.clip(logs.inputs).T)
         spread = inputs.std(axis=1)
         # From mean squared changes, which also give a constant input its correlation of 1.
@@ -96,8 +100,8 @@ class Habits:
             [_mean_square_change(inputs, logs.rows_after, lag) for lag in [1, *lags]]
         )
         return cls(
-            states.mean(axis=1),
-            states.std(axis=1),
+            np.array([column.mean() for column in logs.states.T]),
+            np.array([column.std() for column in logs.states.T]),
             spread,
             np.sqrt(changes[0]),
             lags,
@@ -121,4 +125,6 @@ class Habits:
 
 def _mean_square_change(inputs: Array, rows_after: Array, lag: int) -> Array:
     paired = rows_after[:-lag] >= lag
-    return (inputs[:, lag:] - inputs[:, :-lag]) ** 2 @ paired / max(paired.sum(), 1)
+    changes = inputs[:, lag:] - inputs[:, :-lag]
+    changes *= paired
+    return np.vecdot(changes, changes) / max(np.count_nonzero(paired), 1)

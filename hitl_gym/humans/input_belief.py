@@ -1,11 +1,18 @@
 """What a fitted human is expected to do next."""
 
+import math
+from statistics import NormalDist
+
 import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.mixtures.mixture import Mixture, Seed
 from hitl_gym.support.checks import Array, as_probability
+from hitl_gym.support.kernels import kernel
+from hitl_gym.support.normal import normal_cdf, normal_density
 from hitl_gym.support.status import Status
+
+_Z = NormalDist()
 
 
 class InputBelief:
@@ -22,42 +29,62 @@ class InputBelief:
 
     def sample(self, n: int, rng: Seed = None) -> Array:
         """`n` draws, (n, m)."""
-        return self._held(self.mixture.sample(n, rng))
+        return self.mixture.sample(n, rng, self.limits if self.clipped else None)
 
     def interval(self, confidence: float = 0.95) -> tuple[Array, Array]:
         """(low, high), each (m,), with at most (1 − confidence)/2 of an input on either side."""
-        from scipy.special import ndtri
-
         tail = (1 - as_probability(confidence, "confidence")) / 2
-        signs = np.array([1.0, -1.0])[:, None]
-        # A mixture's quantile lies among those of its components.
-        each = self.means + signs[:, None] * ndtri(tail) * self._deviations
-        low, high = each.min(axis=1), each.max(axis=1)
-        for _ in range(50):
-            middle = (low + high) / 2
-            short = signs * (self._tails(middle) - tail) < 0
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        return self._held(low[0]), self._held(high[1])
+        ends = np.empty((2, self.limits.dimension))
+        _equal_tails(self.weights, self.means, self.covariances, tail, _Z.inv_cdf(tail), ends)
+        low, high = self.limits.clip(ends) if self.clipped else ends
+        return low, high
 
     @property
     def share_at_limits(self) -> tuple[Array, Array]:
         """The chance of each input being at or past its lower limit, and its upper: (m,) each."""
-        lower, upper = self._tails(np.array([self.limits.low, self.limits.high]))
-        return lower, upper
-
-    @property
-    def _deviations(self) -> Array:
-        return np.sqrt(self.covariances.diagonal(axis1=1, axis2=2))
-
-    def _tails(self, ends: Array) -> Array:
-        """The chances (2, m) of being below `ends[0]` and above `ends[1]`, before clipping."""
         from scipy.special import ndtr
 
-        gaps = np.array([ends[0] - self.means, self.means - ends[1]])
-        return self.weights @ ndtr(gaps / self._deviations)
-
-    def _held(self, inputs: Array) -> Array:
-        return self.limits.clip(inputs) if self.clipped else inputs
+        gaps = np.array([self.limits.low - self.means, self.means - self.limits.high])
+        deviations = np.sqrt(self.covariances.diagonal(axis1=1, axis2=2))
+        lower, upper = self.weights @ ndtr(gaps / deviations)
+        return lower, upper
 
     def __repr__(self) -> str:
         return f"InputBelief({len(self.weights)} components, status={self.status.name})"
+
+
+@kernel
+def _equal_tails(
+    weights: Array, means: Array, covariances: Array, tail: float, z: float, ends: Array
+) -> None:
+    """`ends` (2, m), beyond each of which lies `tail` of an input. z is Φ⁻¹(tail)."""
+    for r in range(ends.shape[1]):
+        for side in range(2):
+            sign = 1.0 - 2.0 * side
+            ends[side, r] = sign * _quantile(weights, means, covariances, r, sign, tail, z)
+
+
+@kernel
+def _quantile(
+    weights: Array, means: Array, covariances: Array, r: int, sign: float, tail: float, z: float
+) -> float:
+    """Of `sign` times input r, by Newton's method on log F, kept inside a shrinking bracket."""
+    low, high, finest = math.inf, -math.inf, math.inf
+    for k in range(len(weights)):  # a mixture's quantile lies among those of its components
+        deviation = math.sqrt(covariances[k, r, r])
+        own = sign * means[k, r] + z * deviation
+        low, high, finest = min(low, own), max(high, own), min(finest, deviation)
+    value = (low + high) / 2
+    for attempt in range(80):
+        below = density = 0.0
+        for k in range(len(weights)):
+            deviation = math.sqrt(covariances[k, r, r])
+            score = (value - sign * means[k, r]) / deviation
+            below += weights[k] * normal_cdf(score)
+            density += weights[k] * normal_density(score) / deviation
+        low, high = (value, high) if below < tail else (low, value)
+        step = math.log(tail / below) * below / density
+        if min(high - low, abs(step)) <= 1e-12 * finest or value + step == value:
+            break
+        value = value + step if low < value + step < high and attempt < 20 else (low + high) / 2
+    return value

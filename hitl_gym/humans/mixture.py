@@ -209,7 +209,7 @@ def load_human(path: PathLike) -> MixtureHuman:
         cues = content["cues"]
         return MixtureHuman(
             Mixture.from_json(content["mixture"]),
-            Cues(cues["time"], cues["state"], tuple(cues["context"]), cues["lags"]),
+            Cues(cues["time"], cues["state"], cues["context"], cues["lags"]),
             content["method"],
             content["dt"],
             Box.from_json(content["limits"]),

@@ -6,7 +6,9 @@ import copy
 import inspect
 import pickle
 from collections.abc import Callable
+from functools import partial
 from itertools import compress
+from types import FunctionType
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,11 +30,7 @@ class ScriptedHuman(Human):
     """
 
     def __init__(self, script: Script) -> None:
-        self._script = Portable(script, "script")
-        try:
-            inspect.signature(script).bind(0.0, None, None)
-        except TypeError:
-            raise ValueError("the script must take three arguments: script(t, x, rng)") from None
+        self._script = _as_script(script, "t", "x", "rng")
 
     def bind(self, seat: Seat) -> Stage:
         return _ScriptRunner(self._script, seat)
@@ -42,20 +40,55 @@ class ScriptedHuman(Human):
         return pickle.loads(pickle.dumps(self))
 
 
+class BatchScriptedHuman(Human):
+    """A human whose inputs (batch, m) are `script(t, x)`, for times (batch,) and states (batch, n).
+
+    It is called once for all environments, so it must be a pure function that treats each row on
+    its own. `Noisy`, `Lagged` and the other modifiers add noise and memory.
+    """
+
+    def __init__(self, script: Callable[[Array, Array], ArrayLike]) -> None:
+        self._script = _as_script(script, "t", "x")
+
+    def bind(self, seat: Seat) -> Stage:
+        return partial(_run_batch, self._script, seat)
+
+
+def _as_script(script: Callable[..., ArrayLike], *arguments: str) -> Portable:
+    held = Portable(script, "script")
+    try:
+        inspect.signature(script).bind(*arguments)
+    except TypeError:
+        raise ValueError(
+            f"the script must take {len(arguments)} arguments: script({', '.join(arguments)})"
+        ) from None
+    return held
+
+
+def _run_batch(script: Portable, seat: Seat) -> None:
+    batch, shape = seat.batch, seat.out.shape[::-1]
+    chosen = script.function(batch.time[0].copy(), batch.state.copy().T)
+    if (found := np.shape(chosen)) != shape and (*found, 1) != shape:
+        raise ValueError(f"the script must return a row for each state, {shape}; got {found}")
+    seat.out[:] = np.reshape(chosen, shape).T
+
+
 class _ScriptRunner:
     def __init__(self, script: Portable, seat: Seat) -> None:
         self._script, self._seat = script, seat
         self._slot = seat.batch.noise_slots(1)
         self._copies = [script] * seat.batch.size
-        self._generators = [np.random.default_rng(0) for _ in self._copies]
+        # Each is given its state when an episode begins, so one seed serves to make them.
+        seed = np.random.SeedSequence(0)
+        self._generators = [np.random.Generator(np.random.PCG64(seed)) for _ in self._copies]
         # A key other than this one means a new episode, or a new rollout.
         self._expected_keys = np.zeros(seat.batch.size, np.uint64)
 
     def __call__(self) -> None:
         batch, out = self._seat.batch, self._seat.out
         active = ~batch.idle
-        for i in np.flatnonzero(active & (batch.keys != self._expected_keys)).tolist():
-            self._begin(i)
+        if len(fresh := (active & (batch.keys != self._expected_keys)).nonzero()[0]):
+            self._begin(fresh)
         np.add(batch.keys, KEY_STRIDE, out=self._expected_keys, where=active)
         columns = zip(
             self._copies,
@@ -64,25 +97,38 @@ class _ScriptRunner:
             self._generators,
             strict=True,
         )
-        chosen = [script.function(t, x, rng) for script, t, x, rng in compress(columns, active)]
+        everyone = not np.count_nonzero(batch.idle)
+        playing = columns if everyone else compress(columns, active.tolist())
+        chosen = [script.function(t, x, rng) for script, t, x, rng in playing]
         try:
-            out[:, active] = np.array(chosen, dtype=np.float64).reshape(len(chosen), len(out)).T
+            inputs = np.array(chosen, dtype=np.float64).reshape(len(chosen), len(out))
+            out[:, slice(None) if everyone else active] = inputs.T
         except (TypeError, ValueError):
             raise ValueError(
                 f"the script must return {len(out)} number(s), one for each input; "
                 f"got {chosen[0]!r:.60}"
             ) from None
 
-    def _begin(self, i: int) -> None:
-        self._copies[i] = copy.deepcopy(self._script)
-        bits = random_bits(self._seat.batch.keys[i], self._slot)
-        # Setting the state is 10x quicker than seeding a new generator.
-        self._generators[i].bit_generator.state = {
-            "bit_generator": "PCG64",
-            "state": {"state": bits << 64 | bits, "inc": bits << 1 | 1},
-            "has_uint32": 0,
-            "uinteger": 0,
-        }
+    def _begin(self, fresh: Array) -> None:
+        streams = self._seat.batch.keys[fresh]
+        _mix(streams, self._slot)
+        remembers = not isinstance(self._script.function, FunctionType)
+        for i, bits in zip(fresh.tolist(), streams.tolist(), strict=True):
+            if remembers:
+                self._copies[i] = copy.deepcopy(self._script)
+            # Setting the state is 10x quicker than seeding a new generator.
+            self._generators[i].bit_generator.state = {
+                "bit_generator": "PCG64",
+                "state": {"state": bits << 64 | bits, "inc": bits << 1 | 1},
+                "has_uint32": 0,
+                "uinteger": 0,
+            }
+
+
+@kernel
+def _mix(keys: Array, slot: int) -> None:
+    for i in range(len(keys)):
+        keys[i] = random_bits(keys[i], slot)
 
 
 class ConstantHuman(Human):

@@ -72,7 +72,7 @@ def fit_mixture(
     # Starts that reach one optimum differ by rounding alone, which must not pick among them.
     highest = max(fit.log_likelihood for fit in fits)
     best = next(fit for fit in fits if fit.log_likelihood >= highest - 1e-9)
-    log_likelihood = best.log_likelihood - _log_jacobian(scale, sides).mean()
+    log_likelihood = best.log_likelihood - sample.log_jacobian / len(rows)
     return Fit(
         best.mixture.affine(np.diag(scale), center), log_likelihood, best.iterations, len(rows)
     )
@@ -87,11 +87,13 @@ def check_capacity(rows: int, dimension: int, components: int) -> None:
         )
 
 
-def log_likelihoods(mixture: Mixture, data: Array, sides: Array | None = None) -> Array:
-    """Of each row of `data` (n, d), with censored values marked by `sides` as in `Sample`."""
+def log_densities(mixture: Mixture, data: Array, sides: Array | None = None) -> Array:
+    """log wⱼNⱼ of each row of `data` (n, d), (K, n), with `sides` as in `Sample`."""
     center, scale = mixture.mean, np.sqrt(mixture.covariance.diagonal())
     standard = mixture.affine(np.diag(1 / scale), -center / scale)
-    return Sample(data, center, scale, sides).expect(standard)[0] - _log_jacobian(scale, sides)
+    densities = Sample(data, center, scale, sides).log_densities(standard)
+    densities -= np.log(scale).sum() if sides is None else (sides == 0) @ np.log(scale)
+    return densities
 
 
 def maximise(moments: Array) -> tuple[Array, Array, Array]:
@@ -112,24 +114,16 @@ def _iterate(
 ) -> Fit:
     previous, done = -np.inf, 0
     while True:
-        each_row, moments = sample.expect(mixture)
+        total, moments = sample.expect(mixture)
         weights, means, covariances = maximise(moments)
         covariances += ridge
         if region is not None:
             means, covariances = confine(means, covariances, *region)
         mixture, done = Mixture.unchecked(weights, means, covariances), done + 1
-        current = float(each_row.mean())
+        current = total / sample.size
         if done >= iterations or abs(current - previous) < tolerance:
             return Fit(mixture, current, done, sample.size)
         previous = current
-
-
-def _log_jacobian(scale: Array, sides: Array | None) -> Array:
-    """What standardising adds to a row's log-likelihood. A censored value has a chance instead."""
-    logs = np.log(scale)
-    if sides is None:
-        return logs.sum()
-    return logs.sum() - sum(logs[c] * (sides[:, c] != 0) for c in range(len(logs)))
 
 
 def _cluster(

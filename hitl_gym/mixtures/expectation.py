@@ -2,16 +2,14 @@
 
 A component's log-density is linear in the products of a row's entries, and so are the moments
 that the M-step needs. So a block of rows costs two matrix products, whatever the number of
-components, and nothing as large as rows × components is ever stored.
+components, and a fit stores nothing as large as rows × components.
 """
-
-import math
-from typing import NamedTuple
 
 import numpy as np
 
 from hitl_gym.mixtures.mixture import Mixture
-from hitl_gym.mixtures.truncation import truncate
+from hitl_gym.mixtures.quadratic import add_moments, multiply_out, natural_form
+from hitl_gym.mixtures.truncation import observe
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import exp, log
 from hitl_gym.support.kernels import compiled, kernel
@@ -19,16 +17,7 @@ from hitl_gym.support.kernels import compiled, kernel
 # No responsibility falls below e⁻⁶⁰, so that no component empties and no product is subnormal.
 _LEAST_EXPONENT = -60.0
 _CACHED_NUMBERS = 32_768
-
-
-class _Pattern(NamedTuple):
-    """The rows in which the same columns are censored."""
-
-    rows: Array | slice
-    order: Array  # (d,), the observed columns and then the censored ones
-    values: Array  # (d, rows), in that order
-    sides: Array  # (censored columns, rows)
-    pairs: tuple[Array, Array]  # the products of (1, observed values) that are formed
+_NOTHING = np.empty((0, 0))
 
 
 class Sample:
@@ -40,97 +29,94 @@ class Sample:
 
     def __init__(self, data: Array, center: Array, scale: Array, sides: Array | None) -> None:
         self.size, self.dimension = data.shape
-        self._patterns = []
-        for rows, censored in _patterns(sides, self.dimension):
-            order = np.argsort(censored, kind="stable")
-            values = np.array([data[rows, column] for column in order])
-            values -= center[order, None]
-            values /= scale[order, None]
-            beyond = np.zeros((0, 0)) if sides is None else sides[rows][:, censored].T
-            pairs = np.triu_indices(self.dimension - censored.sum() + 1)
-            self._patterns.append(
-                _Pattern(rows, order, values, np.ascontiguousarray(beyond, np.int8), pairs)
-            )
+        sides = np.zeros((0, self.dimension), np.int8) if sides is None else sides
+        counts = np.array([np.count_nonzero(column) for column in sides.T])
+        self._order = np.argsort(counts > 0, kind="stable")  # censored columns last
+        # What standardising adds to the total log-likelihood. A censored value has a chance.
+        self.log_jacobian = float((self.size - counts) @ np.log(scale))
+        groups: list[tuple[Array | slice, Array]] = [(slice(None), np.zeros((0, 0), np.int8))]
+        if counts.any():
+            marks = sides.T[counts > 0]
+            partly = np.flatnonzero(marks.any(axis=0))
+            # Rows that are censored alike come together, so that a block can skip some columns.
+            partly = partly[np.lexsort(marks[:, partly] != 0)]
+            exact = np.flatnonzero(~marks.any(axis=0))
+            groups = [(exact, groups[0][1]), (partly, marks[:, partly].astype(np.int8, order="C"))]
+        self._groups = []
+        for rows, beyond in groups:
+            values = np.empty((self.dimension, len(data[:, 0][rows])))
+            for out, column in zip(values, self._order, strict=True):
+                np.subtract(data[:, column][rows], center[column], out=out)
+                out /= scale[column]
+            if values.size:
+                self._groups.append((rows, values, beyond))
 
-    def expect(self, mixture: Mixture) -> tuple[Array, Array]:
-        """Each row's log-likelihood (n,), and the moments Σₖ γⱼₖ E[(1, ζₖ)(1, ζₖ)ᵀ], γ of (8)."""
-        log_likelihoods = np.empty(self.size)
-        moments = np.zeros((len(mixture), self.dimension + 1, self.dimension + 1))
-        for rows, order, values, sides, pairs in self._patterns:
-            means = mixture.means[:, order]
-            covariances = mixture.covariances[:, order[:, None], order]
-            model = _natural_form(mixture.weights, means, covariances, len(sides), pairs)
-            log_likelihoods[rows], part = _accumulate(values, sides, *model)
-            places = np.concatenate([[0], order + 1])
-            moments[:, places[:, None], places] += part
-        return log_likelihoods, moments
+    def expect(self, mixture: Mixture) -> tuple[float, Array]:
+        """The total log-likelihood, and the moments Σₖ γⱼₖ E[(1, ζₖ)(1, ζₖ)ᵀ], γ of (8)."""
+        total, moments = 0.0, np.zeros((len(mixture), self.dimension + 1, self.dimension + 1))
+        for _, values, sides in self._groups:
+            part, sums = _accumulate(values, sides, *self._form(mixture, sides), _NOTHING)
+            add_moments(sums, self._order, moments)
+            total += part
+        return total, moments
 
+    def log_densities(self, mixture: Mixture) -> Array:
+        """log wⱼNⱼ of each row, (K, n), in which a censored value has its chance."""
+        densities = np.empty((len(mixture), self.size))
+        for rows, values, sides in self._groups:
+            part = np.empty((len(mixture), values.shape[1]))
+            _accumulate(values, sides, *self._form(mixture, sides), part)
+            densities[:, rows] = part
+        return densities
 
-def _patterns(sides: Array | None, dimension: int) -> list[tuple[Array | slice, Array]]:
-    if sides is None or not sides.any():
-        return [(slice(None), np.zeros(dimension, bool))]
-    columns = [column for column in range(dimension) if sides[:, column].any()]
-    rows = np.lexsort([sides[:, column] != 0 for column in columns])
-    changes = np.zeros(len(rows) - 1, bool)
-    for column in columns:
-        changes |= np.diff(sides[rows, column] != 0)
-    return [(same, sides[same[0]] != 0) for same in np.split(rows, np.flatnonzero(changes) + 1)]
-
-
-def _natural_form(
-    weights: Array, means: Array, covariances: Array, censored: int, pairs: tuple[Array, Array]
-) -> tuple[Array, Array, Array]:
-    """log wN of the observed columns on their products, and the censored ones given them."""
-    count, seen = len(means), means.shape[1] - censored
-    roots = np.linalg.cholesky(covariances)
-    inverses = np.linalg.inv(roots[:, :seen, :seen])
-    whitening = np.concatenate([-inverses @ means[:, :seen, None], inverses], axis=2)
-    form = -whitening.transpose(0, 2, 1) @ whitening
-    quadratic = form[:, pairs[0], pairs[1]] * np.where(pairs[0] == pairs[1], 0.5, 1.0)
-    deviations = roots.diagonal(axis1=1, axis2=2)[:, :seen]
-    quadratic[:, 0] += np.log(weights) - np.log(math.sqrt(2 * math.pi) * deviations).sum(axis=1)
-    slopes = roots[:, seen:, :seen] @ whitening
-    slopes[:, :, 0] += means[:, seen:]
-    rest = roots[:, seen:, seen:]
-    spread = rest @ rest.transpose(0, 2, 1)
-    return np.ascontiguousarray(quadratic), slopes.reshape(count * censored, seen + 1), spread
+    def _form(self, mixture: Mixture, sides: Array) -> tuple[Array, Array, Array]:
+        # Copies are writeable and in C order, so that one compiled version serves.
+        arrays = (mixture.weights.copy(), mixture.means.copy(), mixture.covariances.copy())
+        return natural_form(*arrays, self._order, self.dimension - len(sides))
 
 
 @compiled
 def _accumulate(
-    values: Array, sides: Array, quadratic: Array, slopes: Array, spread: Array
-) -> tuple[Array, Array]:
+    values: Array, sides: Array, quadratic: Array, slopes: Array, spread: Array, densities: Array
+) -> tuple[float, tuple[Array, Array, Array]]:
+    """The log-likelihood and the sums for `add_moments`; or only `densities`, if it has room.
+
+    `sides` (c, n) belongs to the last c rows of `values` (d, n).
+    """
     (size, n), (count, terms), censored = values.shape, quadratic.shape, len(sides)
-    seen = size - censored
-    width = max(64, min(256, _CACHED_NUMBERS // terms // 16 * 16))
-    products, shares = np.ones((terms, width)), np.empty((count, width))
+    seen, blocks = size - censored, 1 + n // max(64, min(256, _CACHED_NUMBERS // terms))
+    width = (n // blocks + 16) // 16 * 16
+    # BLAS takes rows in fours, and is quicker with 8 than with 7.
+    height = count if count < 3 else (count + 3) // 4 * 4
+    gains, padded = np.zeros((height, terms)), np.empty((height, width))
+    _add(quadratic, gains)
+    products, shares = np.ones((terms, width)), padded[:count]
     edges, work = np.ones((2, censored, width)), np.empty((3, width))
     means = np.empty((count * censored, width))
     covariances = np.empty((count, censored, censored, width))
-    totals, cross = np.zeros((count, terms)), np.zeros((count * censored, seen + 1))
-    squares, log_likelihoods = np.zeros((count, censored, censored, width)), np.empty(n)
+    totals, cross = np.zeros((height, terms)), np.zeros((count * censored, seen + 1))
+    squares, log_likelihood = np.zeros((count, censored, censored, width)), 0.0
     for start in range(0, n, width):
         used = min(width, n - start)
         for r in range(size):
             _copy(values[r, start:], products[1 + r] if r < seen else edges[0, r - seen], used)
-        _multiply_out(products, seen)
-        np.dot(quadratic, products, shares)
+        multiply_out(products, seen)
+        np.dot(gains, products, padded)
         if censored:
             np.dot(slopes, products[: seen + 1], means)
             for r in range(censored):
                 _copy(sides[r, start:], edges[1, r], used)
+            observe(edges, means, spread, covariances, shares, work)
+        if len(densities):
             for k in range(count):
-                own = means[k * censored : (k + 1) * censored]
-                truncate(edges, own, spread[k], covariances[k], shares[k], work)
-        _normalise(shares, work, used)
-        _copy(work[0], log_likelihoods[start:], used)
-        _add(np.dot(shares, products.T), totals)
+                _copy(shares[k], densities[k, start:], used)
+            continue
+        log_likelihood += _normalise(shares, work, used)
+        _add(np.dot(padded, products.T), totals)
         if censored:
             _weigh(shares, means, covariances, squares)
             _add(np.dot(means, products[: seen + 1].T), cross)
-    moments = np.empty((count, size + 1, size + 1))
-    _assemble(totals, cross, squares, moments)
-    return log_likelihoods, moments
+    return log_likelihood, (totals, cross, squares)
 
 
 @kernel
@@ -147,19 +133,8 @@ def _add(source: Array, target: Array) -> None:
 
 
 @kernel
-def _multiply_out(products: Array, seen: int) -> None:
-    row = seen + 1
-    for r in range(1, seen + 1):
-        for c in range(r, seen + 1):
-            first, second, product = products[r], products[c], products[row]
-            for i in range(len(product)):
-                product[i] = first[i] * second[i]
-            row += 1
-
-
-@kernel
-def _normalise(shares: Array, work: Array, used: int) -> None:
-    """Turn log wN into the responsibilities (8), and leave the log-likelihoods in `work[0]`."""
+def _normalise(shares: Array, work: Array, used: int) -> float:
+    """Turn log wN into the responsibilities (8), and return the `used` rows' log-likelihood."""
     top, total = work[0], work[1]
     for i in range(len(top)):
         top[i], total[i] = -np.inf, 0.0
@@ -176,15 +151,19 @@ def _normalise(shares: Array, work: Array, used: int) -> None:
     for k in range(len(shares)):
         for i in range(len(top)):
             shares[k, i] *= total[i]
+    log_likelihood = 0.0
+    for i in range(used):
+        log_likelihood += top[i]
+    return log_likelihood
 
 
 @kernel
 def _weigh(shares: Array, means: Array, covariances: Array, squares: Array) -> None:
-    """Add γE[yyᵀ] of the censored values y to `squares`, and turn `means` into γE[y]."""
+    """Add γE[yyᵀ] of the last columns y to `squares`' upper half, and turn `means` into γE[y]."""
     count, censored, _, width = squares.shape
     for k in range(count):
         for r in range(censored):
-            for c in range(censored):
+            for c in range(r, censored):
                 first, second = means[k * censored + r], means[k * censored + c]
                 covariance, square = covariances[k, r, c], squares[k, r, c]
                 for i in range(width):
@@ -192,22 +171,3 @@ def _weigh(shares: Array, means: Array, covariances: Array, squares: Array) -> N
         for r in range(censored):
             for i in range(width):
                 means[k * censored + r, i] *= shares[k, i]
-
-
-@kernel
-def _assemble(totals: Array, cross: Array, squares: Array, moments: Array) -> None:
-    censored, known = squares.shape[1], cross.shape[1]
-    for k in range(len(moments)):
-        term = 0
-        for r in range(known):
-            for c in range(r, known):
-                moments[k, r, c] = moments[k, c, r] = totals[k, term]
-                term += 1
-        for r in range(censored):
-            for c in range(known):
-                moments[k, known + r, c] = moments[k, c, known + r] = cross[k * censored + r, c]
-            for c in range(censored):
-                total = 0.0
-                for value in squares[k, r, c]:
-                    total += value
-                moments[k, known + r, known + c] = total

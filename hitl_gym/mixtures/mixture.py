@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hitl_gym.geometry.box import Box
 from hitl_gym.support.checks import Array, as_array, as_count, as_points, frozen
+from hitl_gym.support.elementary import clamp
+from hitl_gym.support.kernels import kernel
+from hitl_gym.support.limits import MAX_LOG_NUMBERS
 
 Seed = np.random.Generator | int | None
 
@@ -73,21 +77,14 @@ class Mixture:
                 total = np.logaddexp(total, scale - (whitened**2).sum(axis=-1) / 2)
         return total
 
-    def sample(self, n: int, rng: Seed = None) -> Array:
-        """`n` draws, (n, d)."""
-        generator = np.random.default_rng(rng)
-        chosen = generator.choice(
-            len(self), as_count(n, "n", 0), p=self.weights / self.weights.sum()
-        )
-        draws = generator.standard_normal((n, self.dimension))
-        # Roots of the correlations, so that a coordinate in small units keeps its precision.
-        deviations = np.sqrt(np.einsum("kii->ki", self.covariances))
-        scales = np.where(deviations > 0, deviations, 1.0)
-        values, vectors = np.linalg.eigh(self.covariances / scales[:, None] / scales[:, :, None])
-        roots = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.transpose(0, 2, 1)
-        for k in range(len(self)):
-            rows = chosen == k
-            draws[rows] = self.means[k] + draws[rows] @ roots[k] * deviations[k]
+    def sample(self, n: int, rng: Seed = None, limits: Box | None = None) -> Array:
+        """`n` draws, (n, d), each then held to `limits` if there are any."""
+        size = self.dimension
+        count, generator = as_count(n, "n", 0, MAX_LOG_NUMBERS // size), np.random.default_rng(rng)
+        picks, draws = generator.random(count), generator.standard_normal((count, size))
+        held = ([-np.inf] * size, [np.inf] * size) if limits is None else (limits.low, limits.high)
+        components = (self.weights.cumsum(), self.means.copy(), self.covariances.copy())
+        _place(picks, *components, np.array(held), draws)
         return draws
 
     def marginal(self, columns: Sequence[int] | Array) -> "Mixture":
@@ -113,8 +110,47 @@ class Mixture:
         return f"{type(self).__name__}({len(self)} components, {self.dimension} dimensions)"
 
 
+@kernel
+def _place(
+    picks: Array, ends: Array, means: Array, roots: Array, limits: Array, draws: Array
+) -> None:
+    """Turn each standard draw into one of the component whose stretch of `ends` holds its pick.
+
+    `roots` comes as the covariances, and is overwritten.
+    """
+    for k in range(len(ends)):
+        _factor(roots[k])
+    for i in range(len(picks)):
+        k, pick = 0, picks[i] * ends[len(ends) - 1]
+        for j in range(len(ends) - 1):
+            k += pick >= ends[j]
+        for r in range(draws.shape[1] - 1, -1, -1):
+            total = means[k, r]
+            for c in range(r + 1):
+                total += roots[k, r, c] * draws[i, c]
+            draws[i, r] = clamp(total, limits[0, r], limits[1, r])
+
+
+@kernel
+def _factor(matrix: Array) -> None:
+    """Cholesky's factor in the lower half. Unlike LAPACK's, it allows a singular matrix."""
+    for c in range(len(matrix)):
+        least, scale = 1e-14 * matrix[c, c], 0.0
+        for r in range(c, len(matrix)):
+            left = matrix[r, c]
+            for j in range(c):
+                left -= matrix[r, j] * matrix[c, j]
+            if r == c and left > least:
+                scale = 1.0 / np.sqrt(left)
+            matrix[r, c] = scale * left
+
+
 def standardisation(data: Array) -> tuple[Array, Array]:
     """Each column's mean and standard deviation, or a small positive scale if it is constant."""
-    center, scale = np.array([(column.mean(), column.std()) for column in data.T]).T
+    center, scale = np.empty((2, data.shape[1]))
+    for index, column in enumerate(data.T):
+        center[index] = column.sum() / len(column)
+        offsets = column - center[index]
+        scale[index] = np.sqrt(offsets @ offsets / len(column))
     fallback = np.where(center == 0, 1.0, 1e-6 * np.abs(center))
     return center, np.where(scale > 1e-14 * np.abs(center), scale, fallback)

@@ -1,4 +1,4 @@
-"""What a Gaussian becomes when its value is known to lie beyond a threshold."""
+"""What a Gaussian becomes when its coordinates are known, or known to lie beyond a threshold."""
 
 import math
 
@@ -33,40 +33,85 @@ def upper_tail(a: float) -> tuple[float, float]:
 
 
 @kernel
-def truncate(
+def observe(
     edges: Array, means: Array, spread: Array, covariances: Array, log_chances: Array, work: Array
 ) -> None:
-    """Condition y ~ N(`means` (c, width), `spread` (c, c)) on lying beyond its thresholds.
+    """Condition each component's y ~ N(`means` (K·c, width), `spread` (K, c, c)) on `edges`.
 
-    `edges` holds the thresholds and then their sides, ±1, each (c, width). The means are updated,
-    `covariances` (c, c, width) is written, and the log of the event's chance is added to
-    `log_chances`. That is exact for one coordinate. For several, each is taken in turn and what
-    results is treated as Gaussian again.
+    That holds values and then their sides, each (c, width): 0 where y is the value, and ±1 where it
+    is beyond. The means are updated, the upper half of `covariances` (K, c, c, width) is written,
+    and the log-likelihood is added to `log_chances` (K, width). That is exact where one coordinate
+    is beyond. For several, each is taken in turn and what results is treated as Gaussian again.
     """
-    size, width = means.shape
-    for r in range(size):
-        for c in range(size):
-            for i in range(width):
-                covariances[r, c, i] = spread[r, c]
-    shift, shrink, log_tail = work[0], work[1], work[2]
-    for j in range(size):
-        for i in range(width):
-            shrink[i] = edges[1, j, i] / math.sqrt(covariances[j, j, i])
-            shift[i] = (edges[0, j, i] - means[j, i]) * shrink[i]
-        for i in range(width):
-            a, signed_precision = shift[i], shrink[i]
-            log_tail[i], mean = upper_tail(a)
-            shift[i] = mean * signed_precision
-            shrink[i] = clamp(mean * (mean - a), 0.0, 1.0 - 1e-9) * signed_precision**2
-        for i in range(width):
-            log_chances[i] += log_tail[i]
+    count, size, _, width = covariances.shape
+    for k in range(count):
         for r in range(size):
-            for i in range(width):
-                means[r, i] += covariances[r, j, i] * shift[i]
-        # Row and column j go last, since every other entry is updated from them.
-        for r in range(j + 1, j + 1 + size):
-            for c in range(j + 1, j + 1 + size):
-                entry = covariances[r % size, c % size]
-                left, right = covariances[r % size, j], covariances[j, c % size]
+            for c in range(r, size):
+                entry, value = covariances[k, r, c], spread[k, r, c]
+                for i in range(width):
+                    entry[i] = value
+    for turn in range(2 * size):  # the exact values, and then the others
+        j, exact = turn % size, turn < size
+        values, sides, needed = edges[0, j], edges[1, j], False
+        for i in range(width):
+            needed |= (sides[i] == 0.0) == exact
+        for k in range(count if needed else 0):
+            own, variances = means[k * size : (k + 1) * size], covariances[k, j, j]
+            if exact:
+                _at(values, sides, own[j], variances, work)
+            else:
+                _beyond(values, sides, own[j], variances, work)
+            _update(own, covariances[k], log_chances[k], j, work)
+
+
+# Both leave three rows in `work`: the move of the mean and the loss of variance, for a unit of
+# covariance with this coordinate, and the log-likelihood. All are zero where they do not apply.
+
+
+@kernel
+def _at(values: Array, sides: Array, means: Array, variances: Array, work: Array) -> None:
+    shift, shrink, log_chance = work[0], work[1], work[2]
+    for i in range(len(values)):
+        shrink[i] = (sides[i] == 0.0) / variances[i]
+    for i in range(len(values)):
+        shift[i] = (values[i] - means[i]) * shrink[i]
+    for i in range(len(values)):
+        cost = (values[i] - means[i]) * shift[i] + log(math.tau * variances[i])
+        log_chance[i] = -0.5 * cost if sides[i] == 0.0 else 0.0
+
+
+@kernel
+def _beyond(values: Array, sides: Array, means: Array, variances: Array, work: Array) -> None:
+    shift, shrink, log_chance = work[0], work[1], work[2]
+    for i in range(len(values)):
+        shrink[i] = sides[i] / math.sqrt(max(variances[i], 1e-300))
+        shift[i] = (values[i] - means[i]) * shrink[i]
+    for i in range(len(values)):
+        a, signed_precision = shift[i], shrink[i]
+        log_tail, mean = upper_tail(a)
+        log_chance[i] = log_tail if signed_precision != 0.0 else 0.0
+        shift[i] = mean * signed_precision
+        shrink[i] = clamp(mean * (mean - a), 0.0, 1.0 - 1e-9) * signed_precision**2
+
+
+@kernel
+def _update(means: Array, covariances: Array, log_chances: Array, j: int, work: Array) -> None:
+    """Carry what was learnt of coordinate j over to all of them."""
+    (size, width), shift, shrink, log_chance = means.shape, work[0], work[1], work[2]
+    for i in range(width):
+        log_chances[i] += log_chance[i]
+    # Row and column j go last, since every other entry is updated from them.
+    for first in range(size):
+        r = (j + 1 + first) % size
+        mean, left = means[r], covariances[min(r, j), max(r, j)]
+        for i in range(width):
+            mean[i] += left[i] * shift[i]
+        for second in range(first, size):
+            c = (j + 1 + second) % size
+            entry, right = covariances[min(r, c), max(r, c)], covariances[min(c, j), max(c, j)]
+            if c == j:  # `entry` is `left`, and a loop over both would not be vectorised
+                for i in range(width):
+                    entry[i] -= entry[i] * covariances[j, j, i] * shrink[i]
+            else:
                 for i in range(width):
                     entry[i] -= left[i] * right[i] * shrink[i]

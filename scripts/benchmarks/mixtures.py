@@ -1,63 +1,98 @@
-"""Fitting and regression of mixtures, beside scikit-learn and gmr."""
+"""Fitting a human, beside scikit-learn's plain fit of a Gaussian mixture."""
 
-import tracemalloc
+import contextlib
+import io
+import tempfile
 import warnings
 from functools import partial
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from benchmarks.timing import compare
-from gmr import GMM
+import pandas as pd
+from benchmarks.logs import named, random_logs
+from benchmarks.timing import compare, growth, worst_of
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
 import hitl_gym as hg
-from hitl_gym.mixtures.regression import condition_on
+from hitl_gym.cli.main import main
+from hitl_gym.humans import fitting
+
+PLAIN, SAME_RUNS = "scikit-learn's plain fit", "scikit-learn, the same runs of EM"
+FEEDBACK = hg.Cues(state=True, lags=1)
 
 
-def fits(trials, iterations, method, components, gain=1.0):
-    """Our whole `fit_human` and the peer's plain fit: one start each, and equal iterations."""
-    logs = hg.paper_logs(trials, clip=method == "censored", gain=gain)
-    ours = partial(
-        hg.fit_human, logs, method=method, components=components, restarts=1, iterations=iterations
-    )
-    peer = GaussianMixture(components, max_iter=iterations, tol=0, random_state=0)
-    return ours, partial(peer.fit, np.column_stack([logs.t, logs.inputs]))
+def plain_fit(table, components, iterations, restarts=1):
+    model = GaussianMixture(components, max_iter=iterations, tol=0, n_init=restarts, random_state=0)
+    return model.fit(table)
+
+
+def one_fit(work, logs, iterations, components, target=2, **options):
+    """Our whole `fit_human` and the peer's fit of its table: one start, and equal iterations."""
+    cues = options.get("cues", hg.Cues())
+    table = np.ascontiguousarray(cues.table(logs, np.flatnonzero(logs.rows_before >= cues.lags)))
+    fixed = {"components": components, "restarts": 1, "iterations": iterations}
+    ours = partial(hg.fit_human, logs, **fixed, **options)
+    peer = partial(plain_fit, table, components, iterations)
+    return compare(work, ours, PLAIN, peer, target, 3 if len(logs) < 10**4 else 1)
+
+
+def over_time(method, target):
+    for trials, iterations, gain in ((80, 50, 1.0), (80, 50, 1.5), (10_000, 5, 1.0)):
+        logs = hg.paper_logs(trials, clip=method == "censored", gain=gain)
+        yield one_fit(
+            f"{len(logs):,} rows, gain {gain}", logs, iterations, 4, target, method=method
+        )
+
+
+def with_feedback(*sizes):
+    for *size, iterations in sizes:
+        plant, frame = random_logs(*size)
+        yield one_fit(named(*size), hg.read_logs(frame, plant), iterations, 8, cues=FEEDBACK)
+
+
+def searching(work, ours, read=lambda: None):
+    """The peer repeats each run of EM that our search makes: its rows, size and iterations."""
+    runs, fit_mixture = [], fitting.fit_mixture
+
+    def noting(table, start, **options):
+        fit = fit_mixture(table, start, **options)
+        runs.append((table.copy(), len(fit.mixture), fit.iterations, options.get("restarts", 1)))
+        return fit
+
+    with mock.patch.object(fitting, "fit_mixture", noting):
+        ours()
+    return compare(work, ours, SAME_RUNS, lambda: [read(), *(plain_fit(*r) for r in runs)], 2, 1)
+
+
+def command(*words):
+    with contextlib.redirect_stdout(io.StringIO()):
+        assert main(list(map(str, words))) == 0
+
+
+def as_called(folder):
+    for size in ((2, 1, 10**3), (12, 4, 10**3), (6, 2, 10**4), (12, 4, 10**5)):
+        plant, frame = random_logs(*size)
+        yield searching(named(*size), partial(hg.fit_human, frame, plant))
+    plant, frame = random_logs(4, 2, 10**4)
+    logs, toml, out = (folder / name for name in ("logs.csv", "plant.toml", "human.json"))
+    frame.to_csv(logs, index=False)
+    plant.to_toml(toml)
+    ours = partial(command, "fit", logs, "--plant", toml, "--out", out)
+    yield searching("`hitl-gym fit`, 10,000 rows", ours, partial(pd.read_csv, logs))
 
 
 def rows():
     warnings.simplefilter("ignore", ConvergenceWarning)
-    for work, target, arguments in (
-        ("constrained fit, 8,000 rows", 3, (80, 50, "paper", 4)),
-        ("constrained fit, 1M rows", 5, (10_000, 10, "paper", 4)),
-        ("censored fit, 8,000 rows", 2, (80, 50, "censored", 8)),
-        ("censored fit, 8,000 rows, heavy saturation", 2, (80, 50, "censored", 8, 1.5)),
-        ("censored fit, 1M rows", 2, (10_000, 10, "censored", 4)),
-    ):
-        ours, peer = fits(*arguments)
-        rounds = 1 if arguments[0] > 1_000 else 5
-        yield compare(work, ours, "scikit-learn's plain fit", peer, target, rounds=rounds)
-
-    human = hg.fit_human(hg.paper_logs(clip=False), method="paper", components=4)
-    mixture = human.mixture
-    model = GMM(4, mixture.weights, mixture.means, mixture.covariances)
-    peer = partial(model.condition, np.array([0]), np.array([4.3]))
-    ours = partial(condition_on, mixture, [0], [4.3])
-    yield compare("one mixture regression, `condition_on`", ours, "gmr", peer, 20)
-    ours = partial(human.predict, np.zeros(2), 4.3, np.zeros((4, 2)))
-    yield compare("one mixture regression, `human.predict`", ours, "gmr", peer, 20)
-
-
-def peak_megabytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(f"{row.work}: {row.ours:.3g} s, {row.ratio:.1f}x {row.peer}")
-    for trials in (80, 10_000):
-        ours, peer = map(peak_megabytes, fits(trials, 2, "paper", 4))
-        print(f"peak memory at {100 * trials:,} rows: {ours:.1f} MB, scikit-learn's {peer:.1f} MB")
+    yield worst_of("constrained fit over time", over_time("paper", 3))
+    yield worst_of("censored fit over time", over_time("censored", 2))
+    small = with_feedback((2, 1, 10**3, 50), (12, 4, 10**3, 50))
+    yield worst_of("censored fit with feedback, 10³ rows", small)
+    sizes = (2, 1, 10**4, 50), (6, 2, 10**4, 50), (12, 4, 10**4, 50), (12, 4, 10**5, 10)
+    large = with_feedback(*sizes, (2, 1, 10**6, 4))
+    yield worst_of("censored fit with feedback, 10⁴ to 10⁶ rows", large)
+    with tempfile.TemporaryDirectory() as folder:
+        yield worst_of("`fit_human` with its model search", as_called(Path(folder)))
+    logs = (hg.read_logs(*random_logs(2, 1, rows)[::-1]) for rows in (10**6, 10**7))
+    yield from growth("`fit_human`, 10⁷ rows", *(partial(hg.fit_human, each) for each in logs), 1)

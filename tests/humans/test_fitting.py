@@ -10,10 +10,9 @@ import pytest
 
 import hitl_gym as hg
 from hitl_gym.humans import fitting
-from hitl_gym.humans.censored import softened
+from hitl_gym.humans.censored import CensoredTable
 from hitl_gym.humans.cues import Cues, choose_cues
 from hitl_gym.humans.habits import Habits, simulate_logs
-from hitl_gym.mixtures.regression import condition_on
 from hitl_gym.support.status import Status
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
@@ -168,15 +167,16 @@ def test_awkward_logs_give_a_belief_that_holds_them(spoil, method):
 
 
 def test_sharpness_is_scored_on_the_regression_that_predicts():
-    logs, cues = hg.paper_logs(8, "ar"), Cues(state=True, lags=1)
+    logs, cues = hg.paper_logs(8, "ar", clip=False), Cues(state=True, lags=1)
+    logs = replace(logs, plant=logs.plant.replace(human_limits=None))
     human = hg.fit_human(logs, components=5, restarts=1, cues=cues)
-    parts = (human.mixture, cues, "censored", human.dt, human.limits, human.ranges, human.starts)
-    human = hg.MixtureHuman(*parts, sharpness=0.6)
-    (row,) = cues.table(logs, np.array([30]))
-    scored = condition_on(softened(human.mixture, 5, human.sharpness), range(5), row[:5])
-    belief = human.predict(logs.states[30], logs.t[30], logs.inputs[:30])
-    np.testing.assert_allclose(belief.weights, scored.weights, atol=1e-10)
-    np.testing.assert_allclose(belief.covariances, scored.covariances, atol=1e-10)
+    parts = (human.mixture, cues, "censored", human.dt, human.limits, 9 * human.ranges)
+    human, rows = hg.MixtureHuman(*parts, human.starts, sharpness=0.6), np.arange(30, 50)
+    beliefs = [human.predict(logs.states[k], logs.t[k], logs.inputs[:k]) for k in rows]
+    expected = sum(
+        b.mixture.log_density(u) for b, u in zip(beliefs, logs.inputs[rows], strict=True)
+    )
+    assert CensoredTable(logs, cues, rows).scores(human.mixture, [0.6]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("method", ["censored", "paper"])
@@ -215,6 +215,10 @@ def test_logs_too_long_to_search_in_are_still_fitted_whole(monkeypatch):
         ({"cues": "state"}, "cues must be"),
         ({"confidence": 99.7}, "between 0 and 1"),
         ({"seed": -1}, "seed"),
+        ({"context": 3}, "list of columns' names"),
+        ({"context": list(map(str, range(300)))}, "past the limit"),
+        ({"restarts": 10**6}, "past the limit"),
+        ({"iterations": 10**6}, "past the limit"),
         ({"plant": hg.LinearPlant([[1]], [1])}, "does not match"),
     ],
 )

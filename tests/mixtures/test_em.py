@@ -4,7 +4,7 @@ from scipy import optimize, stats
 from sklearn.mixture import GaussianMixture
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.mixtures.em import fit_mixture, log_likelihoods
+from hitl_gym.mixtures.em import fit_mixture, log_densities
 from hitl_gym.mixtures.mixture import Mixture
 from hitl_gym.mixtures.truncation import upper_tail
 
@@ -104,7 +104,24 @@ def test_censored_em_finds_the_exact_maximum_for_one_censored_column(rng):
     found = [mean[0] - slope * mean[1], slope, np.sqrt(spread[0, 0] - slope * spread[0, 1])]
     np.testing.assert_allclose(found, exact, atol=1e-5)
     expected = each_row(found) + stats.norm.logpdf(x, x.mean(), x.std())
-    np.testing.assert_allclose(log_likelihoods(fitted, data, sides), expected, atol=1e-7)
+    np.testing.assert_allclose(log_densities(fitted, data, sides)[0], expected, atol=1e-7)
+
+
+def test_a_row_with_one_censored_value_has_its_exact_likelihood_among_any_others(rng):
+    root = rng.normal(size=(2, 4, 4))
+    mixture = Mixture([0.3, 0.7], rng.normal(size=(2, 4)), root @ root.mT + np.eye(4))
+    data, sides = mixture.sample(600, rng), rng.choice([-1, 0, 0, 1], (600, 4)) * [1, 0, 1, 1]
+    found = log_densities(mixture, data, sides)[1] - np.log(0.7)
+    mean, spread = mixture.means[1], mixture.covariances[1]
+    for row in np.flatnonzero(np.abs(sides).sum(axis=1) == 1):
+        seen, (j,) = sides[row] == 0, np.flatnonzero(sides[row])
+        slope = np.linalg.solve(spread[seen][:, seen], spread[seen, j])
+        gap = data[row, j] - mean[j] - slope @ (data[row] - mean)[seen]
+        beyond = stats.norm.logsf(
+            sides[row, j] * gap / (spread[j, j] - slope @ spread[seen, j]) ** 0.5
+        )
+        rest = stats.multivariate_normal.logpdf(data[row, seen], mean[seen], spread[seen][:, seen])
+        assert found[row] == pytest.approx(rest + beyond, abs=1e-7)
 
 
 def test_censored_em_recovers_correlated_columns_that_saturate_together(rng):

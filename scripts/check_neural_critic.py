@@ -12,7 +12,7 @@ import numpy as np
 import hitl_gym as hg
 from hitl_gym.envs.scenarios.multirotor import STARTS
 from hitl_gym.game.closed_loop import play
-from hitl_gym.game.solved import CASES, solved_game
+from hitl_gym.game.exact_cases import CASES, solved_game
 from hitl_gym.plants.multirotor import ANGLE_GAIN, GRAVITY, RATE_GAIN
 
 

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
-from tqdm import tqdm
 
 from hitl_agents.base import Agent
 from hitl_agents.task import AnyEnv
-from hitl_gym.game.critic import Critic, SolveStatus
-from hitl_gym.game.paper_critic import PaperCritic
+from hitl_gym.game.critic import Critic, SolveStatus, in_blocks
+from hitl_gym.game.paper.critic import PaperCritic
 from hitl_gym.game.problem import Problem
 from hitl_gym.game.solve import best_critic, critic_class, solve_game
+from hitl_gym.geometry.box import Box
 from hitl_gym.support.checks import Array, as_array
+from hitl_gym.support.progress import progress_bar
 
 # The model of the human is refitted after this many steps; the paper's critic needs no new solve.
 _ROUND, _PAPER_ROUND = 5000, 200
@@ -36,8 +37,8 @@ class CriticAgent(Agent):
     def __init__(
         self, env: AnyEnv, seed: int = 0, critic: str | None = None, **options: Any
     ) -> None:
-        options = {name: np.asarray(value).tolist() for name, value in options.items()}
-        super().__init__(env, seed, critic=critic, **options)
+        options = {name: _plain(value) for name, value in options.items()}
+        super().__init__(env, seed, **options)
         self.game = env.unwrapped.scenario.game
         if self.game is None:
             raise ValueError(
@@ -45,7 +46,7 @@ class CriticAgent(Agent):
                 "environment that has one, such as hitl/CooperativeGame-v0"
             )
         self._name = best_critic(Problem(self.game)) if critic is None else critic
-        self._kind = critic_class(self._name)
+        self._kind, self.settings["critic"] = critic_class(self._name), self._name
         self._solve = partial(solve_game, self.game, self._name, seed=seed, **options)
         self.status: SolveStatus | None = None
         self.optimum: Critic | None = None
@@ -65,15 +66,17 @@ class CriticAgent(Agent):
         x, critic = self.task.read(observations), self.critic
         if self.task.shows("human_choice"):
             coming = self.game.plant.human_limits.clip(self.task.read(observations, "human_choice"))
-            inputs = critic.answer(x, coming)
+            inputs = in_blocks(critic.answer, x, coming)
         else:
-            inputs = critic.held_inputs(x)[:, -self.task.action_size :]
+            inputs = in_blocks(critic.held_inputs, x)[:, -self.task.action_size :]
         return self.task.action_scale.to_action(inputs), None
 
     def fit(self, steps: int | None, progress: bool) -> None:
+        if self._name == "neural":
+            self._solve = partial(self._solve, progress=progress)
         self._optimum()
         if steps is not None:
-            with tqdm(total=steps, desc="learning online", disable=not progress) as bar:
+            with progress_bar(None, "learning online", total=steps, shown=progress) as bar:
                 self._learn_online(steps, bar)
 
     def _optimum(self) -> Critic:
@@ -136,14 +139,11 @@ class CriticAgent(Agent):
     def _respond_to(self, x: Array, human: Array) -> None:
         features = _features(self._optimum(), x)
         self._moments = self._moments + features.T @ np.hstack([features, human])
-        problem = self._beside_human()
-        if self._kind is PaperCritic:
-            self.response = self._kind.from_arrays(problem, self.critic.arrays())
-            return
-        solution = self._solve(human=problem.human)
-        self.status = solution.status
-        if solution.converged:
-            self.response = solution.critic
+        problem, critic = self._beside_human(), self.critic
+        if self._kind is not PaperCritic:
+            solution = self._solve(human=problem.fixed_policy)
+            self.status, critic = solution.status, solution.critic if solution.converged else critic
+        self.response = self._kind.from_arrays(problem, critic.arrays())
 
     def _beside_human(self) -> Problem:
         """The machine's problem beside the human as modelled so far."""
@@ -167,6 +167,11 @@ class CriticAgent(Agent):
             self.optimum = self._kind.from_arrays(Problem(self.game), optimum)
         if response := part("response."):
             self.response = self._kind.from_arrays(self._beside_human(), response)
+
+
+def _plain(option: Any) -> Any:
+    """An option as a file holds it."""
+    return np.asarray([option.low, option.high] if isinstance(option, Box) else option).tolist()
 
 
 def _features(optimum: Critic, x: Array) -> Array:

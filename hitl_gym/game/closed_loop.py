@@ -11,6 +11,7 @@ from hitl_gym.game.reward import GameReward
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.motion import bind_motion
 from hitl_gym.support.checks import Array, as_count, as_points
+from hitl_gym.support.limits import MAX_EPISODE_STEPS, MAX_GAME_NUMBERS
 
 
 class Paths(NamedTuple):
@@ -27,12 +28,15 @@ def play(
     """Run `inputs`, such as `solution.inputs`, from `starts` (k, n), holding them for a step."""
     plant = game.plant
     x = as_points(starts, "starts", plant.n_states).reshape(-1, plant.n_states)
+    steps = as_count(steps, "steps", 1, MAX_EPISODE_STEPS)
+    numbers = steps * len(x) * (plant.n_states + plant.n_human + plant.n_machine)
+    as_count(numbers, "the number of entries for these starts and steps", 0, MAX_GAME_NUMBERS)
     batch = Batch(plant, len(x))
     move, reward = bind_motion(batch, game.safe_set, False), GameReward(game)(batch)
     batch.state[:] = x.T
     states, human, machine = [x], [], []
     cost, violations = np.zeros((2, len(x)))
-    for _ in range(as_count(steps, "steps")):
+    for _ in range(steps):
         chosen = inputs(states[-1])
         batch.human_choice[:] = np.transpose(chosen[0])
         batch.machine_input[:] = plant.machine_limits.clip(chosen[1]).T

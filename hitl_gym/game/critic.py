@@ -1,20 +1,24 @@
 """What every critic is: a value function for a problem, with a report of how its fit went."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from typing import NamedTuple, Self
 
-from hitl_gym.game.greedy import Effort, greedy_inputs
+import numpy as np
+
+from hitl_gym.game.greedy import greedy_inputs
 from hitl_gym.game.problem import Problem
 from hitl_gym.support.checks import Array
+
+_BLOCK = 2048
 
 
 class SolveStatus(StrEnum):
     """How a fit ended. A critic's numbers are finite whatever its status."""
 
     CONVERGED = "converged"
-    NOT_CONVERGED = "not_converged"  # out of iterations, and still moving
+    NOT_CONVERGED = "not_converged"  # out of iterations, short of its tolerance
     DIVERGED = "diverged"  # no policy of finite cost was found
     RANK_DEFICIENT = "rank_deficient"  # the history stack does not determine the weights
 
@@ -30,7 +34,6 @@ class Critic(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.effort = Effort.of(problem)
 
     @classmethod
     @abstractmethod
@@ -47,17 +50,17 @@ class Critic(ABC):
 
     def inputs(self, x: Array) -> Array:
         """The best free inputs, (k, m). A critic for discrete time overrides this."""
-        _, human, machine = self.problem.game.dynamics(x)
-        return greedy_inputs(self.effort, self.problem.free_gain(human, machine), self.gradient(x))
+        problem = self.problem
+        gain = problem.game.motion.affine(x)[1][..., problem.free]
+        return greedy_inputs(problem.effort, gain, self.gradient(x))
 
     def held_inputs(self, x: Array) -> Array:
-        """`inputs`, changed where holding them for one of the plant's steps would overshoot."""
-        return self.inputs(x)
+        """Both players' inputs, to hold for a step. A critic may guard against overshooting."""
+        return self.problem.all_inputs(x, self.inputs(x))
 
     def answer(self, x: Array, human: Array) -> Array:
         """The machine's input (k, m) for one step, once the human's (k, m) for it is known."""
-        both = self.problem.all_inputs(x, self.inputs(x))
-        return both[:, human.shape[1] :]
+        return self.held_inputs(x)[:, human.shape[1] :]
 
     @abstractmethod
     def arrays(self) -> dict[str, Array]:
@@ -67,3 +70,11 @@ class Critic(ABC):
     @abstractmethod
     def from_arrays(cls, problem: Problem, arrays: Mapping[str, Array]) -> Self:
         """The critic that gave `arrays`."""
+
+
+def in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function` of the rows of `arrays`, a block at a time, so that its scratch stays small."""
+    if len(arrays[0]) <= _BLOCK:
+        return function(*arrays)
+    firsts = range(0, len(arrays[0]), _BLOCK)
+    return np.concatenate([function(*(a[i : i + _BLOCK] for a in arrays)) for i in firsts])

@@ -1,17 +1,15 @@
 """The cooperative game: one plant and one cost, which the human and the machine share."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.geometry.barrier import Barrier
+from hitl_gym.game.dynamics import Dynamics
+from hitl_gym.geometry.barrier import Barrier, transform_columns
 from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.geometry.polytope import Polytope, as_safe_set
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.control_affine import ControlAffinePlant
 from hitl_gym.plants.examples import game_plant
-from hitl_gym.plants.integrator import rate
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array, as_array, as_choice, as_points, frozen
 
@@ -43,10 +41,12 @@ class Game:
                 f"plant must be a LinearPlant or ControlAffinePlant; got {plant!r:.60}"
             )
         self.plant = plant
-        self.discrete, self._model = isinstance(plant, LinearPlant), plant.model
+        self.discrete, self.motion = isinstance(plant, LinearPlant), Dynamics(plant)
         self.safe_set = as_safe_set(safe_set, plant.n_states)
-        self.constrained = len(self.safe_set.halfspaces()[1]) > 0
         self.barrier = Barrier(self.safe_set)
+        normals, offsets = self.safe_set.halfspaces()
+        self.faces = normals / offsets[:, None]  # the safe set is faces·x ≤ 1
+        self.constrained = len(offsets) > 0
         self.cost = as_choice(cost, "cost", ("barrier", "state"))
         self.coordinates = self.barrier if cost == "barrier" else Barrier.identity(plant.n_states)
         self.Q = _as_weight(Q, "Q", self.coordinates.dimension, definite=False)
@@ -55,7 +55,14 @@ class Game:
 
     def state_cost(self, x: ArrayLike) -> Array:
         """zᵀQz at each state (..., n). It saturates outside the safe set."""
-        return quadratic_form(self.Q, self.coordinates.transform(x, saturate=True))
+        points = as_points(x, "x", self.plant.n_states)
+        return self.cost_at(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
+
+    def cost_at(self, x: Array) -> Array:
+        """`state_cost` at checked states (k, n)."""
+        z = np.empty((len(self.Q), len(x)))
+        transform_columns(self.coordinates.model, np.ascontiguousarray(x.T), z)
+        return (self.Q.dot(z) * z).sum(axis=0)
 
     def running_cost(self, x: ArrayLike, human: ArrayLike, machine: ArrayLike) -> Array:
         """r(x, u_h, u_m). Arguments are (..., size), and broadcast."""
@@ -67,32 +74,15 @@ class Game:
 
     def dynamics(self, x: ArrayLike) -> tuple[Array, Array, Array]:
         """f (..., n), g_h and g_m (..., n, inputs) of ẋ (or x⁺) = f + g_h u_h + g_m u_m."""
-        plant: Any = self.plant
-        points = as_points(x, "x", plant.n_states)
-        if not self.discrete:
-            # One call gives all three: the rate with no input, and with each input at 1.
-            n, m, rows = plant.n_states, plant.n_human, points.reshape(-1, plant.n_states)
-            cases = 1 + m + plant.n_machine
-            units = np.tile(np.eye(cases)[1:], len(rows))
-            columns, out = np.repeat(rows.T, cases, axis=1), np.empty((n, units.shape[1]))
-            calm = np.zeros((plant.n_disturbances, units.shape[1]))
-            rate(
-                self._model,
-                np.ascontiguousarray(columns),
-                units[:m],
-                units[m:],
-                calm,
-                out,
-                out.shape[1],
-            )
-            rates = out.reshape(n, len(rows), cases).swapaxes(0, 1).reshape(*points.shape, cases)
-            gains = rates[..., 1:] - rates[..., :1]
-            return np.ascontiguousarray(rates[..., 0]), gains[..., :m], gains[..., m:]
-        human, machine = (
-            np.broadcast_to(B, (*points.shape, B.shape[1]))
-            for B in (plant.B_human, plant.B_machine)
-        )
-        return points @ plant.A.T, human, machine
+        points, split = as_points(x, "x", self.plant.n_states), self.plant.n_human
+        drift, gain = self.motion.affine(points.reshape(-1, points.shape[-1]))
+        gain = gain.reshape(*points.shape, gain.shape[-1])
+        return drift.reshape(points.shape), gain[..., :split], gain[..., split:]
+
+    def region(self) -> Box:
+        """The box around the safe set, out to ±1 where that has no bound."""
+        box = self.safe_set.bounding_box()
+        return Box(*np.nan_to_num([box.low, box.high], neginf=-1.0, posinf=1.0))
 
     def transformed_dynamics(self, s: ArrayLike) -> tuple[Array, Array, Array]:
         """F, G_h and G_m of ṡ = F(s) + G_h(s)u_h + G_m(s)u_m, for a game in continuous time."""

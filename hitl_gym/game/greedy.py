@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.game.problem import Problem
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
@@ -16,55 +15,37 @@ class Effort(NamedTuple):
     weight: Array
     low: Array
     high: Array
-    coupled: bool  # whether R has entries off its diagonal
 
-    @classmethod
-    def of(cls, problem: Problem) -> "Effort":
-        R, limits = problem.R, problem.limits
-        coupled = bool(np.triu(R, 1).any())
-        return cls(R.copy(), limits.low.copy(), limits.high.copy(), coupled)
+    def part(self, inputs: slice) -> "Effort":
+        return Effort(self.weight[inputs, inputs].copy(), self.low[inputs], self.high[inputs])
 
-
-@inlined
-def effort_of(effort: Effort, u: Array) -> float:
-    """uᵀRu."""
-    total = 0.0
-    for a in range(len(u)):
-        for b in range(len(u)):
-            total += u[a] * effort.weight[a, b] * u[b]
-    return total
-
-
-@inlined
-def greedy_input(effort: Effort, gain: Array, gradient: Array, work: Array, u: Array) -> None:
-    """u = argmin uᵀRu + ∇Vᵀgu within the limits: −½R⁻¹gᵀ∇V where none binds.
-
-    `work` is (m + 3, m) of scratch.
-    """
-    pull = work[len(u) + 2]
-    for a in range(len(u)):
-        total = 0.0
-        for r in range(len(gradient)):
-            total += gain[r, a] * gradient[r]
-        pull[a] = -0.5 * total
-        u[a] = clamp(pull[a] / effort.weight[a, a], effort.low[a], effort.high[a])
-    if effort.coupled:
-        minimise_in_box(effort.weight, pull, effort.low, effort.high, work, u)
-
-
-@kernel
-def _greedy_rows(effort: Effort, gains: Array, gradients: Array, work: Array, out: Array) -> None:
-    for i in range(len(out)):
-        greedy_input(effort, gains[i], gradients[i], work, out[i])
+    def clip(self, u: Array) -> Array:
+        return np.minimum(np.maximum(u, self.low), self.high)
 
 
 def greedy_inputs(effort: Effort, gains: Array, gradients: Array) -> Array:
-    """`greedy_input` for gains (k, n, m) and gradients (k, n)."""
-    m = gains.shape[2]
-    out = np.empty((len(gains), m))
-    rows = (np.ascontiguousarray(gains), np.ascontiguousarray(gradients))
-    _greedy_rows(effort, *rows, np.empty((m + 3, m)), out)
-    return out
+    """u = argmin uᵀRu + ∇Vᵀgu within the limits: −½R⁻¹gᵀ∇V where none binds.
+
+    `gains` are (k, n, m), `gradients` (k, n), and the result is (k, m).
+    """
+    R, pull = effort.weight, -0.5 * np.einsum("knm,kn->km", gains, gradients)
+    if np.count_nonzero(R) == len(R):
+        return effort.clip(pull / R.diagonal())
+    return minimise_in_limits(effort, R[None], pull)
+
+
+def minimise_in_limits(effort: Effort, H: Array, pull: Array) -> Array:
+    """argmin ½uᵀHu − pullᵀu within the limits, for H (k or 1, m, m) and `pull` (k, m)."""
+    m, u = len(effort.low), np.ascontiguousarray(effort.clip(np.zeros(pull.shape)))
+    rows = (np.ascontiguousarray(H), np.ascontiguousarray(pull))
+    _minimise_rows(*rows, effort.low, effort.high, np.empty((m + 2, m)), u)
+    return u
+
+
+@kernel
+def _minimise_rows(H: Array, pull: Array, low: Array, high: Array, work: Array, u: Array) -> None:
+    for i in range(len(u)):
+        minimise_in_box(H[min(i, len(H) - 1)], pull[i], low, high, work, u[i])
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from hitl_gym.game.game import Game
 from hitl_gym.game.problem import Policy, Problem
 from hitl_gym.game.solve import Solution, best_critic, solve_game
 from hitl_gym.support.checks import Array, as_count, as_positive
-from hitl_gym.support.limits import MAX_LEVEL
+from hitl_gym.support.limits import MAX_GAME_NUMBERS, MAX_LEVEL
 
 _STEPS = 400  # over which a level is compared with the optimum
 
@@ -48,6 +49,10 @@ def solve_ladder(
 ) -> Ladder:
     """Both players' levels 0 to `levels`. The other arguments are those of `solve_game`."""
     top = as_count(levels, "levels", 0, MAX_LEVEL)
+    if isinstance(game, Game) and isinstance(nodes := options.get("nodes"), Integral):
+        n = game.plant.n_states
+        numbers = (2 * top + 3) * int(nodes) ** n * (2 + n)
+        as_count(numbers, "the number of entries for these levels and nodes", 0, MAX_GAME_NUMBERS)
     optimum = solve_game(game, critic, seed=seed, **options)
     solve = partial(solve_game, game, critic or best_critic(Problem(game)), seed=seed, **options)
     below_human: Policy = partial(_absent, game.plant.n_human)

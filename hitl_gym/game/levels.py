@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.game.critic import SolveStatus
 from hitl_gym.game.game import PAPER_START, Game, paper_game
-from hitl_gym.game.grid import axes_for, look_up, points_of
+from hitl_gym.game.grid.axes import as_axes, axes_for, extents_of, points_of
+from hitl_gym.game.grid.interpolation import look_up
+from hitl_gym.game.grid.value import at_origin
 from hitl_gym.game.ladder import Ladder, solve_ladder
-from hitl_gym.game.origin import at_origin, extents_of
 from hitl_gym.game.riccati import RiccatiCritic
 from hitl_gym.game.solve import GRID_STATES
-from hitl_gym.support.checks import Array, as_array
+from hitl_gym.support.checks import Array, as_array, as_positive
 from hitl_gym.support.files import PathLike, open_archive, save_archive
 from hitl_gym.support.kernels import inlined
 
@@ -29,6 +30,7 @@ class Levels(NamedTuple):
     gains: Array  # (levels, m, n)
     errors: Array  # (levels,): the distance of each from the optimum, which the softmax weighs
     found: Array  # (levels,): False where the critic diverged
+    dt: float  # the step that a game in discrete time was solved for, and otherwise 0
 
     @classmethod
     def of(cls, ladder: Ladder, starts: ArrayLike | None = None) -> "Levels":
@@ -42,28 +44,31 @@ class Levels(NamedTuple):
             raise ValueError(f"past {GRID_STATES} states a level-k human needs critic='riccati'")
         else:
             problem = ladder.optimum.critic.problem
-            axes = axes_for(game, table_nodes(game), *extents_of(problem, *at_origin(problem)[:2]))
+            quadratic, K, _ = at_origin(problem)
+            axes = axes_for(game, table_nodes(game), *extents_of(problem, quadratic.P, K))
             tables = np.array([critic.inputs(points_of(axes)) for critic in critics])
         found = np.array([rung.status is not SolveStatus.DIVERGED for rung in ladder.human])
-        return cls(axes, tables, gains, ladder.errors(starts), found)
+        tables = tables.astype(np.float32).astype(float)  # as a file will hold them
+        return cls(axes, tables, gains, ladder.errors(starts), found, game.discrete * game.plant.dt)
 
     def save(self, path: PathLike) -> None:
-        """Write an NPZ file. Tables are kept in single precision."""
+        """Write an NPZ file."""
         arrays = self._asdict() | {"tables": self.tables.astype(np.float32)}
-        save_archive(path, FORMAT, VERSION, {}, arrays)
+        save_archive(path, FORMAT, VERSION, {"dt": arrays.pop("dt")}, arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> "Levels":
-        with open_archive(path, FORMAT, VERSION) as (_, arrays):
+        with open_archive(path, FORMAT, VERSION) as (header, arrays):
             gains = as_array(arrays["gains"], "gains", (None, None, None))
             count, m, n = gains.shape
-            axes = as_array(arrays["axes"], "axes", (n, None))
+            axes = as_axes(arrays["axes"], n)
             return cls(
                 axes,
                 as_array(arrays["tables"], "tables", (count, axes.shape[1] ** n, m)),
                 gains,
                 as_array(arrays["errors"], "errors", (count,)),
                 as_array(arrays["found"], "found", (count,)) > 0,
+                as_positive(header["dt"], "dt", or_zero=True),
             )
 
 
@@ -86,7 +91,7 @@ def build_shipped_levels(nodes: int | None = None) -> Levels:
 def level_input(levels: Levels, level: int, x: Array, fractions: Array, out: Array) -> None:
     """out = the input of one level at x, before limits. `fractions` is (n,) of scratch."""
     if levels.axes.shape[1]:
-        look_up(levels.axes, levels.tables[level], x, fractions, out)
+        look_up(levels.axes, levels.tables[level], x, len(out), fractions, out)
     else:
         for a in range(len(out)):
             out[a] = 0.0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.game.game import Game, quadratic_form
-from hitl_gym.geometry.box import Box
+from hitl_gym.game.greedy import Effort
 from hitl_gym.support.checks import Array, as_array
 
 Policy = Callable[[Array], Array]
@@ -22,9 +22,9 @@ class Terms(NamedTuple):
 
 
 class Problem:
-    """An optimal control problem in the free inputs u, with weight `R` and `limits`.
+    """An optimal control problem in the free inputs u, whose weight and limits are `effort`.
 
-    With neither policy given, u is the human's inputs and then the machine's.
+    `free` is their place among the human's inputs and then the machine's, which have `all_effort`.
     """
 
     def __init__(
@@ -34,44 +34,40 @@ class Problem:
             raise ValueError(
                 "fix the human or the machine, not both: one must be left to solve for"
             )
-        plant = game.plant
-        self.game, self.human, self.machine = game, human, machine
-        self.free = np.repeat([human is None, machine is None], [plant.n_human, plant.n_machine])
-        self.weight = np.zeros((len(self.free), len(self.free)))
-        self.weight[: plant.n_human, : plant.n_human] = game.R_human
-        self.weight[plant.n_human :, plant.n_human :] = game.R_machine
-        self.R = self.weight[np.ix_(self.free, self.free)].copy()
-        self.all_limits = Box(
+        plant, split = game.plant, game.plant.n_human
+        self.game, self.fixed_policy = game, machine if human is None else human
+        self.size = split + plant.n_machine
+        self.free = slice(0 if human is None else split, self.size if machine is None else split)
+        self._fixed = slice(split, self.size) if human is None else slice(0, split)
+        weight = np.zeros((self.size, self.size))
+        weight[:split, :split], weight[split:, split:] = game.R_human, game.R_machine
+        self.all_effort = Effort(
+            weight,
             np.append(plant.human_limits.low, plant.machine_limits.low),
             np.append(plant.human_limits.high, plant.machine_limits.high),
         )
-        self.limits = Box(self.all_limits.low[self.free], self.all_limits.high[self.free])
+        self.effort = self.all_effort.part(self.free)
 
     def all_inputs(self, x: Array, free: Array | float) -> Array:
-        """The human's and the machine's inputs side by side at states (k, n), within limits."""
-        inputs = np.empty((len(x), len(self.free)))
-        inputs[:, self.free] = free
-        if (policy := self.human or self.machine) is not None:
-            fixed = as_array(policy(x), "the fixed player's input")
-            if fixed.size != len(x) * (width := int((~self.free).sum())):
+        """Both players' inputs at states (k, n): the fixed one's, within limits, beside `free`."""
+        inputs = np.zeros((self.size, len(x))).T
+        if self.fixed_policy is not None:
+            fixed = as_array(self.fixed_policy(x), "the fixed player's input")
+            if fixed.size != len(x) * (width := self._fixed.stop - self._fixed.start):
                 raise ValueError(
                     f"the fixed player's policy must turn states (k, n) into inputs (k, {width}); "
                     f"for k = {len(x)} it gave shape {fixed.shape}"
                 )
-            inputs[:, ~self.free] = fixed.reshape(len(x), width)
-        return self.all_limits.clip(inputs)
-
-    def free_gain(self, human_gain: Array, machine_gain: Array) -> Array:
-        """The columns of the two gains that the free inputs act through, (k, n, m)."""
-        return np.concatenate([human_gain, machine_gain], axis=-1)[..., self.free].copy()
+            inputs[:, self._fixed] = fixed.reshape(len(x), width)
+            inputs = self.all_effort.clip(inputs)
+        inputs[:, self.free] = free
+        return inputs
 
     def terms(self, x: Array) -> Terms:
         """The dynamics and the cost at states (k, n), with the fixed player folded in."""
-        drift, human_gain, machine_gain = self.game.dynamics(x)
-        gain = np.concatenate([human_gain, machine_gain], axis=-1)
-        fixed = self.all_inputs(x, 0.0) * ~self.free
-        return Terms(
-            drift + np.einsum("knm,km->kn", gain, fixed),
-            self.free_gain(human_gain, machine_gain),
-            self.game.state_cost(x) + quadratic_form(self.weight, fixed),
-        )
+        (drift, gain), cost = self.game.motion.affine(x), self.game.cost_at(x)
+        if self.fixed_policy is not None:
+            fixed = self.all_inputs(x, 0.0)
+            drift = drift + np.einsum("knm,km->kn", gain, fixed)
+            cost += quadratic_form(self.all_effort.weight, fixed)
+        return Terms(drift, gain[..., self.free], cost)

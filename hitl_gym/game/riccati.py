@@ -9,7 +9,7 @@ import numpy as np
 from hitl_gym.game.critic import Critic, Report, SolveStatus
 from hitl_gym.game.game import quadratic_form
 from hitl_gym.game.problem import Problem
-from hitl_gym.support.checks import Array
+from hitl_gym.support.checks import Array, as_array
 
 _PROBE = 1e-6
 
@@ -33,9 +33,9 @@ def linearise(problem: Problem) -> Linearisation:
     def slope(values: Array) -> Array:
         return (values[:n] - values[n : 2 * n]).T / (2 * steps)
 
-    feedback = slope(problem.all_inputs(x, 0.0) * ~problem.free)
+    feedback = slope(problem.all_inputs(x, 0.0))
     stretch = game.coordinates.jacobian(origin)[0]
-    Q = stretch.T @ game.Q @ stretch + feedback.T @ problem.weight @ feedback
+    Q = stretch.T @ game.Q @ stretch + feedback.T @ problem.all_effort.weight @ feedback
     return Linearisation(slope(terms.drift), terms.gain[-1], (Q + Q.T) / 2)
 
 
@@ -49,7 +49,7 @@ def solve_riccati(problem: Problem) -> Array | None:
     # A marginal mode that costs nothing has no stabilising solution until it costs a little.
     for nudge in (0.0, 1e-12 * Q.trace()):
         with suppress(np.linalg.LinAlgError, ValueError):
-            P = solve(A, B, Q + nudge * np.eye(len(Q)), problem.R)
+            P = solve(A, B, Q + nudge * np.eye(len(Q)), problem.effort.weight)
             poles = np.linalg.eigvals(A - B @ feedback_gain(problem, A, B, P))
             if (np.abs(poles) < 1 if discrete else poles.real < 0).all():
                 return P
@@ -59,8 +59,8 @@ def solve_riccati(problem: Problem) -> Array | None:
 def feedback_gain(problem: Problem, A: Array, B: Array, P: Array) -> Array:
     """K of the input u = −Kx that is best for the value xᵀPx."""
     if problem.game.discrete:
-        return np.linalg.solve(problem.R + B.T @ P @ B, B.T @ P @ A)
-    return np.linalg.solve(problem.R, B.T @ P)
+        return np.linalg.solve(problem.effort.weight + B.T @ P @ B, B.T @ P @ A)
+    return np.linalg.solve(problem.effort.weight, B.T @ P)
 
 
 class RiccatiCritic(Critic):
@@ -85,11 +85,12 @@ class RiccatiCritic(Critic):
         return 2 * x @ self.P
 
     def inputs(self, x: Array) -> Array:
-        return self.problem.limits.clip(-x @ self.K.T)
+        return self.problem.effort.clip(-x @ self.K.T)
 
     def arrays(self) -> dict[str, Array]:
         return {"P": self.P}
 
     @classmethod
     def from_arrays(cls, problem: Problem, arrays: Mapping[str, Array]) -> Self:
-        return cls(problem, arrays["P"])
+        n = problem.game.plant.n_states
+        return cls(problem, as_array(arrays["P"], "P", (n, n)))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.game.critic import Critic, SolveStatus
+from hitl_gym.game.critic import Critic, SolveStatus, in_blocks
 from hitl_gym.game.game import Game
 from hitl_gym.game.problem import Policy, Problem
 from hitl_gym.plants.integrator import LARGEST_STATE
@@ -17,10 +17,10 @@ from hitl_gym.support.checks import Array, as_choice, as_count, as_points
 
 # Named, not imported: a critic's libraries load only when it is used.
 CRITICS = {
-    "grid": "hitl_gym.game.grid_critic:GridCritic",
+    "grid": "hitl_gym.game.grid.critic:GridCritic",
     "riccati": "hitl_gym.game.riccati:RiccatiCritic",
-    "paper": "hitl_gym.game.paper_critic:PaperCritic",
-    "neural": "hitl_gym.game.neural:NeuralCritic",
+    "paper": "hitl_gym.game.paper.critic:PaperCritic",
+    "neural": "hitl_gym.game.neural.critic:NeuralCritic",
 }
 GRID_STATES = 3
 
@@ -45,17 +45,15 @@ class Solution:
     def value(self, x: ArrayLike) -> Any:
         """The cost to go: a float for one state, and otherwise (...,)."""
         shape, states = self._as_rows(x)
-        values = self.critic.value(states)
+        values = in_blocks(self.critic.value, states)
         return values.reshape(shape) if shape else float(values[0])
 
     def inputs(self, x: ArrayLike) -> tuple[Array, Array]:
         """(u_human, u_machine), each (..., inputs) and within its limits, to hold for a step."""
         shape, states = self._as_rows(x)
-        both = self.critic.problem.all_inputs(states, self.critic.held_inputs(states))
-        human, machine = np.split(
-            both.reshape(*shape, both.shape[1]), [self.game.plant.n_human], -1
-        )
-        return human, machine
+        both, split = in_blocks(self.critic.held_inputs, states), self.game.plant.n_human
+        both = both.reshape(*shape, both.shape[1])
+        return both[..., :split], both[..., split:]
 
     def human_input(self, x: ArrayLike) -> Array:
         return self.inputs(x)[0]
@@ -106,11 +104,8 @@ def critic_class(name: str) -> type[Critic]:
 def best_critic(problem: Problem) -> str:
     """Riccati's where it is exact, a grid up to three states, and a network beyond."""
     game, plant = problem.game, problem.game.plant
-    boxes = (problem.limits, plant.state_limits)
-    bounded = game.constrained or any(len(box.halfspaces()[1]) for box in boxes)
-    alone = problem.human is None and problem.machine is None
-    if game.discrete and not bounded and alone:
+    limits = (problem.effort.low, problem.effort.high, plant.state_limits.halfspaces()[1])
+    bounded = game.constrained or np.isfinite(np.concatenate(limits)).any()
+    if game.discrete and not bounded and problem.fixed_policy is None:
         return "riccati"
-    if plant.n_states <= GRID_STATES:
-        return "grid"
-    return "riccati" if game.discrete else "neural"
+    return "grid" if plant.n_states <= GRID_STATES else "neural"

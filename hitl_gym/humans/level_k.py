@@ -52,7 +52,7 @@ class LevelKHuman(Human):
                 raise ValueError(f"game must be a Game or its Levels; got {game!r:.60}")
             self._given = self._checked(self._solve(game) if isinstance(game, Game) else game)
             self.n_inputs, self.n_states = self._given.gains.shape[1:]
-            self.dt = game.plant.dt if isinstance(game, Game) and game.discrete else None
+            self.dt = self._given.dt or None
 
     def levels_on(self, plant: Plant) -> Levels:
         """The ladder that this human climbs on `plant`."""

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from tqdm import tqdm
 
-from hitl_gym.game.algorithm import algorithm_1, follow
 from hitl_gym.game.closed_loop import play
 from hitl_gym.game.game import PAPER_BOX, PAPER_START, Game, paper_game
-from hitl_gym.game.paper_critic import spread_over
+from hitl_gym.game.paper.algorithm import algorithm_1, follow
+from hitl_gym.game.paper.critic import spread_over
 from hitl_gym.game.solve import solve_game
 from hitl_gym.support.checks import Array
 from hitl_gym.support.files import PathLike, replacing
+from hitl_gym.support.progress import progress_bar
 
 _STACK = 50
 
@@ -29,7 +29,7 @@ def reproduce_game(
     Path(folder).mkdir(parents=True, exist_ok=True)
     game, limited = paper_game(printed, limits=False), paper_game(printed)
     options: Any = {"stack": spread_over(game, _STACK, seed), "seed": seed}
-    games = tqdm([game, Game(game.plant, R_human=game.R_human)], "Algorithm 1", disable=None)
+    games = progress_bar([game, Game(game.plant, R_human=game.R_human)], "Algorithm 1")
     transformed, plain = (algorithm_1(one, PAPER_START, **options) for one in games)
     critic: Any = transformed.solution.critic
     ours = play(limited, solve_game(limited).inputs, PAPER_START, 500)

@@ -67,6 +67,6 @@ def test_the_greedy_input_is_the_least_cost_within_limits(seed, m):
     rng = np.random.default_rng(seed)
     root, gain, gradient = rng.normal(size=(m, m)), rng.normal(size=(3, m)), 5 * rng.normal(size=3)
     low, high = -rng.uniform(0, 2, m), rng.uniform(0.1, 2, m)
-    u = greedy_inputs(Effort(root.T @ root, low, high, True), gain[None], gradient[None])[0]
+    u = greedy_inputs(Effort(root.T @ root, low, high), gain[None], gradient[None])[0]
     target = np.linalg.solve(root.T, -gain.T @ gradient / 2)
     np.testing.assert_allclose(u, lsq_linear(root, target, (low, high), "bvls").x, atol=1e-7)

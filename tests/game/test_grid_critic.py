@@ -10,8 +10,8 @@ from scipy.optimize import lsq_linear
 
 import hitl_gym as hg
 from hitl_gym.game.closed_loop import play
+from hitl_gym.game.exact_cases import solved_game
 from hitl_gym.game.game import PAPER_BOX, paper_game
-from hitl_gym.game.solved import solved_game
 from hitl_gym.humans.scripted import ConstantHuman
 from hitl_gym.plants.examples import reachability_plant
 

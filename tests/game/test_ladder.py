@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import hitl_gym as hg
+from hitl_gym.game.exact_cases import solved_game
 from hitl_gym.game.ladder import level_errors, level_probabilities, solve_ladder
 from hitl_gym.game.levels import Levels, shipped_levels
-from hitl_gym.game.solved import solved_game
 
 
 def riccati_ladders(A, gains, weights, regulate, levels):

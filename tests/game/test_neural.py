@@ -13,12 +13,12 @@ from scipy.linalg import solve_discrete_lyapunov
 
 import hitl_gym as hg
 from hitl_gym.game.closed_loop import play
+from hitl_gym.game.exact_cases import CASES, solved_game
 from hitl_gym.game.game import quadratic_form
-from hitl_gym.game.neural import NeuralCritic
-from hitl_gym.game.neural_network import Encoding, initial_weights, value_and_gradient
-from hitl_gym.game.neural_targets import Course, evaluate_policy
+from hitl_gym.game.neural.critic import NeuralCritic
+from hitl_gym.game.neural.network import Encoding, initial_weights, value_and_gradient
+from hitl_gym.game.neural.targets import Course, evaluate_policy, largest_miss
 from hitl_gym.game.problem import Problem
-from hitl_gym.game.solved import CASES, solved_game
 
 STATES = np.random.default_rng(1).uniform(-1, 1, (50, 2))
 
@@ -36,7 +36,12 @@ def test_the_known_values_solve_the_hamilton_jacobi_bellman_equation(case):
     x, problem = 0.45 * STATES, Problem(exact.game)
     slopes = [(exact.value(x + h) - exact.value(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
     gradient, (drift, gain, cost) = np.transpose(slopes), problem.terms(x)
-    effort = quadratic_form(np.linalg.inv(problem.R), np.einsum("kn,knm->km", gradient, gain)) / 4
+    effort = (
+        quadratic_form(
+            np.linalg.inv(problem.effort.weight), np.einsum("kn,knm->km", gradient, gain)
+        )
+        / 4
+    )
     np.testing.assert_allclose(cost + (gradient * drift).sum(axis=1), effort, atol=1e-4, rtol=1e-5)
 
 
@@ -48,7 +53,7 @@ def test_the_network_is_zero_at_the_origin_and_its_gradient_is_its_slope(seed, n
     weights["last"] = rng.normal(size=weights["last"].shape)
 
     def network(x):
-        return value_and_gradient(weights, encoding, *encoding(x), np.tanh)
+        return value_and_gradient(weights, encoding, *encoding(x))
 
     x = rng.normal(size=(4, n))
     slopes = [(network(x + h)[0] - network(x - h)[0]) / 2e-7 for h in 1e-7 * np.eye(n)]
@@ -63,7 +68,8 @@ def test_a_linear_policy_is_evaluated_as_lyapunovs_equation_says():
     first, second, both = one_step.cost
     cross = (both - first - second) / 2
     P = solve_discrete_lyapunov(one_step.states[1, :2], [[first, cross], [cross, second]])
-    targets = evaluate_policy(critic, Course(np.ones(2), np.zeros((0, 2)), 0.0, 200), STATES)
+    course = Course(critic.problem, np.ones(2), 0.0, np.full(200, game.plant.dt))
+    targets = evaluate_policy(critic, lambda x, _: critic.held_inputs(x), course, STATES)
     np.testing.assert_allclose(targets.values[:50], quadratic_form(P, STATES), rtol=1e-3)
     np.testing.assert_allclose(targets.gradients[:50], 2 * STATES @ P, atol=3e-3)
 
@@ -131,8 +137,8 @@ def test_a_stored_critic_works_without_torch(tmp_path):
     program = (
         "import sys; sys.modules['torch'] = None\n"
         "import numpy as np\n"
-        "from hitl_gym.game.neural import NeuralCritic, Problem\n"
-        "from hitl_gym.game.solved import solved_game\n"
+        "from hitl_gym.game.neural.critic import NeuralCritic, Problem\n"
+        "from hitl_gym.game.exact_cases import solved_game\n"
         "critic = NeuralCritic.from_arrays(Problem(solved_game('D').game), np.load(sys.argv[1]))\n"
         "print(critic.inputs(np.ones((1, 2))).tolist())"
     )
@@ -149,9 +155,23 @@ def test_bad_options_are_named(options, named):
         hg.solve_game(solved_game("D").game, "neural", **options)
 
 
-def test_a_plant_in_discrete_time_is_refused():
-    with pytest.raises(ValueError, match="ControlAffinePlant"):
-        hg.solve_game(hg.Game(hg.LinearPlant([[0.5]], [1.0])), "neural")
+def test_past_three_states_a_linear_plant_with_limits_is_not_taken_for_one_without():
+    A, B = 0.9 * np.eye(4) + 0.2 * np.eye(4, k=1), [0.0, 0.0, 0.1, 0.3]
+    game = hg.Game(hg.LinearPlant(A, B, human_limits=(-0.3, 0.3), machine_limits=(-0.3, 0.3)))
+    solution, start = hg.solve_game(game, rounds=4, width=32), [0.8, 0.8, 0.8, 0.8]
+    paid = play(game, solution.inputs, start, 200).cost
+    assert solution.value(start) == pytest.approx(paid, rel=0.05)
+    assert hg.solve_game(game, "riccati").value(start) < 0.7 * paid
+
+
+def test_a_value_that_is_a_few_percent_off_in_a_slow_mode_is_not_called_converged():
+    exact = solved_game("A", dt=0.005)
+    problem = Problem(exact.game)
+    course = Course.of(problem, np.ones(2), exact.P)
+    right, wrong = (untrained(problem, exact.P * [[off, 0], [0, 1]]) for off in (1.0, 1.04))
+    assert largest_miss(right, right.policy, course, STATES) < 0.01
+    assert largest_miss(wrong, wrong.policy, course, STATES) > 0.03
+    assert course.holds[0] == 0.005 and course.holds.sum() > 2.5
 
 
 def test_the_script_compares_with_collocation(monkeypatch, capsys):

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import hitl_gym as hg
-from hitl_gym.game.algorithm import follow
+from hitl_gym.game.exact_cases import CASES, solved_game
 from hitl_gym.game.game import PAPER_START, paper_game
-from hitl_gym.game.solved import CASES, solved_game
+from hitl_gym.game.paper.algorithm import follow
 
 
 def weights_of(P):

@@ -32,7 +32,7 @@ class LearningLaw:
         self.pairs = np.triu_indices(self.coordinates.dimension)
         self.size = len(self.pairs[0])
         self.stretch = self.coordinates.jacobian(np.zeros(game.plant.n_states))  # ∂s/∂x at rest
-        self._inverse = np.linalg.inv(problem.R)
+        self._inverse = np.linalg.inv(problem.effort.weight)
 
     def basis(self, x: Array) -> tuple[Array, Array]:
         """φ (k, p) and ∂φ/∂x (k, p, n) at states (k, n)."""
@@ -55,12 +55,16 @@ class LearningLaw:
         if not self.problem.game.discrete:
             return -0.5 * np.einsum("knm,kn->km", gain, weights @ records.slopes) @ self._inverse
         lever = gain.swapaxes(1, 2) @ self.matrix(weights)
-        return -(np.linalg.pinv(self.problem.R + lever @ gain) @ lever @ drift[..., None])[..., 0]
+        return -(
+            np.linalg.pinv(self.problem.effort.weight + lever @ gain) @ lever @ drift[..., None]
+        )[..., 0]
 
     def motion(self, weights: Array, records: Records) -> tuple[Array, Array]:
         """ẋ (or x⁺) under the critic's inputs, (k, n), and the running cost, (k,)."""
         (drift, gain, cost), u = records.terms, self.inputs(weights, records)
-        return drift + np.einsum("knm,km->kn", gain, u), cost + quadratic_form(self.problem.R, u)
+        return drift + np.einsum("knm,km->kn", gain, u), cost + quadratic_form(
+            self.problem.effort.weight, u
+        )
 
     def bellman_error(self, weights: Array, records: Records) -> tuple[Array, Array]:
         """ω (k, p), and e = Wᵀω + r (k,), each divided by 1 + ωᵀω."""

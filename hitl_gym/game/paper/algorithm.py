@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.game.game import Game, quadratic_form
 from hitl_gym.game.ladder import Ladder, level_errors, level_probabilities, solve_ladder
+from hitl_gym.game.paper.integration import integrate
 from hitl_gym.game.problem import Policy
 from hitl_gym.game.solve import Solution, solve_game
-from hitl_gym.game.stiff import integrate
 from hitl_gym.support.checks import Array, as_array, as_count, as_positive
 
 
@@ -72,9 +72,9 @@ def follow(solution: Solution, start: ArrayLike, duration: float = 10.0) -> Path
 
     def derivative(both: Array) -> Array:
         x = both[None, :-1]
-        u, (drift, *gains) = inputs(x)[0], game.dynamics(x[0])
-        cost = game.state_cost(x) + quadratic_form(problem.weight, u)
-        return np.append(drift + np.hstack(gains) @ u, cost)
+        u, (drift, gain) = inputs(x)[0], game.motion.affine(x)
+        cost = game.cost_at(x) + quadratic_form(problem.all_effort.weight, u)
+        return np.append(drift + gain @ u, cost)
 
     first = as_array(start, "start", (game.plant.n_states,))
     game.barrier.transform(first)

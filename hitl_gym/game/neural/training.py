@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hitl_gym.game.neural_network import Encoding, Weights, value_and_gradient
-from hitl_gym.game.neural_targets import Targets
+from hitl_gym.game.neural.network import Encoding, Weights, value_and_gradient
+from hitl_gym.game.neural.targets import Targets
 from hitl_gym.support.checks import Array
 from hitl_gym.support.extras import require
 
@@ -36,7 +36,7 @@ class Trainer:
             features, slopes, values, gradients = (column[rows] for column in table)
             with torch.enable_grad():
                 value, gradient = value_and_gradient(
-                    self._weights, self._encoding, features, slopes, torch.tanh
+                    self._weights, self._encoding, features, slopes
                 )
                 size = values + self._floor
                 steepness = size + (gradients @ self._whitening).square().sum(1)

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.game.critic import Critic, Report, SolveStatus
 from hitl_gym.game.game import Game
-from hitl_gym.game.learning_law import LearningLaw, Records
+from hitl_gym.game.paper.integration import integrate
+from hitl_gym.game.paper.learning_law import LearningLaw, Records
 from hitl_gym.game.problem import Problem, Terms
 from hitl_gym.game.riccati import solve_riccati
-from hitl_gym.game.stiff import integrate
 from hitl_gym.support.checks import Array, as_array, as_count, as_points, as_positive
-from hitl_gym.support.limits import MAX_STACK
+from hitl_gym.support.limits import MAX_GAME_NUMBERS, MAX_STACK
 
 _PAPER_WEIGHT = 2.0
 _SETTLED = 1e-6
@@ -59,10 +59,13 @@ class PaperCritic(Critic):
         if first.shape not in ((), (size,)):
             raise ValueError(f"weights must be one number or {size}; got shape {first.shape}")
         rate, duration = as_positive(rate, "rate"), as_positive(duration, "duration")
-        stack = max(50, 10 * size) if stack is None else stack
+        stack = min(max(50, 10 * size), MAX_STACK) if stack is None else stack
         if isinstance(stack, Integral):
             stack = spread_over(game, as_count(stack, "stack", 0, MAX_STACK), seed)
-        critic = cls(problem, np.full(size, first), _inside(game, stack, "stack"))
+        stack = _inside(game, stack, "stack")
+        numbers = as_count(len(stack), "stack", 0, MAX_STACK) * size * game.plant.n_states
+        as_count(numbers, f"the number of entries for {size} weights' stack", 0, MAX_GAME_NUMBERS)
+        critic = cls(problem, np.full(size, first), stack)
         sound = True
         if start is not None:
             if game.discrete:
@@ -135,7 +138,7 @@ class PaperCritic(Critic):
     def inputs(self, x: Array) -> Array:
         if not self.problem.game.discrete:
             return super().inputs(x)
-        return self.problem.limits.clip(self.law.inputs(self.weights, self.law.records(x)))
+        return self.problem.effort.clip(self.law.inputs(self.weights, self.law.records(x)))
 
     def arrays(self) -> dict[str, Array]:
         return {"weights": self.weights, "stack": self.stack}
@@ -159,9 +162,8 @@ def spread_over(game: Game, count: int, seed: int) -> Array:
     """`count` states spread evenly over the safe set, out to ±1 where it has no bound."""
     from scipy.stats import qmc  # slow to import
 
-    box = game.safe_set.bounding_box()
-    low, high = np.nan_to_num([box.low, box.high], neginf=-1.0, posinf=1.0)
-    x = low + (high - low) * qmc.Halton(len(low), seed=seed).random(count)
+    box = game.region()
+    x = box.low + (box.high - box.low) * qmc.Halton(box.dimension, seed=seed).random(count)
     while (outside := ~game.barrier.inside(x)).any():
         x[outside] *= 0.7
     return x

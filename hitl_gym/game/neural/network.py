@@ -1,11 +1,13 @@
 """A value function that is a sum of squares, and zero at the origin."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hitl_gym.support.checks import Array
+from hitl_gym.support.elementary import exp
+from hitl_gym.support.kernels import kernel
 
 Weights = Mapping[str, Any]
 """Arrays of numpy or tensors of torch: `value_and_gradient` serves both."""
@@ -24,7 +26,7 @@ class Encoding(NamedTuple):
         """The features (k, n + faces), zero at the origin, and the faces' slopes (k, faces)."""
         gap = (1.0 - x @ self.faces.T) / _NEAR
         nearness = _FACE_SCALE * (np.arcsinh(1 / _NEAR) - np.arcsinh(gap))
-        return np.hstack([x / self.scale, nearness]), _FACE_SCALE / _NEAR / np.hypot(1.0, gap)
+        return np.hstack([x / self.scale, nearness]), _FACE_SCALE / _NEAR / np.sqrt(1 + gap**2)
 
 
 def initial_weights(
@@ -50,19 +52,34 @@ def initial_weights(
     }
 
 
-def layers(w: Weights, features: Any, tanh: Callable[..., Any]) -> tuple[Any, Any, Any]:
+@kernel
+def _squash(sums: Array, bias: Array) -> None:
+    """sums = tanh(sums + bias), by rows. In double precision numpy's own takes 5x as long."""
+    for i in range(len(sums)):
+        for j in range(len(bias)):
+            sums[i, j] = 1.0 - 2.0 / (exp(2.0 * (sums[i, j] + bias[j])) + 1.0)
+
+
+def _layer(inputs: Any, matrix: Any, bias: Any) -> Any:
+    sums = inputs @ matrix
+    if not isinstance(sums, np.ndarray):
+        return (sums + bias).tanh()
+    _squash(sums, bias)
+    return sums
+
+
+def layers(w: Weights, features: Any) -> tuple[Any, Any, Any]:
     """The two hidden layers of the network N, and the root φ·direct + N(φ) − N(0)."""
-    first = tanh(features @ w["first"] + w["first_bias"])
-    second = tanh(first @ w["second"] + w["second_bias"])
-    at_origin = tanh(tanh(w["first_bias"]) @ w["second"] + w["second_bias"])
-    return first, second, features @ w["direct"] + (second - at_origin) @ w["last"]
+    first, resting = (_layer(f, w["first"], w["first_bias"]) for f in (features, 0 * features[:1]))
+    second, resting = (_layer(h, w["second"], w["second_bias"]) for h in (first, resting))
+    return first, second, features @ w["direct"] + (second @ w["last"] - resting @ w["last"])
 
 
 def value_and_gradient(
-    w: Weights, encoding: Encoding, features: Any, slopes: Any, tanh: Callable[..., Any]
+    w: Weights, encoding: Encoding, features: Any, slopes: Any
 ) -> tuple[Any, Any]:
     """V = size²·‖root‖², (k,), and ∂V/∂x, (k, n)."""
-    (first, second, root), n = layers(w, features, tanh), len(encoding.scale)
+    (first, second, root), n = layers(w, features), len(encoding.scale)
     back = ((root @ w["last"].T) * (1 - second * second)) @ w["second"].T
     back = (back * (1 - first * first)) @ w["first"].T + root @ w["direct"].T
     gradient = back[:, :n] / encoding.scale + (back[:, n:] * slopes) @ encoding.faces

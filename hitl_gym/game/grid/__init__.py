@@ -1,0 +1,1 @@
+"""The critic for up to three states: policy iteration on a grid."""

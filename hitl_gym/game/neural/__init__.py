@@ -1,0 +1,1 @@
+"""The critic for many states: policy iteration on a small network."""

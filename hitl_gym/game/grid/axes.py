@@ -9,6 +9,7 @@ from hitl_gym.geometry.barrier import Barrier
 from hitl_gym.support.checks import Array, as_array
 
 REACH = 30.0  # of a grid, in typical sizes
+_ENDLESS = 1e100
 _BENT = 0.25  # the relative departure from linear motion that marks a typical size
 
 
@@ -52,28 +53,31 @@ def extents_of(problem: Problem, P: Array, K: Array) -> tuple[Array, Array]:
     """How far from the origin a grid has to be fine, and how far it has to reach, (n,) each.
 
     Both come from growing the ellipse xᵀPx = c under u = −Kx: it is fine until an input saturates,
-    and reaches well past where the motion stops being linear, or past 1 if it never does.
+    and reaches well past where the motion stops being linear. Sizes are counted from the first
+    limit or bound that is met, so units do not matter. With neither, they are counted from 1.
     """
     game, (A, B, _), spread = problem.game, linearise(problem), np.linalg.inv(P)
     extents = np.sqrt(spread.diagonal())
     directions = np.vstack([spread / extents[:, None], np.diag(P.diagonal() ** -0.5)])
     directions = np.vstack([directions, -directions]) / extents.min()
-    at_rest = problem.terms(np.zeros((1, len(A)))).drift
-    inner = np.inf
-    for radius in 2.0 ** np.arange(-14, 15):
+    wanted, (_, low, high) = -directions @ K.T, problem.effort
+    room = np.where(wanted > 0, high, -low)
+    saturating = 1 / max((np.abs(wanted)[room > 0] / room[room > 0]).max(initial=0.0), 1e-300)
+    leaving = 1 / (directions @ game.faces.T).max(initial=1e-300)
+    first = min(saturating, leaving)
+    first, at_rest = first if first < _ENDLESS else 1.0, problem.terms(0 * directions).drift
+    for radius in first * 2.0 ** np.arange(min(-14, -14 - np.log2(first) // 1) + 0.5, 15):
         x = radius * directions
-        if ((u := problem.effort.clip(wanted := -x @ K.T)) != wanted).any():
-            inner = min(inner, radius / 2)
-        if not game.barrier.inside(x).all():
-            break
         (drift, gain, _), linear = problem.terms(x), x @ (A - B @ K).T
-        moved = drift - at_rest + np.einsum("knm,km->kn", gain, u)
+        moved = drift - at_rest + np.einsum("knm,km->kn", gain, problem.effort.clip(-x @ K.T))
         change = quadratic_form(P, linear - x * game.discrete).max()
-        if not quadratic_form(P, moved - linear).max() <= _BENT**2 * change:
+        if radius > leaving or not quadratic_form(P, moved - linear).max() <= _BENT**2 * change:
             break
     else:
-        radius = 1.0
+        radius = first
+    if radius >= saturating:
+        inner, outer = 0.7 * saturating, np.clip(radius, 2 * saturating, 100 * saturating)
+    else:  # dynamics may bend at any size, as friction does, so they set no short reach
+        inner, outer = radius, radius if radius > leaving else max(radius, 0.5)
     shape = extents / extents.min()
-    if inner < np.inf:
-        radius = min(radius, 100 * inner)
-    return min(inner, radius) * shape, REACH * max(radius, 0.5) * shape
+    return inner * shape, REACH * outer * shape

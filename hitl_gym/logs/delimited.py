@@ -10,16 +10,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from hitl_gym.logs.cells import Rows, Table, check_size, decimal_mark, flags, is_text, tidy
 from hitl_gym.logs.header import LABELS, Wanted
 from hitl_gym.logs.options import Options
+from hitl_gym.logs.parsing import Layout, is_data, parse
 
 HEAD_ROWS = 200  # the header is looked for in so many
 _SEPARATORS = ",;\t| "
-_FILLER = re.compile(r"[\s,;|]*$|\s*(#|```)")
-_THREADED_BYTES = 1 << 22
+_PLAIN = re.compile(r"\s*-?\d+([.,]\d+)?([eE][+-]?\d+)?\s*")
 # Spaces that only line columns up, and quoted cells, whose spaces stay.
 _PADDING = re.compile(r'("[^"\n]*")|^ +| +$|( ) +', re.MULTILINE)
 
@@ -48,7 +47,7 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
     splits = (_split(line, separator) for line in head for separator in _SEPARATORS)
     top, choice = divmod(wanted.header_among(splits), len(_SEPARATORS))
     separator = _SEPARATORS[choice]
-    body = [k for k in range(top + 1, len(head)) if _is_data(head[k])]
+    body = [k for k in range(top + 1, len(head)) if is_data(head[k])]
     content = None
     if separator == " ":
         head[top] = re.sub(r"^\s*# +", "", head[top])  # as numpy.savetxt writes a header
@@ -63,8 +62,7 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
     if not body:
         raise ValueError(f"{path} has no rows of numbers below its header; export the logs again")
     # Lines that are even twice as long as the first ones would still be too many.
-    size = path.stat().st_size
-    check_size(size // (2 * max(map(len, head))), len(places), str(path))
+    check_size(path.stat().st_size // (2 * max(map(len, head))), len(places), str(path))
 
     first = _row_at(head, body[0], separator)
     named = max(places.values()) + 1
@@ -75,20 +73,13 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
     decimal = options.decimal or decimal_mark(
         row[k] for row in sample for k in measured if k < len(row)
     )
-    reading = pyarrow.csv.ReadOptions(
-        use_threads=size > _THREADED_BYTES,
-        skip_rows=body[0],
-        column_names=list(map(str, range(width))),
-        encoding=options.encoding if content is None else "utf-8",
-    )
-    conversion = pyarrow.csv.ConvertOptions(
-        # As numbers, the labels 1.1 and 1.10 would be one trial.
-        column_types={str(places[name]): pa.string() for name in LABELS if name in places},
-        include_columns=[str(index) for index in places.values()],
-        decimal_point=decimal or ".",
-        check_utf8=False,
-    )
-    table, skipped = _parse(path, content, separator, options.drop_missing, reading, conversion)
+    # As numbers, the labels 1.1 and 1.10 would be one trial.
+    types = {places[name]: pa.string() for name in LABELS if name in places}
+    numeric = [k for k in measured if k != places["t"] or not options.time_format]
+    likely = {k: pa.float64() for k in numeric if k < len(first) and _PLAIN.fullmatch(first[k])}
+    layout = Layout(separator, decimal or ".", body[0], width, [*places.values()], types, likely)
+    source, encoding = (path, options.encoding) if content is None else (content, "utf-8")
+    table, skipped = parse(source, encoding, layout, str(path), options.drop_missing)
     columns = {name: table[str(index)] for name, index in places.items()}
     for column in columns.values():
         try:
@@ -97,10 +88,6 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
             raise UnicodeError from error
     table = Table(columns, Rows(str(path), body[0] + 1, skipped), decimal)
     return _without_headers(table, header[places["t"]])
-
-
-def _is_data(line: str) -> bool:
-    return line[:1].isalnum() or not _FILLER.match(line)
 
 
 def _without_headers(table: Table, time_name: str) -> Table:
@@ -134,54 +121,3 @@ def _split(line: str, separator: str) -> list[str]:
 def _row_at(head: list[str], line: int, separator: str) -> list[str]:
     """The row that starts on `line`. A quoted cell may carry it over further ones."""
     return next(csv.reader(head[line:], delimiter=separator))
-
-
-def _parse(
-    path: Path,
-    content: bytes | None,
-    separator: str,
-    drop_missing: bool,
-    reading: pyarrow.csv.ReadOptions,
-    conversion: pyarrow.csv.ConvertOptions,
-) -> tuple[pa.Table, tuple[int, ...]]:
-    """The rows, and the numbers of the filler rows that were left out.
-
-    `content`, in UTF-8, is read in the file's place if it is given.
-    """
-    width = len(reading.column_names)
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
-    )
-    ragged: list[pyarrow.csv.InvalidRow] = []
-
-    def is_skipped(row: pyarrow.csv.InvalidRow) -> bool:
-        cut_short = drop_missing and row.actual_columns < width
-        return cut_short or not _is_data(row.text)
-
-    def skip_filler(row: pyarrow.csv.InvalidRow) -> str:
-        ragged.append(row)
-        return "skip" if is_skipped(row) else "error"
-
-    def read() -> pa.Table:
-        source = path if content is None else pa.BufferReader(content)
-        return pyarrow.csv.read_csv(source, reading, parsing, conversion)
-
-    try:
-        return read(), ()
-    except pa.ArrowInvalid:
-        # Only a single thread knows the number of a row that does not fit.
-        reading.use_threads, parsing.invalid_row_handler = False, skip_filler
-    try:
-        table = read()
-    except pa.ArrowInvalid as error:
-        if not ragged or is_skipped(ragged[-1]):
-            raise
-        row = ragged[-1]
-        fix = f"quote any cell that holds {separator!r}"
-        if row.actual_columns < width:
-            fix = "complete it, or leave it out by drop_missing=True (--drop-missing)"
-        raise ValueError(
-            f"{path}, row {row.number}: {row.text!r:.80} has {row.actual_columns} cells, not "
-            f"{width}; {fix}"
-        ) from error
-    return table, tuple(row.number for row in ragged)

@@ -1,4 +1,4 @@
-"""The kernels that advance any plant: the one place where a state moves.
+"""The kernels that advance any plant.
 
 Arrays are (rows, batch), and only the first `count` columns are touched.
 """
@@ -6,7 +6,7 @@ Arrays are (rows, batch), and only the first `count` columns are touched.
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba import types
+from numba import int64, types
 from numba.extending import intrinsic
 
 from hitl_gym.support.checks import Array
@@ -29,18 +29,32 @@ class PlantModel(NamedTuple):
 
 
 @intrinsic
-def _call(context: Any, address: Any, arrays: Any, stride: Any, count: Any) -> Any:
-    """Call the C function at `address` with each array's data, then `stride` and `count`."""
+def _call(context: Any, address: Any, arrays: Any, numbers: Any) -> Any:
+    """Call the C function at `address` with each array's data, then the `numbers`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         values = [
             context.make_array(kind)(context, builder, builder.extract_value(arguments[1], k)).data
             for k, kind in enumerate(arrays)
-        ] + list(arguments[2:])
+        ] + [builder.extract_value(arguments[2], k) for k in range(len(numbers))]
         prototype = ir.FunctionType(ir.IntType(64), [value.type for value in values])
         return builder.call(builder.inttoptr(arguments[0], prototype.as_pointer()), values)
 
-    return types.int64(types.int64, arrays, types.int64, types.int64), generate
+    return types.int64(types.int64, arrays, numbers), generate
+
+
+@inlined
+def _integrate(
+    plant: PlantModel, given: tuple[Array, ...], out: Array, count: int, substeps: int
+) -> None:
+    """Call the plant's copy of `runge_kutta.entry`. `given` is the state and the three inputs."""
+    arrays = (given[0], given[1], given[2], given[3], plant.parameters, plant.low, plant.high, out)
+    numbers = (given[0].shape[1], int64(count), int64(substeps), plant.dt / max(substeps, 1))
+    if _call(plant.address, arrays, numbers):  # type: ignore[call-arg]
+        raise ValueError(
+            "the plant's drift or a gain raised an error, or changed its shape, at a state that "
+            "was reached; check that each is defined for every state"
+        )
 
 
 @inlined
@@ -48,12 +62,7 @@ def rate(
     plant: PlantModel, x: Array, human: Array, machine: Array, other: Array, out: Array, count: int
 ) -> None:
     """out = f(x) + g_h(x)u_h + g_m(x)u_m + g_d(x)d, for a control-affine plant."""
-    arrays = (x, human, machine, other, plant.parameters, out)
-    if _call(plant.address, arrays, x.shape[1], count):  # type: ignore[call-arg]
-        raise ValueError(
-            "the plant's drift or a gain raised an error, or changed its shape, at a state that "
-            "was reached; check that each is defined for every state"
-        )
+    _integrate(plant, (x, human, machine, other), out, count, int64(0))
 
 
 @inlined
@@ -66,13 +75,6 @@ def add_product(matrix: Array, first: int, rows: Array, out: Array, count: int) 
                 for i in range(count):
                     out[r, i] += gain * rows[c, i]
     return first + len(rows)
-
-
-@kernel
-def _add_scaled(base: Array, factor: float, slope: Array, out: Array, count: int) -> None:
-    for r in range(len(out)):
-        for i in range(count):
-            out[r, i] = base[r, i] + factor * slope[r, i]
 
 
 @kernel
@@ -89,31 +91,19 @@ def advance(
     """Write the state after each substep of one step to `path` (substeps, n, batch).
 
     A linear plant takes one substep, x⁺ = Ax + Bu. A control-affine one takes classical
-    Runge-Kutta substeps with its inputs held. `other` is the disturbance, and `work` is
-    (3, n, batch) of scratch. `x` must not be part of `path`.
+    Runge-Kutta substeps with its inputs held. `other` is the disturbance, and `work` is not used.
+    `x` must not be part of `path`.
     """
-    h = plant.dt / len(path)
-    probe, slope, partial = work[0], work[1], work[2]
-    for substep in range(len(path)):
-        out = path[substep]
-        if plant.address == 0:
-            for r in range(len(out)):
-                for i in range(count):
-                    out[r, i] = 0.0
-            column = 0
-            for rows in (x, human, machine, other):
-                column = add_product(plant.matrix, column, rows, out, count)
-        else:
-            rate(plant, x, human, machine, other, slope, count)
-            total = x
-            for weight, lead, into in ((6.0, 0.5, partial), (3.0, 0.5, out), (3.0, 1.0, partial)):
-                _add_scaled(total, h / weight, slope, into, count)
-                _add_scaled(x, h * lead, slope, probe, count)
-                rate(plant, probe, human, machine, other, slope, count)
-                total = into
-            _add_scaled(total, h / 6.0, slope, out, count)
-        for r in range(len(out)):
-            low, high = plant.low[r], plant.high[r]
-            for i in range(count):
-                out[r, i] = clamp(out[r, i], low, high)
-        x = out
+    if plant.address != 0:
+        _integrate(plant, (x, human, machine, other), path, count, len(path))
+        return
+    out, column = path[0], int64(0)
+    for r in range(len(out)):
+        for i in range(count):
+            out[r, i] = 0.0
+    for rows in (x, human, machine, other):
+        column = add_product(plant.matrix, column, rows, out, count)
+    for r in range(len(out)):
+        low, high = plant.low[r], plant.high[r]
+        for i in range(count):
+            out[r, i] = clamp(out[r, i], low, high)

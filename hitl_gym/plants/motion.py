@@ -56,18 +56,22 @@ def mark_violations(
     """
     for i in range(count):
         cost[i] = 0.0
-    for substep in range(len(path)):
-        for face in range(len(offsets)):
-            for i in range(count):
-                height[i] = 0.0
-            for r in range(path.shape[1]):
+    for face in range(len(offsets)):
+        # A box's face has one entry, and needs no sum.
+        first, last = 0, path.shape[1] - 1
+        while last > 0 and normals[face, last] == 0.0:
+            last -= 1
+        while first < last and normals[face, first] == 0.0:
+            first += 1
+        offset, final = offsets[face], normals[face, last]
+        for substep in range(len(path)):
+            for r in range(first, last):
                 weight = normals[face, r]
-                if weight != 0.0:
-                    for i in range(count):
-                        height[i] += weight * path[substep, r, i]
-            offset = offsets[face]
+                for i in range(count):
+                    height[i] = (height[i] if r > first else 0.0) + weight * path[substep, r, i]
             for i in range(count):
-                cost[i] = cost[i] if height[i] <= offset else 1.0
+                total = (height[i] if last > first else 0.0) + final * path[substep, last, i]
+                cost[i] = cost[i] if total <= offset else 1.0
 
 
 @kernel

@@ -1,0 +1,127 @@
+"""Small vectors and matrices of constant size, which compiled code keeps in registers.
+
+LLVM vectorises the loop over a batch only if nothing inside it is a loop or lives in memory, so
+here the loops over entries are written out. Each function also runs as Python.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, overload, type_callable
+
+from hitl_gym.support.checks import Array
+
+_CHECKED: Any = {"forceinline": True, "boundscheck": True}
+
+
+def scratch(size: int) -> Array:
+    """A vector of constant size. Compiled, it lives on the stack and mostly in registers."""
+    return np.empty(size)
+
+
+@type_callable(scratch)
+def _type_scratch(context: Any) -> Any:
+    return lambda size: types.float64[::1] if isinstance(size, types.IntegerLiteral) else None
+
+
+@lower_builtin(scratch, types.IntegerLiteral)
+def _lower_scratch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    size, integer = signature.args[0].literal_value, context.get_value_type(types.intp)
+    data = cgutils.alloca_once(builder, context.get_value_type(types.float64), max(size, 1))
+    array = context.make_array(signature.return_type)(context, builder)
+    context.populate_array(
+        array, data=data, shape=[integer(size)], strides=[integer(8)], itemsize=8, meminfo=None
+    )
+    return array._getvalue()
+
+
+def flatten(value: Any, out: Array, start: int) -> int:
+    """Write nested numbers to `out` from `start`, row by row. Returns where they end."""
+    parts = value if isinstance(value, tuple) else [value]
+    flat = np.concatenate([np.zeros(0), *map(np.ravel, parts)])
+    out[start : start + flat.size] = flat
+    return start + flat.size
+
+
+@overload(flatten, strict=False, jit_options=_CHECKED)
+def _compile_flatten(value: Any, out: Any, start: Any) -> Any:
+    def numbers(value: Any, out: Any, start: Any) -> Any:
+        if start + count <= len(out):
+            _store(value, out, start)
+        return start + count
+
+    def sequence(value: Any, out: Any, start: Any) -> Any:
+        for k in range(len(value)):
+            start = flatten(value[k], out, start)
+        return start
+
+    leaves = [kind for kind, _ in _leaves(value)]
+    count, half = len(leaves), len(value) // 2 if isinstance(value, types.BaseTuple) else 0
+    if all(isinstance(kind, types.Number | types.Boolean) for kind in leaves):
+        return numbers
+    if not isinstance(value, types.Tuple):
+        return sequence
+    # The members differ in type, as in (0, x[:2]), so no loop can index them.
+    return lambda value, out, start: flatten(value[half:], out, flatten(value[:half], out, start))
+
+
+def _leaves(kind: Any, place: tuple[int, ...] = ()) -> Iterator[tuple[Any, tuple[int, ...]]]:
+    """The type and the indices of whatever nested tuples hold."""
+    if isinstance(kind, types.BaseTuple):
+        for k, member in enumerate(kind):
+            yield from _leaves(member, (*place, k))
+    else:
+        yield kind, place
+
+
+@intrinsic
+def _store(context: Any, value: Any, out: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        first = builder.gep(
+            context.make_array(out)(context, builder, arguments[1]).data, [arguments[2]]
+        )
+        for k, (kind, place) in enumerate(_leaves(value)):
+            entry = builder.extract_value(arguments[0], place) if place else arguments[0]
+            number = context.cast(builder, entry, kind, types.float64)
+            builder.store(number, cgutils.gep(builder, first, k))
+
+    return types.none(value, out, types.intp), generate
+
+
+def add_input(gain: Array, u: Array, i: int, total: Array, rows: int, columns: int) -> None:
+    """total += G·u[:, i], for the (rows, columns) matrix G that `gain` begins with."""
+    total += gain[: rows * columns].reshape(rows, columns) @ u[:, i]
+
+
+@type_callable(add_input)
+def _type_add_input(context: Any) -> Any:
+    def typer(gain: Any, u: Any, i: Any, total: Any, rows: Any, columns: Any) -> Any:
+        return types.none if isinstance(rows, types.IntegerLiteral) else None
+
+    return typer
+
+
+@lower_builtin(add_input, types.Array, types.Array, types.intp, types.Array, *[types.Literal] * 2)
+def _lower_add_input(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kinds, i = signature.args, arguments[2]
+    gain, u, total = (
+        context.make_array(kinds[k])(context, builder, arguments[k]) for k in (0, 1, 3)
+    )
+    rows, columns = kinds[4].literal_value, kinds[5].literal_value
+    inputs = [
+        builder.load(cgutils.get_item_pointer(context, builder, kinds[1], u, [i.type(c), i]))
+        for c in range(columns)
+    ]
+    for r in range(rows):
+        value = builder.load(cgutils.gep(builder, total.data, r))
+        for c in range(columns):
+            factor = builder.load(cgutils.gep(builder, gain.data, r * columns + c))
+            term = builder.fmul(factor, inputs[c], flags=["contract"])
+            # Said so, a gain that is always zero costs nothing.
+            absent = builder.fcmp_ordered("==", factor, factor.type(0))
+            value = builder.select(absent, value, builder.fadd(value, term, flags=["contract"]))
+        builder.store(value, cgutils.gep(builder, total.data, r))
+    return context.get_dummy_value()

@@ -4,7 +4,7 @@ Each side of zero is scaled to its own limit, so 0 is no input even where limits
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -61,16 +61,3 @@ def _convert_rows(scale: ActionScale, rows: Array, backwards: bool) -> None:
         for r in range(rows.shape[1]):
             arguments = (rows[i, r], scale.low[r], scale.high[r], scale.squared)
             rows[i, r] = action_of(*arguments) if backwards else input_of(*arguments)
-
-
-def load_action(action: Any, buffer: Array) -> None:
-    """Copy an action into `buffer`, refusing one that would only fit by broadcasting."""
-    if getattr(action, "shape", None) != buffer.shape:
-        try:
-            given = np.asarray(action, dtype=np.float64)
-        except (TypeError, ValueError):
-            raise ValueError(f"the action must be numbers; got {action!r:.60}") from None
-        if given.squeeze().shape != buffer.squeeze().shape:
-            raise ValueError(f"the action must have shape {buffer.shape}; got {given.shape}")
-        action = given.reshape(buffer.shape)
-    buffer[...] = action

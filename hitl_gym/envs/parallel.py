@@ -8,14 +8,13 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from hitl_gym.envs.actions import load_action
 from hitl_gym.envs.face import as_time_limit
 from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.envs.scenario import Scenario, build_scenario
 from hitl_gym.envs.simulation import LARGEST_OBSERVATION
 from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.humans.base import Human, Seat
-from hitl_gym.support.checks import Array, as_choice
+from hitl_gym.support.checks import Array, as_choice, load_into
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.extras import require
 from hitl_gym.support.kernels import Stage, kernel, stage
@@ -104,7 +103,7 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
             raise gymnasium.error.ResetNeeded("no episode is running; call reset before step")
         if not isinstance(actions, dict) or actions.keys() != self.action_spaces.keys():
             raise ValueError(f"actions must be a dict with the keys {AGENTS}; got {actions!r:.60}")
-        load_action(actions["human"], self._human_action[:, 0])
+        load_into(self._human_action[:, 0], actions["human"], "the human's action")
         observation, reward, terminated, _, info = self.env.step(actions["machine"])
         truncated = self._batch.steps.item() == self.max_episode_steps
         if terminated or truncated:

@@ -4,11 +4,10 @@ from typing import Any
 
 import gymnasium
 
-from hitl_gym.envs.actions import load_action
 from hitl_gym.envs.face import RENDER_MODES, Face, checked_options
 from hitl_gym.envs.scenario import Scenario, build_scenario
 from hitl_gym.envs.simulation import Simulation
-from hitl_gym.support.checks import Array
+from hitl_gym.support.checks import Array, load_into
 
 
 class SharedControlEnv(Face, gymnasium.Env[Array, Array]):
@@ -51,7 +50,7 @@ class SharedControlEnv(Face, gymnasium.Env[Array, Array]):
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         if self._seeded_by is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        load_action(action, self._action)
+        load_into(self._action, action, "the action")
         self.simulation.step()
         batch = self._batch
         reward, terminated = batch.reward.item(), batch.terminated.item()

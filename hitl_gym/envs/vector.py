@@ -9,12 +9,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from hitl_gym.envs.actions import load_action
 from hitl_gym.envs.autoreset import VectorStep, as_autoreset_mode, restart_ended
 from hitl_gym.envs.face import NO_TIME_LIMIT, RENDER_MODES, Face, as_time_limit, checked_options
 from hitl_gym.envs.scenario import Scenario, build_scenario
 from hitl_gym.envs.simulation import Simulation
-from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.checks import Array, as_count, load_into
 from hitl_gym.support.limits import MAX_ENVIRONMENTS
 
 
@@ -97,7 +96,7 @@ class SharedControlVectorEnv(Face, VectorEnv[Array, Array, Array]):
                 "an episode has ended and autoreset is disabled; reset it through reset_mask"
             )
         simulation = self.simulation
-        load_action(actions, simulation.actions)
+        load_into(simulation.actions, actions, "the action")
         simulation.step()
         return (
             simulation.observations.copy(),

@@ -11,10 +11,9 @@ from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from hitl_gym.envs.actions import load_action
 from hitl_gym.envs.autoreset import VectorStep, restart_ended
 from hitl_gym.envs.face import Face
-from hitl_gym.support.checks import Array
+from hitl_gym.support.checks import Array, load_into
 from hitl_gym.support.kernels import Stage, in_order
 from hitl_gym.wrappers.inner import watch_inner, wrappers_of
 
@@ -96,7 +95,7 @@ class VectorLayerWrapper(VectorWrapper):
         layer = self.layer
         inner: Any = self.env
         if layer.before is not None:
-            load_action(actions, layer.proposed)
+            load_into(layer.proposed, actions, "the action")
             layer.before()
             actions = layer.executed.copy()
         observations, rewards, terminated, truncated, info = (
@@ -186,7 +185,7 @@ class LayerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
     def step(self, action: Any) -> Any:
         if self._actions:
             proposed, executed = self._actions
-            load_action(action, proposed)
+            load_into(proposed, action, "the action")
             self.layer.before()
             action = executed.copy()
         observation, reward, terminated, truncated, info = self.env.step(action)

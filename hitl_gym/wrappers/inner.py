@@ -78,7 +78,3 @@ def _was_overruled(executed: Array, taken: Array, seen: Array, steps: Array) -> 
                 found |= taken[i, r] != executed[i, r]
         seen[i] = steps[i]
     return found
-
-
-def watch_inner_wrappers(env: Any, executed: Array) -> Any:
-    return None

@@ -15,7 +15,6 @@ from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import in_order, kernel, stage
 from hitl_gym.wrappers.base import Layer, LayerWrapper, face_of, time_limit_of
-from hitl_gym.wrappers.inner import watch_inner_wrappers
 
 _LARGEST_SHOWN = 1e30
 
@@ -44,8 +43,6 @@ class FilterLayer(Layer):
         m = batch.plant.n_machine
         self.proposed = np.zeros((batch.size, m))
         self.executed = np.zeros((batch.size, m), np.float32)
-        watch = watch_inner_wrappers(env, self.executed)
-        self._check_inner = watch[1] if watch else None
         self._guard = guard = Guard(
             batch,
             scenario.safe_set,
@@ -74,7 +71,6 @@ class FilterLayer(Layer):
             stage(_read, self.proposed, scale, batch.idle, shown.proposed_action, machine, status),
             guard.decide,
             stage(_write, machine, status, scale, shown, self.executed),
-            *([watch[0]] if watch else []),
         )
         self._find_starts = stage(_find_starts, batch.steps, status)
         faces = scenario.safe_set.halfspaces()
@@ -83,8 +79,6 @@ class FilterLayer(Layer):
 
     def _after(self) -> None:
         guard = self._guard
-        if self._check_inner is not None:
-            self._check_inner()
         if guard.observe is not None:
             guard.observe()
         if self._find_starts():

@@ -42,6 +42,8 @@ class CensoredTable:
         self._sides[:, wanted] = sides_of(table[:, wanted], limits)
         for j, column in enumerate([*past, *wanted]):
             table[:, column].clip(limits.low[j % m], limits.high[j % m], out=table[:, column])
+        self._typical = np.zeros(table.shape[1])
+        self._typical[past.tolist() + wanted.tolist()] = np.tile(input_sizes(logs), cues.lags + 1)
         self._to_changes = np.eye(table.shape[1])
         floor = np.repeat(_FLOORS, [len(block) for block in blocks])
         if cues.lags:
@@ -52,7 +54,7 @@ class CensoredTable:
                 self._to_changes[column, neighbour] = -1.0
                 table[:, column] -= table[:, neighbour]
             # Changes far below an input's own spread would be lost when they are added to it.
-            ratios = spreads / standardisation(table)[1]
+            ratios = spreads / standardisation(table, self._typical)[1]
             floor = np.maximum(floor, 1e-10 * ratios**2)
         self._floor = np.diag(floor)
         if cues.state:
@@ -102,10 +104,20 @@ class CensoredTable:
         return np.array([np.sum(_log_total(w + inputs) - _log_total(w)) for w in weights])
 
     def _solve(self, start: int | Mixture, solve: Solver) -> Mixture:
-        return solve(self._table, start, floor=self._floor, sides=self._sides).mixture
+        options = {"floor": self._floor, "typical": self._typical, "sides": self._sides}
+        return solve(self._table, start, **options).mixture
 
     def _as_logged(self, mixture: Mixture) -> Mixture:
         return mixture.affine(np.linalg.inv(self._to_changes))
+
+
+def input_sizes(logs: Logs) -> Array:
+    """Something in the units of each input, (m,), for those that the logs show no spread of."""
+    limits = logs.plant.human_limits
+    logged = np.array([(column.min(), column.max()) for column in logs.inputs.T]).T
+    ends = np.abs([limits.low, limits.high, *logged])
+    sizes = np.where(np.isfinite(ends), ends, 0.0).max(axis=0)
+    return np.where(sizes > 0, sizes, 1.0)
 
 
 def _log_total(logs: Array) -> Array:

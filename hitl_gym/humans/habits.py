@@ -13,7 +13,8 @@ from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_ENVIRONMENTS, MAX_LOG_NUMBERS, MAX_ROWS
 
 _LONGEST = 5_000
-_SECONDS, _LAGS = 2.0, 10  # autocorrelation is taken at so many lags, up to so long
+_LAGS = 10  # autocorrelation is taken at so many, up to the first of these spans where it has faded
+_SPANS, _FADED = (20, 40, 80, 160, 320, 640), 0.8
 
 
 def sides_of(inputs: Array, limits: Box) -> Array:
@@ -89,23 +90,26 @@ class Habits:
 
     @classmethod
     def of(cls, logs: Logs, lags: Array | None = None) -> "Habits":
-        """The habits in `logs`. The `lags` default to some that span 2 s, or half a trial."""
-        if lags is None:
-            longest = max(1, min(_SECONDS / logs.plant.dt, np.median(logs.rows_after)))
-            lags = np.unique(np.linspace(1, longest, _LAGS).round().astype(int))
+        """The habits in `logs`. By default the `lags` span 20 steps, or more for a slow input."""
         inputs = np.ascontiguousarray(logs.plant.human_limits.clip(logs.inputs).T)
         spread = inputs.std(axis=1)
-        # From mean squared changes, which also give a constant input its correlation of 1.
-        changes = np.array(
-            [_mean_square_change(inputs, logs.rows_after, lag) for lag in [1, *lags]]
-        )
+
+        def correlation(lag: int) -> Array:
+            """From the mean squared change, which also gives a constant input its 1."""
+            change = _mean_square_change(inputs, logs.rows_after, lag)
+            return 1 - change / np.where(spread > 0, 2 * spread**2, 1.0)
+
+        if lags is None:
+            span = next((s for s in _SPANS if correlation(s).min() < _FADED), _SPANS[-1])
+            longest = max(1, min(span, np.median(logs.rows_after)))
+            lags = np.unique(np.linspace(1, longest, _LAGS).round().astype(int))
         return cls(
             np.array([column.mean() for column in logs.states.T]),
             np.array([column.std() for column in logs.states.T]),
             spread,
-            np.sqrt(changes[0]),
+            np.sqrt(_mean_square_change(inputs, logs.rows_after, 1)),
             lags,
-            1 - changes[1:] / np.where(spread > 0, 2 * spread**2, 1.0),
+            np.array([correlation(lag) for lag in lags]),
             np.mean(sides_of(inputs.T, logs.plant.human_limits) != 0, axis=0),
         )
 

@@ -1,11 +1,12 @@
 """The reachability paper's model of a human: a mixture of time and input."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.humans.censored import Solver
+from hitl_gym.humans.censored import Solver, input_sizes
 from hitl_gym.humans.input_belief import InputBelief
 from hitl_gym.logs.trials import Logs
 from hitl_gym.mixtures.em import Fit
@@ -34,6 +35,7 @@ def fit_over_time(
         )
     table, limits = np.vstack([logs.t, logs.inputs.T]).T, logs.plant.human_limits
     within = Box([-np.inf, *limits.low], [np.inf, *limits.high])
+    solve = partial(solve, typical=np.append(0.0, input_sizes(logs)))
     options = {} if confidence is None else {"within": within, "confidence": confidence}
     fits: list[Fit] = []
     for size in sizes:

@@ -41,6 +41,7 @@ def fit_mixture(
     iterations: int = 100,
     tolerance: float = 1e-4,
     floor: float | Array = 1e-6,
+    typical: float | Array = 0.0,
     sides: Array | None = None,
     within: Box | None = None,
     confidence: float = 0.997,
@@ -48,14 +49,15 @@ def fit_mixture(
     """Fit rows (n, d), from a mixture or from the best of `restarts` k-means with so many clusters.
 
     It stops when an iteration changes the mean log-likelihood by less than `tolerance`. `floor`
-    is added to every covariance, in units of the data's spread: a number, (d,) or (d, d).
+    is added to every covariance, in units of the data's spread: a number, (d,) or (d, d). Where a
+    column is constant, its `typical` size stands in for that spread, as in `standardisation`.
     `sides` (n, d) marks censored values, as in `Sample`. With `within`, the region that holds
     `confidence` of each component's limited coordinates stays inside that box.
     """
     rows = np.asarray(data, dtype=np.float64)
     if rows.ndim != 2 or rows.size == 0 or not np.isfinite(rows).all():
         raise ValueError(f"data must be finite numbers of shape (n, d); got shape {rows.shape}")
-    center, scale = standardisation(rows)
+    center, scale = standardisation(rows, typical)
     sample = Sample(rows, center, scale, sides)
     ridge = np.asarray(floor) if np.ndim(floor) == 2 else floor * np.eye(len(center))
     limited = 0 if within is None else np.sum(np.isfinite(within.low) | np.isfinite(within.high))

@@ -145,12 +145,16 @@ def _factor(matrix: Array) -> None:
             matrix[r, c] = scale * left
 
 
-def standardisation(data: Array) -> tuple[Array, Array]:
-    """Each column's mean and standard deviation, or a small positive scale if it is constant."""
+def standardisation(data: Array, typical: float | Array = 0.0) -> tuple[Array, Array]:
+    """Each column's mean and standard deviation.
+
+    A constant column gets a millionth of its value or of its `typical` size, whichever is larger.
+    """
     center, scale = np.empty((2, data.shape[1]))
     for index, column in enumerate(data.T):
         center[index] = column.sum() / len(column)
         offsets = column - center[index]
         scale[index] = np.sqrt(offsets @ offsets / len(column))
-    fallback = np.where(center == 0, 1.0, 1e-6 * np.abs(center))
+    size = np.maximum(np.abs(center), typical)
+    fallback = np.where(size == 0, 1.0, 1e-6 * size)
     return center, np.where(scale > 1e-14 * np.abs(center), scale, fallback)

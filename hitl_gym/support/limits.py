@@ -35,4 +35,6 @@ MAX_CELLS = 100_000
 MAX_PROBES = 100_000  # of the monitor, in one cell
 MAX_SWEEP_EPISODES = 30_000_000  # of all cells, whose sums are held at about 50 bytes each
 MAX_WORKERS = 4_096
+MAX_CRITIC_ROUNDS = 10_000  # of a critic's policy iteration
+MAX_CRITIC_WIDTH = 1_024  # of the neural critic's hidden layers
 MAX_GAME_NUMBERS = 100_000_000  # in the working arrays of one critic, ladder or closed loop

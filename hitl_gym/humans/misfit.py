@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numba import int64  # a bare 0 would compile each callee once more, for that literal
 
 from hitl_gym.humans.base import Forecast
 from hitl_gym.plants.batch import Batch
@@ -23,11 +24,16 @@ from hitl_gym.support.normal import normal_cdf, normal_quantile
 _LAWS = (
     (0.4, 0.0, 0.0, 1.5),
     (0.1, 0.0, 0.0, 3.0),
-    (0.15, 0.8, 0.0, 1.0),
-    (0.15, -0.8, 0.0, 1.0),
+    (0.075, 0.8, 0.0, 1.0),
+    (0.075, -0.8, 0.0, 1.0),
+    # A model with memory takes most of a steady offset for part of the past, and shows the rest.
+    (0.075, 0.25, 0.0, 1.0),
+    (0.075, -0.25, 0.0, 1.0),
     (0.2, 0.0, 0.7, 0.7),
 )
-_ROWS_AN_INPUT = len(_LAWS) + 1
+# Rows of memory. Then come, for each score, its last value and each law's ratio.
+_EVIDENCE, _BEGINS, _TOTAL, _FIRST = range(4)
+_ROWS_A_SCORE = 1 + len(_LAWS)
 # Half of the prior says that the model was wrong from the start, and half of the rest that it
 # goes wrong within this many scores.
 _MEDIAN_CHANGE = 50.0
@@ -37,7 +43,7 @@ _LIGHT = 1e-7  # a component that weighs less is not worth its time
 
 def memory_rows(n_scores: int) -> int:
     """The rows of memory that `misfits` needs. Row 0 holds the evidence."""
-    return 1 + n_scores * _ROWS_AN_INPUT
+    return _FIRST + n_scores * _ROWS_A_SCORE
 
 
 @inlined
@@ -48,25 +54,44 @@ def misfits(scores: Array, memory: Array, i: int, seen: int, threshold: float) -
     (memory_rows(k), batch). The k scores may depend on each other. An alarm stays raised, and a
     false one has a chance of at most 1/threshold.
     """
-    if seen == 0:
+    _prepare(memory, i, seen)
+    _weigh(scores, memory, i, int64(1), threshold)
+    return memory[_EVIDENCE, i] >= threshold
+
+
+@inlined
+def _prepare(memory: Array, i: int, seen: int) -> None:
+    """Note the prior chance that the change begins with the coming score."""
+    if seen <= 0:
         for row in range(len(memory)):
             memory[row, i] = 0.0
-    if memory[0, i] >= threshold:
-        return True
     later = seen + _MEDIAN_CHANGE
-    begins = 0.5 if seen == 0 else 0.5 * _MEDIAN_CHANGE / (later * (later - 1.0))
-    evidence = 0.0
+    memory[_BEGINS, i] = 0.5 if seen == 0 else 0.5 * _MEDIAN_CHANGE / (later * (later - 1.0))
+    memory[_TOTAL, i] = 0.0
+
+
+@inlined
+def _weigh(scores: Array, memory: Array, start: int, count: int, threshold: float) -> None:
+    """Add the scores of `count` columns from `start` to their evidence, unless it is decisive."""
+    begins, total = memory[_BEGINS, start:], memory[_TOTAL, start:]
     for r in range(len(scores)):
-        row, z = 1 + r * _ROWS_AN_INPUT, clamp(scores[r, i], -8.0, 8.0)
+        row = _FIRST + r * _ROWS_A_SCORE
+        score, before = scores[r, start:], memory[row, start:]
         for k in range(len(_LAWS)):
-            prior, shift, echo, spread = _LAWS[k]
-            other = (z - shift - echo * memory[row, i]) / spread
-            ratio = exp(0.5 * (z * z - other * other)) / spread
-            memory[row + 1 + k, i] = (memory[row + 1 + k, i] + begins) * ratio
-            evidence += prior * memory[row + 1 + k, i]
-        memory[row, i] = z
-    memory[0, i] = evidence / len(scores)
-    return memory[0, i] >= threshold
+            (prior, shift, echo, spread), ratio = _LAWS[k], memory[row + 1 + k, start:]
+            inverse = 1.0 / spread
+            for i in range(count):
+                z = clamp(score[i], -8.0, 8.0)
+                other = (z - shift - echo * before[i]) * inverse
+                grown = (ratio[i] + begins[i]) * exp(0.5 * (z * z - other * other)) * inverse
+                ratio[i] = min(grown, 1e300)
+            for i in range(count):
+                total[i] += prior * ratio[i]
+        for i in range(count):
+            before[i] = clamp(score[i], -8.0, 8.0)
+    evidence = memory[_EVIDENCE, start:]
+    for i in range(count):
+        evidence[i] = evidence[i] if evidence[i] >= threshold else total[i] / len(scores)
 
 
 @dataclass(frozen=True)
@@ -95,15 +120,16 @@ def bind_misfit(batch: Batch, forecast: Forecast, false_alarm: float = 0.01) -> 
 
 
 @inlined
-def _share_below(mixture: tuple[Array, Array, Array], r: int, i: int, value: float) -> float:
-    """F(value) of input `r` in column `i` of a forecast, before it is clipped."""
+def _shares_below(mixture: tuple[Array, Array, Array], r: int, values: Array, out: Array) -> None:
+    """F(values) of input `r` in a forecast, before it is clipped."""
     weights, means, covariances = mixture
-    total = 0.0
+    for i in range(len(out)):
+        out[i] = 0.0
     for k in range(len(weights)):
-        if weights[k, i] > _LIGHT:
-            spread = max(math.sqrt(covariances[k, r, r]), 1e-150)
-            total += weights[k, i] * normal_cdf((value - means[k, r, i]) / spread)
-    return total
+        precision = 1.0 / max(math.sqrt(covariances[k, r, r]), 1e-150)
+        for i in range(len(out)):
+            if weights[k, i] > _LIGHT:
+                out[i] += weights[k, i] * normal_cdf((values[i] - means[k, r, i]) * precision)
 
 
 @kernel
@@ -116,16 +142,20 @@ def _update(
     executed, limits, scores = inputs
     steps, keys, slot = clock
     memory, threshold, alarm = test
+    for r in range(len(executed)):
+        _shares_below(mixture, r, executed[r], scores[r])
+        for i in range(len(steps)):
+            share = scores[r, i]
+            # A limit holds all the mass beyond it, so a draw from that mass is uniform again.
+            if executed[r, i] <= limits[0, r]:
+                share *= uniform(keys[i], slot + r)
+            elif executed[r, i] >= limits[1, r]:
+                share += (1.0 - share) * uniform(keys[i], slot + r)
+            scores[r, i] = normal_quantile(clamp(share, _SMALLEST_TAIL, 1 - _SMALLEST_TAIL))
     for i in range(len(steps)):
-        if steps[i] == 0:
-            memory[0, i], alarm[0, i] = 0.0, False
-        elif not alarm[0, i]:
-            for r in range(len(executed)):
-                share = _share_below(mixture, r, i, executed[r, i])
-                # A limit holds all the mass beyond it, so a draw from that mass is uniform again.
-                if executed[r, i] <= limits[0, r]:
-                    share *= uniform(keys[i], slot + r)
-                elif executed[r, i] >= limits[1, r]:
-                    share += (1.0 - share) * uniform(keys[i], slot + r)
-                scores[r, i] = normal_quantile(clamp(share, _SMALLEST_TAIL, 1 - _SMALLEST_TAIL))
-            alarm[0, i] = misfits(scores, memory, i, steps[i] - 1, threshold)
+        _prepare(memory, i, steps[i] - 1)
+    _weigh(scores, memory, int64(0), len(steps), threshold)
+    for i in range(len(steps)):
+        if steps[i] == 0:  # no input has been executed yet
+            _prepare(memory, i, steps[i])
+        alarm[0, i] = memory[_EVIDENCE, i] >= threshold

@@ -46,6 +46,10 @@ def test_a_change_midway_raises_the_alarm(change, rng):
     assert alarms(noise, rng)[1].alarm.mean() > 0.95
 
 
+def test_a_slight_steady_offset_raises_the_alarm_in_time(rng):
+    assert alarms(rng.normal([0, 0.22], 1, (600, COPIES, 2)), rng)[1].alarm.mean() > 0.9
+
+
 def test_an_alarm_lasts_until_the_next_episode(rng):
     noise = rng.normal(size=(100, COPIES, 2))
     noise[:10] = 5.0

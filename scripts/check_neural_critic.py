@@ -26,7 +26,7 @@ def train(game, **options):
 def check_exact(case):
     """Cold unless asked, since the usual warm start is already the answer in these cases."""
     exact = solved_game(case, arguments.dt)
-    box = exact.game.safe_set if exact.game.constrained else hg.Box([-1, -1], [1, 1])
+    box = exact.game.region()
     solution, how = train(exact.game, rounds=arguments.rounds, warm_start=arguments.warm)
     states = rng.uniform(0.97 * box.low, 0.97 * box.high, (300, 2))
     error = np.abs(solution.value(states) / exact.value(states) - 1)

@@ -12,6 +12,7 @@ from hitl_gym.plants.examples import game_plant
 
 LOW, HIGH = PAPER_BOX.low, PAPER_BOX.high
 FIVE = [(-1, -3), (-0.5, -2), (-1, 0), (0.3, 0.3), (0, -1)]
+AGAINST_A_BOUND = [(0, 0.499), (0, 0.49), (0.48, 0.45), (0.499, -2), (-0.2, -3.099)]
 
 
 def rate_and_cost(x, u):
@@ -61,6 +62,18 @@ def optima(starts, hold=None):
             yield np.nan
 
 
+def finely_integrated(game, paths, samples=50):
+    """What `paths` cost, by the midpoint rule. The reward's own rule has three points a step."""
+    x, held = paths.states[:-1], (paths.human, paths.machine)
+    part = game_plant(dt=game.plant.dt / (2 * samples))
+    total = 0.0
+    for _ in range(samples):
+        x = part.step(x, *held)
+        total += game.running_cost(x, *held).sum(axis=0)
+        x = part.step(x, *held)
+    return total * game.plant.dt / samples
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--starts", type=int, default=500, help="drawn evenly over the box")
@@ -68,7 +81,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     starts = np.vstack([FIVE, np.random.default_rng(0).uniform(LOW, HIGH, (arguments.starts, 2))])
     game = hg.Game(game_plant(dt=arguments.dt), PAPER_BOX, R_human=2.0)
-    paths = play(game, hg.solve_game(game).inputs, starts, round(8 / arguments.dt))
+    solution = hg.solve_game(game)
+    paths = play(game, solution.inputs, starts, round(8 / arguments.dt))
     least = np.fromiter(optima(starts), float)
     ratios, savable = paths.cost / least, np.isfinite(least)
     print(f"from the five starts: {ratios[:5].round(4).tolist()} times the optimum")
@@ -77,7 +91,13 @@ if __name__ == "__main__":
         f"{np.nanmax(ratios):.4f}, {(ratios > 1.03).sum()} above 1.03, "
         f"{(savable & ~paths.safe).sum()} exits from the box"
     )
-    if (above := ratios > 1.03).any():
-        held = paths.cost[above] / np.fromiter(optima(starts[above], arguments.dt), float)
-        for start, free, ratio in zip(starts[above].round(3), ratios[above], held, strict=True):
-            print(f"  {start}: {free:.3f}, and {ratio:.3f} times the optimum with held inputs")
+    paths = play(game, solution.inputs, AGAINST_A_BOUND, round(8 / arguments.dt))
+    free, held = (
+        np.fromiter(optima(AGAINST_A_BOUND, hold), float) for hold in (None, arguments.dt)
+    )
+    paid = finely_integrated(game, paths)
+    print(
+        f"against a bound, at most: {max(paid / free):.3f} times the optimum, "
+        f"{max(paid / held):.3f} times that of held inputs, "
+        f"and {max(paths.cost / free):.3f} by the reward's count"
+    )

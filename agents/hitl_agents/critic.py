@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from hitl_agents.base import Agent
 from hitl_agents.task import AnyEnv
@@ -96,26 +96,28 @@ class CriticAgent(Agent):
     def _learn_online(self, steps: int, bar: Any) -> None:
         env, vector = self.env, isinstance(self.env, VectorEnv)
         batch, paper = env.unwrapped.simulation.batch, self._kind is PaperCritic
+        if env.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP:
+            raise ValueError("to learn online, env must use Gymnasium's default autoreset, or none")
         observation = env.reset(seed=self.seed + len(self.history))[0]
         returns, violated = np.zeros((2, batch.size))
         while steps > 0:
             taken, seen, costs = 0, [], 0.0
             finished: list[tuple[float, bool]] = []
             while taken < min(steps, _PAPER_ROUND if paper else _ROUND):
-                live, x = ~batch.idle, batch.state.T.copy()
+                x = batch.state.T.copy()
                 observation, reward, terminated, truncated, info = env.step(
                     self.predict(observation)[0]
                 )
-                seen.append((x[live], batch.human_input.T[live]))
+                seen.append((x, batch.human_input.T.copy()))
                 if paper:
                     self._follow_law(*seen[-1])
-                taken, costs = taken + int(live.sum()), costs + np.sum(info["cost"])
+                taken, costs = taken + batch.size, costs + np.sum(info["cost"])
                 returns, violated = returns + reward, violated + info["cost"]
                 ended = np.atleast_1d(terminated | truncated)
                 finished += zip(returns[ended], violated[ended] > 0, strict=True)
                 returns[ended] = violated[ended] = 0.0
-                if ended.any() and not vector:
-                    observation = env.reset()[0]
+                if ended.any():
+                    observation = env.reset(options={"reset_mask": ended} if vector else None)[0]
             self._respond_to(*map(np.concatenate, zip(*seen, strict=True)))
             totals, unsafe = np.reshape(finished, (-1, 2)).T
             self.record(

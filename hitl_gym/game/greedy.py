@@ -29,6 +29,7 @@ def greedy_inputs(effort: Effort, gains: Array, gradients: Array) -> Array:
     `gains` are (k, n, m), `gradients` (k, n), and the result is (k, m).
     """
     R, pull = effort.weight, -0.5 * np.einsum("knm,kn->km", gains, gradients)
+    pull[np.isnan(pull)] = 0.0  # no input, where the dynamics are not defined
     if np.count_nonzero(R) == len(R):
         return effort.clip(pull / R.diagonal())
     return minimise_in_limits(effort, R[None], pull)

@@ -90,7 +90,7 @@ def build_shipped_levels(nodes: int | None = None) -> Levels:
 @inlined
 def level_input(levels: Levels, level: int, x: Array, fractions: Array, out: Array) -> None:
     """out = the input of one level at x, before limits. `fractions` is (n,) of scratch."""
-    if levels.axes.shape[1]:
+    if len(levels.axes[0]):
         look_up(levels.axes, levels.tables[level], x, len(out), fractions, out)
     else:
         for a in range(len(out)):

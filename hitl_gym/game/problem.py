@@ -1,6 +1,7 @@
 """What a critic is asked to solve: a game in which at most one player's policy is fixed."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from hitl_gym.game.game import Game, quadratic_form
 from hitl_gym.game.greedy import Effort
 from hitl_gym.support.checks import Array, as_array
+
+_PROBE = 1e-6
 
 Policy = Callable[[Array], Array]
 """From states (k, n) to one player's inputs (k, m)."""
@@ -19,6 +22,14 @@ class Terms(NamedTuple):
     drift: Array  # (k, n)
     gain: Array  # (k, n, m)
     cost: Array  # (k,)
+
+
+class Linearisation(NamedTuple):
+    """ẋ (or x⁺) ≈ Ax + Bu and r ≈ xᵀQx + uᵀRu, with a fixed player's feedback in A and Q."""
+
+    A: Array
+    B: Array
+    Q: Array
 
 
 class Problem:
@@ -71,3 +82,19 @@ class Problem:
             drift = drift + np.einsum("knm,km->kn", gain, fixed)
             cost += quadratic_form(self.all_effort.weight, fixed)
         return Terms(drift, gain[..., self.free], cost)
+
+    @cached_property
+    def linearisation(self) -> Linearisation:
+        """By central differences at the origin."""
+        game, n = self.game, self.game.plant.n_states
+        stretch = game.barrier.jacobian(np.zeros(n))
+        steps = _PROBE / np.maximum(np.abs(stretch).max(axis=0), 1.0)
+        x = np.concatenate([np.diag(steps), -np.diag(steps), np.zeros((1, n))])
+        (drift, gain), fixed = game.motion.affine(x), self.all_inputs(x, 0.0)
+        A, feedback = (
+            (y[:n] - y[n:-1]).T / (2 * steps)
+            for y in (drift + np.einsum("knm,km->kn", gain, fixed), fixed)
+        )
+        Q = stretch.T @ game.Q @ stretch if game.cost == "barrier" else game.Q
+        Q = Q + feedback.T @ self.all_effort.weight @ feedback
+        return Linearisation(A, gain[-1, :, self.free], (Q + Q.T) / 2)

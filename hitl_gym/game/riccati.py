@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,39 +11,12 @@ from hitl_gym.game.game import quadratic_form
 from hitl_gym.game.problem import Problem
 from hitl_gym.support.checks import Array, as_array
 
-_PROBE = 1e-6
-
-
-class Linearisation(NamedTuple):
-    """ẋ (or x⁺) ≈ Ax + Bu and r ≈ xᵀQx + uᵀRu, with a fixed player's feedback in A and Q."""
-
-    A: Array
-    B: Array
-    Q: Array
-
-
-def linearise(problem: Problem) -> Linearisation:
-    """By central differences at the origin."""
-    game, n = problem.game, problem.game.plant.n_states
-    origin = np.zeros((1, n))
-    steps = _PROBE / np.maximum(np.abs(game.barrier.jacobian(origin)[0]).max(axis=0), 1.0)
-    x = np.vstack([np.diag(steps), -np.diag(steps), origin])
-    terms = problem.terms(x)
-
-    def slope(values: Array) -> Array:
-        return (values[:n] - values[n : 2 * n]).T / (2 * steps)
-
-    feedback = slope(problem.all_inputs(x, 0.0))
-    stretch = game.coordinates.jacobian(origin)[0]
-    Q = stretch.T @ game.Q @ stretch + feedback.T @ problem.all_effort.weight @ feedback
-    return Linearisation(slope(terms.drift), terms.gain[-1], (Q + Q.T) / 2)
-
 
 def solve_riccati(problem: Problem) -> Array | None:
     """P of the linearisation's value xᵀPx, or None if no feedback stabilises it."""
     from scipy import linalg  # slow to import
 
-    A, B, Q = linearise(problem)
+    A, B, Q = problem.linearisation
     discrete = problem.game.discrete
     solve = linalg.solve_discrete_are if discrete else linalg.solve_continuous_are
     # A marginal mode that costs nothing has no stabilising solution until it costs a little.
@@ -69,13 +42,13 @@ class RiccatiCritic(Critic):
     def __init__(self, problem: Problem, P: Array) -> None:
         super().__init__(problem)
         self.P = P
-        self.K = feedback_gain(problem, *linearise(problem)[:2], P)
+        self.K = feedback_gain(problem, *problem.linearisation[:2], P)
 
     @classmethod
     def fit(cls, problem: Problem, seed: int) -> tuple[Self, Report]:
         P = solve_riccati(problem)
         if P is None:
-            return cls(problem, linearise(problem).Q), Report(SolveStatus.DIVERGED, 1, 1.0)
+            return cls(problem, problem.linearisation.Q), Report(SolveStatus.DIVERGED, 1, 1.0)
         return cls(problem, P), Report(SolveStatus.CONVERGED, 1, 0.0)
 
     def value(self, x: Array) -> Array:

@@ -48,6 +48,11 @@ class Solution:
         values = in_blocks(self.critic.value, states)
         return values.reshape(shape) if shape else float(values[0])
 
+    def gradient(self, x: ArrayLike) -> Array:
+        """∂V/∂x, (..., n)."""
+        shape, states = self._as_rows(x)
+        return in_blocks(self.critic.gradient, states).reshape(*shape, states.shape[1])
+
     def inputs(self, x: ArrayLike) -> tuple[Array, Array]:
         """(u_human, u_machine), each (..., inputs) and within its limits, to hold for a step."""
         shape, states = self._as_rows(x)

@@ -12,7 +12,7 @@ from scipy.interpolate import RegularGridInterpolator
 import hitl_gym as hg
 from hitl_gym.game.closed_loop import play
 from hitl_gym.game.game import PAPER_BOX, paper_game
-from hitl_gym.game.greedy import Effort, greedy_inputs
+from hitl_gym.game.greedy import greedy_inputs
 from hitl_gym.game.problem import Problem
 
 STARTS = [(-1, -3), (-0.5, -2), (-1, 0), (0.3, 0.3), (0, -1)]
@@ -80,7 +80,7 @@ def peer_policy(game, values):
     problem = Problem(game)
 
     def inputs(x):
-        u = greedy_inputs(Effort.of(problem), problem.terms(x).gain, slopes(PAPER_BOX.clip(x)))
+        u = greedy_inputs(problem.effort, problem.terms(x).gain, slopes(PAPER_BOX.clip(x)))
         return u[:, :1], u[:, 1:]
 
     return inputs

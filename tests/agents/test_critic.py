@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.vector import AutoresetMode
 from hitl_agents import CriticAgent
 
 import hitl_gym as hg
@@ -54,6 +55,23 @@ def test_a_saved_agent_loads_without_its_environment_and_learns_on(agent, tmp_pa
     loaded = CriticAgent.load(tmp_path / "agent.npz")
     np.testing.assert_array_equal(loaded.critic.factor, agent.critic.factor)
     assert loaded.learn(210).history[-1]["episodes"] == 1
+
+
+def test_a_neural_agent_with_a_region_is_saved_with_the_name_of_its_critic(tmp_path):
+    env, region = gym.make("hitl/Multirotor-v0"), hg.Box([-0.2] * 6, [0.2] * 6)
+    with pytest.warns(UserWarning, match="not_converged"):
+        agent = CriticAgent(env, region=region, rounds=1, width=1, warm_start=False).learn()
+    agent.save(tmp_path / "agent.npz")
+    loaded, seen = CriticAgent.load(tmp_path / "agent.npz"), env.reset(seed=0)[0]
+    assert loaded.settings["critic"] == "neural"
+    np.testing.assert_array_equal(loaded.predict(seen)[0], agent.predict(seen)[0])
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])
+def test_learning_online_counts_each_episode_behind_a_filter(mode):
+    envs = hg.SafetyFilter(gym.make_vec(GAME, 4, max_episode_steps=10, autoreset_mode=mode))
+    last = CriticAgent(envs, nodes=33).learn(120).history[-1]
+    assert (last["steps"], last["episodes"], last["violations"]) == (120, 12, 0)
 
 
 def test_an_environment_without_a_game_is_refused():

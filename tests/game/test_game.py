@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
 import hitl_gym as hg
+from hitl_gym.game.closed_loop import play
 from hitl_gym.game.game import paper_game
 from hitl_gym.game.greedy import Effort, greedy_inputs
 from hitl_gym.plants.examples import game_plant, reachability_plant
@@ -60,6 +61,37 @@ def test_a_game_that_makes_no_sense_is_refused(arguments, message):
 def test_a_request_that_makes_no_sense_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         hg.solve_game(hg.Game(game_plant(), ([-1, -1], [0.5, 0.5])), **arguments)
+
+
+def game_of(n, m=1):
+    return hg.Game(hg.LinearPlant(0.5 * np.eye(n), np.ones((n, m))), (-1, 1))
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda: hg.solve_game(game_of(9), "grid", nodes=5),
+        lambda: hg.solve_game(game_of(3, 16), nodes=151),
+        lambda: hg.solve_game(game_of(2), iterations=10**9),
+        lambda: hg.solve_game(game_of(64), "paper"),
+        lambda: hg.solve_game(game_of(2), "paper", stack=10**9),
+        lambda: hg.solve_game(game_of(64)),
+        lambda: hg.solve_ladder(game_of(2), 50, nodes=1999),
+        lambda: play(game_of(2), None, np.zeros((1000, 2)), 100_000),
+    ],
+)
+def test_sizes_that_together_would_exhaust_memory_are_refused(work):
+    with pytest.raises(ValueError, match="past the limit"):
+        work()
+
+
+@pytest.mark.parametrize("critic", ["grid", "paper", "riccati"])
+def test_a_stack_of_states_of_any_size_gives_what_each_state_gives(critic, rng):
+    solution = hg.solve_game(paper_game(), critic, **({"nodes": 33} if critic == "grid" else {}))
+    x = rng.uniform(-1, 0.5, (3, 1000, 2))
+    for ask in (solution.value, solution.gradient, solution.human_input, solution.machine_input):
+        np.testing.assert_allclose(ask(x)[2, -20:], [ask(one) for one in x[2, -20:]], rtol=1e-6)
+        assert len(ask(x[0, :0])) == 0
 
 
 @given(st.integers(0, 10_000), st.integers(1, 6))

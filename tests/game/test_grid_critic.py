@@ -5,13 +5,19 @@ from pathlib import Path
 import control
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.integrate import quad
+from scipy.interpolate import interpn
 from scipy.optimize import lsq_linear
 
 import hitl_gym as hg
 from hitl_gym.game.closed_loop import play
 from hitl_gym.game.exact_cases import solved_game
 from hitl_gym.game.game import PAPER_BOX, paper_game
+from hitl_gym.game.grid.axes import points_of
+from hitl_gym.game.grid.interpolation import refine
+from hitl_gym.game.grid.value import Quadratic, evaluate, surface_of
 from hitl_gym.humans.scripted import ConstantHuman
 from hitl_gym.plants.examples import reachability_plant
 
@@ -79,6 +85,23 @@ def test_a_scalar_nonlinear_game_matches_its_quadrature():
     solved = hg.solve_game(hg.Game(hg.ControlAffinePlant(lambda x: (x[0] ** 3,), [1.0], states=1)))
     exact = [quad(lambda x: x**3 + math.sqrt(x**6 + 2 * x**2), 0, end)[0] for end in (0.5, 2, 3)]
     np.testing.assert_allclose(solved.value([[0.5], [2], [-3]]), exact, rtol=1e-3)
+
+
+def test_inputs_are_finite_where_the_dynamics_are_not_defined():
+    tank = hg.ControlAffinePlant(lambda x: (1 - np.sqrt(1 + x[0]),), [1.0], states=1)
+    solved = hg.solve_game(hg.Game(tank), nodes=129)
+    assert solved.converged and np.isfinite(solved.inputs([[-2.0], [-0.5]])).all()
+
+
+@given(st.integers(0, 10_000), st.integers(1, 3), st.integers(2, 40))
+def test_tables_are_read_and_refined_as_scipy_interpolates_them(seed, n, nodes):
+    rng = np.random.default_rng(seed)
+    axes, finer = np.sort(rng.normal(size=(n, nodes))), np.sort(2 * rng.normal(size=(n, 7)))
+    height, x = rng.normal(size=nodes**n), points_of(finer)
+    expected = interpn(axes, height.reshape((nodes,) * n), x.clip(axes[:, 0], axes[:, -1]))
+    surface = surface_of(Quadratic(np.zeros((n, n)), 1.0), axes, np.exp(height))
+    np.testing.assert_allclose(np.log(evaluate(surface, x)), expected, atol=1e-9)
+    np.testing.assert_allclose(refine(axes, height[None], finer)[0], expected, atol=1e-9)
 
 
 def least_cost(plant, start, steps):
@@ -190,3 +213,6 @@ def test_starts_all_over_the_box_and_next_to_its_bounds_pay_near_a_collocated_op
         paths.safe.all()
         and (paths.cost < 1.03 * np.fromiter(script["optima"](starts), float)).all()
     )
+    paths = play(solution.game, solution.inputs, [0, 0.499], 400)
+    held = next(script["optima"]([(0, 0.499)], 0.02))
+    assert held < script["finely_integrated"](solution.game, paths) < 1.02 * held

@@ -59,6 +59,13 @@ def test_levels_are_weighed_by_the_softmax_of_their_integrated_distance():
     assert level_probabilities(errors + 1e4, 2.5)[1] == pytest.approx(1 / (1 + np.exp(2)))
 
 
+def test_a_ladder_whose_axes_do_not_rise_is_refused_as_damaged(tmp_path):
+    levels = shipped_levels()
+    levels._replace(axes=0 * levels.axes).save(tmp_path / "ladder.npz")
+    with pytest.raises(ValueError, match="damaged"):
+        Levels.load(tmp_path / "ladder.npz")
+
+
 def test_the_shipped_ladder_is_what_its_script_builds(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["build", "--output", str(tmp_path / "ladder.npz")])
     runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "build_game_ladder.py"))

@@ -61,6 +61,7 @@ def assert_regulates(solution, A, B, regulate, rng, tolerance):
     K, P, _ = regulate(A, B, game.Q, solution.critic.problem.all_effort.weight)
     assert solution.converged
     np.testing.assert_allclose(solution.value(x), np.sum(x @ P * x, axis=1), rtol=tolerance)
+    np.testing.assert_allclose(solution.gradient(x), 2 * x @ P, atol=tolerance * P.max())
     np.testing.assert_allclose(solution.critic.inputs(x), -x @ K.T, atol=10 * tolerance)
 
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from hitl_gym.game.game import Game, quadratic_form
 from hitl_gym.game.problem import Problem
-from hitl_gym.game.riccati import linearise
 from hitl_gym.geometry.barrier import Barrier
 from hitl_gym.support.checks import Array, as_array
 
@@ -56,7 +55,7 @@ def extents_of(problem: Problem, P: Array, K: Array) -> tuple[Array, Array]:
     and reaches well past where the motion stops being linear. Sizes are counted from the first
     limit or bound that is met, so units do not matter. With neither, they are counted from 1.
     """
-    game, (A, B, _), spread = problem.game, linearise(problem), np.linalg.inv(P)
+    game, (A, B, _), spread = problem.game, problem.linearisation, np.linalg.inv(P)
     extents = np.sqrt(spread.diagonal())
     directions = np.vstack([spread / extents[:, None], np.diag(P.diagonal() ** -0.5)])
     directions = np.vstack([directions, -directions]) / extents.min()

@@ -35,7 +35,7 @@ class Bellman:
         corners, weights = np.empty(shape, np.uint32), np.empty(shape)
         find_corners(surface.axes, ends, np.empty(len(self.axes)), corners, weights)
         # log w is interpolated. Its tangent in w lies above it, as a policy's cost does.
-        weights *= self._carried * evaluate(surface, ends)[0] / factor.take(corners)
+        weights *= self._carried * evaluate(surface, ends) / factor.take(corners)
         own = weights * (corners == np.arange(len(factor), dtype=np.uint32))
         diagonal = safe * (self._q - own.sum(axis=0))
         return Equations(

@@ -16,7 +16,7 @@ from hitl_gym.game.grid.value import Quadratic, at_origin, evaluate, surface_of
 from hitl_gym.game.problem import Problem
 from hitl_gym.game.riccati import solve_riccati
 from hitl_gym.support.checks import Array, as_array, as_count
-from hitl_gym.support.limits import MAX_GAME_NUMBERS, MAX_GRID_POINTS
+from hitl_gym.support.limits import MAX_CRITIC_ROUNDS, MAX_GAME_NUMBERS, MAX_GRID_POINTS
 
 _NODES = {1: 1025, 2: 257, 3: 41}
 _COARSEST = 11
@@ -53,7 +53,7 @@ class GridCritic(Critic):
         as_count(nodes**n, f"the number of grid points, {nodes} to the {n},", 1, MAX_GRID_POINTS)
         numbers = nodes**n * (2**n + n * (1 + problem.size))
         as_count(numbers, f"the number of entries for {nodes} nodes an axis", 1, MAX_GAME_NUMBERS)
-        as_count(iterations, "iterations")
+        as_count(iterations, "iterations", 1, MAX_CRITIC_ROUNDS)
         quadratic, K, discount = at_origin(problem)
         if scale is None:
             inner, outer = extents_of(problem, quadratic.P, K)
@@ -91,10 +91,10 @@ class GridCritic(Critic):
         return cls(problem, quadratic, axes, solver.factor), Report(status, total, solver.change)
 
     def value(self, x: Array) -> Array:
-        return evaluate(self._surface, x)[0]
+        return evaluate(self._surface, x)
 
     def gradient(self, x: Array) -> Array:
-        return evaluate(self._surface, x)[1]
+        return evaluate(self._surface, x, gradient=True)
 
     def inputs(self, x: Array) -> Array:
         if self.problem.game.discrete:

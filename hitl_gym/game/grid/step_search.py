@@ -1,5 +1,6 @@
 """The best input for one step that is affine in it: argmin uᵀRu + V(a + Bu), ending safely."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ from hitl_gym.game.game import Game
 from hitl_gym.game.greedy import Effort, minimise_in_box
 from hitl_gym.game.grid.value import Surface, value_at
 from hitl_gym.support.checks import Array
-from hitl_gym.support.elementary import clamp, exp
+from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
 
 ROUNDS = 30
 _SAFE = 1 - 1e-12  # of the way to a face, which leaves room for rounding
+_SETTLED = 1e-7  # a gain of less than this share is not worth another step
 _INSIDE = 1e-4  # a step is first brought this share of the way back from a face to the origin
 
 
@@ -90,10 +92,11 @@ def _enter(
 def _height(
     landing: Landing, effort: Effort, a: Array, B: Array, u: Array, vectors: Array
 ) -> float:
-    """uᵀRu + V(y), or infinity if y is unsafe. `vectors` gets y, ∇V and the table's row."""
+    """uᵀRu + V(y), or infinity if y is unsafe. `vectors` gets y, V with ∇V, and log w."""
     if not _land(landing, a, B, u, vectors[0])[0] < _SAFE:
         return np.inf
-    total = value_at(landing.surface, vectors[0], vectors[3], vectors[2], vectors[1])
+    value_at(landing.surface, vectors[0], len(landing.surface.axes), vectors[2:], vectors[1])
+    total = vectors[1, 0]
     for b in range(len(u)):
         for c in range(len(u)):
             total += u[b] * effort.weight[b, c] * u[c]
@@ -114,7 +117,7 @@ def _search(
 ) -> None:
     """Levenberg-Marquardt steps within the limits, with V's curvature taken as that of q."""
     n, m, P = len(landing.surface.axes), inputs.shape[1], landing.surface.P
-    y, gradient, row = vectors[0], vectors[1], vectors[2]
+    y, gradient = vectors[0], vectors[1, 1:]
     trial, pull, bowl, H, solver = work[0], work[1], work[2:], work[2 + m :], work[2 + 2 * m :]
     for i in range(len(inputs)):
         a, B, u = offsets[i], gains[i], inputs[i]
@@ -127,7 +130,7 @@ def _search(
                     for s in range(n):
                         bowl[b, c] += B[r, b] * P[r, s] * B[s, c]
         for _ in range(rounds if safe[i] else 0):
-            stiffness = damping * exp(row[0])
+            stiffness = damping * math.exp(vectors[2, 0])
             for b in range(m):
                 pull[b], trial[b] = 0.0, u[b]
                 for r in range(n):
@@ -137,17 +140,21 @@ def _search(
                     pull[b] += stiffness * bowl[b, c] * u[c]
                     H[b, c] = stiffness * bowl[b, c] + effort.weight[b, c]
             minimise_in_box(H, pull, effort.low, effort.high, solver, trial)
+            promised = 0.0
+            for b in range(m):
+                for c in range(m):
+                    promised += (trial[b] - u[b]) * H[b, c] * (trial[c] - u[c])
             for _ in range(8):
                 height = _height(landing, effort, a, B, trial, vectors)
-                if height <= least:
+                if height <= least or promised < _SETTLED * least:
                     break
-                damping *= 2.0
+                damping, promised = 2.0 * damping, 0.16 * promised
                 for c in range(m):
                     trial[c] = u[c] + 0.4 * (trial[c] - u[c])
-            else:
+            if not height <= least:
                 break
             for c in range(m):
                 u[c] = trial[c]
-            if height >= least * (1.0 - 1e-7):
+            if height >= least * (1.0 - _SETTLED):
                 break
             least, damping = height, 0.7 * damping

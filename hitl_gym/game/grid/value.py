@@ -4,6 +4,7 @@ q = xᵀPx + floor holds the Riccati solution at the origin. It carries the curv
 grid resolves worst, and w is exactly 1 wherever the true value is that quadratic.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,8 @@ import numpy as np
 from hitl_gym.game.game import quadratic_form
 from hitl_gym.game.grid.interpolation import look_up
 from hitl_gym.game.problem import Problem
-from hitl_gym.game.riccati import feedback_gain, linearise, solve_riccati
+from hitl_gym.game.riccati import feedback_gain, solve_riccati
 from hitl_gym.support.checks import Array
-from hitl_gym.support.elementary import exp
 from hitl_gym.support.kernels import inlined, kernel
 
 _PATIENCE = 20.0  # in time constants of the closed loop, where the cost has to be discounted
@@ -44,7 +44,7 @@ def at_origin(problem: Problem) -> tuple[Quadratic, Array, float]:
     a biased human. The total cost is then infinite, and only a discounted one has a minimum.
     """
     game = problem.game
-    (A, B, Q), P = linearise(problem), solve_riccati(problem)
+    (A, B, Q), P = problem.linearisation, solve_riccati(problem)
     P = Q if P is None else P
     P = P + 1e-9 * np.diag(np.where(P.diagonal() > 0, P.diagonal(), 1e6 * P.trace()))
     K = feedback_gain(problem, A, B, P)
@@ -68,34 +68,40 @@ def surface_of(quadratic: Quadratic, axes: Array, factor: Array) -> Surface:
 
 
 @inlined
-def value_at(surface: Surface, x: Array, fractions: Array, row: Array, gradient: Array) -> float:
-    """V(x). Fills `gradient` (n,), and `row` (1 + n,) with the table's; `fractions` is scratch."""
+def value_at(surface: Surface, x: Array, slopes: int, scratch: Array, out: Array) -> None:
+    """out = V(x), and then `slopes` entries of ∂V/∂x: none or n.
+
+    `scratch` is (2, 1 + n), and its first entry is left holding log w.
+    """
     P, quadratic, axes, table = surface
-    n = len(axes)
-    look_up(axes, table, x, 1 + n, fractions, row)
-    for r in range(n):
+    row = scratch[0]
+    look_up(axes, table, x, 1 + slopes, scratch[1], row)
+    for r in range(len(axes)):
         half_slope = 0.0
-        for c in range(n):
+        for c in range(len(axes)):
             half_slope += P[r, c] * x[c]
         quadratic += half_slope * x[r]
-        gradient[r] = 2.0 * half_slope
-    factor = exp(row[0])
-    for r in range(n):
+        if slopes:
+            out[1 + r] = 2.0 * half_slope
+    factor = math.exp(row[0])
+    out[0] = factor * quadratic
+    for r in range(slopes):
         gridded = (axes[r][0] <= x[r]) & (x[r] <= axes[r][-1])
-        gradient[r] = factor * (gradient[r] + gridded * quadratic * row[1 + r])
-    return factor * quadratic
+        out[1 + r] = factor * (out[1 + r] + gridded * quadratic * row[1 + r])
 
 
 @kernel
 def _evaluate(surface: Surface, x: Array, scratch: Array, out: Array) -> None:
     for i in range(len(x)):
-        out[0, i] = value_at(surface, x[i], scratch[0], scratch[1], scratch[2])
-        for r in range(len(surface.axes)):
-            out[1 + r, i] = scratch[2, r]
+        if out.shape[1] == 1:
+            value_at(surface, x[i], np.int64(0), scratch, out[i])
+        else:
+            value_at(surface, x[i], len(surface.axes), scratch, out[i])
 
 
-def evaluate(surface: Surface, x: Array) -> tuple[Array, Array]:
-    """V (k,) and ∂V/∂x (k, n) at points (k, n)."""
-    out = np.empty((1 + x.shape[1], len(x)))
-    _evaluate(surface, np.ascontiguousarray(x), np.empty((3, len(out))), out)
-    return out[0], out[1:].T
+def evaluate(surface: Surface, x: Array, gradient: bool = False) -> Array:
+    """V (k,) at points (k, n), or its `gradient` (k, n)."""
+    k, n = x.shape
+    out = np.empty((k, 1 + n * gradient))
+    _evaluate(surface, np.ascontiguousarray(x), np.empty((2, 1 + n)), out)
+    return np.asfortranarray(out[:, 1:]) if gradient else out[:, 0]

@@ -15,7 +15,7 @@ from hitl_gym.game.problem import Problem
 from hitl_gym.game.riccati import solve_riccati
 from hitl_gym.geometry.box import Box, Limits, as_box
 from hitl_gym.support.checks import Array, as_array, as_count
-from hitl_gym.support.limits import MAX_GAME_NUMBERS
+from hitl_gym.support.limits import MAX_CRITIC_ROUNDS, MAX_CRITIC_WIDTH, MAX_GAME_NUMBERS
 from hitl_gym.support.progress import progress_bar
 
 _PATHS, _UPDATES = 320, 400  # of each round
@@ -50,7 +50,10 @@ class NeuralCritic(Critic):
         the `largest_miss` from fresh starts.
         """
         game, rng = problem.game, np.random.default_rng(seed)
-        rounds, width = as_count(rounds, "rounds", 1, 10_000), as_count(width, "width", 1, 1024)
+        rounds, width = (
+            as_count(rounds, "rounds", 1, MAX_CRITIC_ROUNDS),
+            as_count(width, "width", 1, MAX_CRITIC_WIDTH),
+        )
         box, n = _as_region(region, game), game.plant.n_states
         numbers = (
             _PATHS * (1 + n) * (MOST_STEPS * n + (1 + problem.size) * (width + len(game.faces)))

@@ -8,7 +8,7 @@ import numpy as np
 from hitl_gym.game.critic import Critic
 from hitl_gym.game.game import quadratic_form
 from hitl_gym.game.problem import Problem
-from hitl_gym.game.riccati import feedback_gain, linearise
+from hitl_gym.game.riccati import feedback_gain
 from hitl_gym.support.checks import Array
 
 MOST_STEPS = 120
@@ -36,7 +36,7 @@ class Course(NamedTuple):
         A round corrects only what a path sees of that mode. So where the plant's own steps are too
         short, they lengthen along the path, as the fast modes die out.
         """
-        (A, B, Q), dt = linearise(problem), problem.game.plant.dt
+        (A, B, Q), dt = problem.linearisation, problem.game.plant.dt
         poles = np.linalg.eigvals(A - B @ feedback_gain(problem, A, B, P))
         if problem.game.discrete:
             slowest, longest = (1 - np.abs(poles).max()) / dt, dt

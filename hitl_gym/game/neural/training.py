@@ -51,4 +51,4 @@ class Trainer:
         return {name: w.detach().numpy().astype(float) for name, w in self._weights.items()}
 
     def _tensor(self, array: Array) -> Any:
-        return self._torch.tensor(array, dtype=self._torch.float32)
+        return self._torch.tensor(array, dtype=self._torch.float32, device="cpu")

@@ -60,11 +60,11 @@ class PaperCritic(Critic):
             raise ValueError(f"weights must be one number or {size}; got shape {first.shape}")
         rate, duration = as_positive(rate, "rate"), as_positive(duration, "duration")
         stack = min(max(50, 10 * size), MAX_STACK) if stack is None else stack
-        if isinstance(stack, Integral):
-            stack = spread_over(game, as_count(stack, "stack", 0, MAX_STACK), seed)
-        stack = _inside(game, stack, "stack")
-        numbers = as_count(len(stack), "stack", 0, MAX_STACK) * size * game.plant.n_states
+        given = None if isinstance(stack, Integral) else _inside(game, stack, "stack")
+        count = as_count(stack if given is None else len(given), "stack", 0, MAX_STACK)
+        numbers = count * size * game.plant.n_states
         as_count(numbers, f"the number of entries for {size} weights' stack", 0, MAX_GAME_NUMBERS)
+        stack = spread_over(game, count, seed) if given is None else given
         critic = cls(problem, np.full(size, first), stack)
         sound = True
         if start is not None:

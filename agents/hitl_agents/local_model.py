@@ -1,7 +1,8 @@
 """A linear plant and a quadratic cost that stand for any scenario near its best steady state.
 
 Both come from differences of the scenario's own step and reward, so neither needs derivatives.
-A point is z = (x, u_human, u_machine).
+A point is z = (x, u_human, u_machine). Each coordinate is measured in a `scale` of its own, so that
+no step, tolerance or tie depends on the plant's units.
 """
 
 from dataclasses import dataclass
@@ -9,14 +10,19 @@ from dataclasses import dataclass
 import daqp
 import numpy as np
 
+from hitl_agents.scales import centre_of, parts_of, scale_of, step_from
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.geometry.box import as_box
 from hitl_gym.plants.base import Plant
+from hitl_gym.plants.integrator import advance
+from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.plants.motion import bind_motion
 from hitl_gym.support.checks import Array
 
 HARD, SOFT = 0, 8  # daqp's kinds of constraint
+_INFEASIBLE = -1  # daqp's status; lower ones are failures of its own
+FLAT = 1e-7  # of the largest curvature: less is rounding
 _SLOPE_STEP, _CURVATURE_STEP = 1e-6, 1e-3
 _ITERATIONS = 12
 _EPISODES, _ALIKE = 128, 8  # to average the reward over, unless the first few are all alike
@@ -26,40 +32,48 @@ _PULL = 1e-6  # towards the centre, which settles what the reward leaves open
 
 @dataclass(frozen=True)
 class LocalModel:
-    """x⁺ − x* ≈ jacobian·δ and −reward ≈ constant + gradientᵀδ + ½δᵀ·hessian·δ, δ = z − point."""
+    """δx⁺ ≈ jacobian·δ and −reward ≈ constant + gradientᵀδ + ½δᵀ·hessian·δ.
+
+    Here δ = (z − point) / scale, and δx is the state's part of it.
+    """
 
     point: Array
+    scale: Array
     jacobian: Array
     gradient: Array
     hessian: Array
 
 
-def parts_of(plant: Plant) -> tuple[slice, slice, slice]:
-    """Where z holds the state, the human's input and the machine's."""
-    n, m = plant.n_states, plant.n_states + plant.n_human
-    return slice(0, n), slice(n, m), slice(m, m + plant.n_machine)
+def linearise(plant: Plant, points: Array, disturbance: Array, scale: Array) -> Array:
+    """∂δx⁺/∂δ at each point (..., z), by central differences: (..., n, z).
+
+    A linear plant has one matrix for all, which comes with leading axes of length 1.
+    """
+    n, size, leading = plant.n_states, len(scale), points.shape[:-1]
+    if isinstance(plant, LinearPlant):
+        matrix = np.hstack([plant.A, plant.B_human, plant.B_machine]) * scale / scale[:n, None]
+        return matrix.reshape(*[1] * len(leading), n, size)
+    held = np.broadcast_to(disturbance, (*leading, plant.n_disturbances))
+    columns = np.concatenate([points, held], axis=-1).reshape(points.size // size, -1).T
+    shifts = _SLOPE_STEP * np.eye(len(columns), size) * scale
+    probes = np.add(columns[:, None], np.hstack([shifts, -shifts])[..., None], order="C")
+    probes = probes.reshape(len(columns), -1)
+    path, work = (np.empty((rows, n, probes.shape[1])) for rows in (plant.substeps, 3))
+    inputs = (probes[part] for part in (*parts_of(plant), slice(size, None)))
+    advance(plant.model, *inputs, path, work, probes.shape[1])
+    ahead, behind = path[-1].reshape(n, 2, size, -1).swapaxes(0, 1)
+    slopes = (ahead - behind) / (2 * _SLOPE_STEP * scale[:n, None, None])
+    return np.ascontiguousarray(slopes.transpose(2, 0, 1)).reshape(*leading, n, size)
 
 
-def linearise(plant: Plant, points: Array, disturbance: Array) -> Array:
-    """∂x⁺/∂z at each point (..., z), by central differences: (..., n, z)."""
-    steps = _SLOPE_STEP * np.maximum(1.0, np.abs(points))[..., None]
-    shifts = steps * np.eye(points.shape[-1])
-    probes = points[..., None, :] + np.stack([shifts, -shifts])
-    held = disturbance[..., None, :]
-    ahead, behind = plant.step(*(probes[..., part] for part in parts_of(plant)), held)  # type: ignore[call-arg]
-    return ((ahead - behind) / (2 * steps)).swapaxes(-1, -2)
-
-
-def quadratise(scenario: Scenario, point: Array) -> tuple[Array, Array]:
+def quadratise(scenario: Scenario, point: Array, scale: Array) -> tuple[Array, Array]:
     """The gradient and the nearest convex Hessian of −reward at `point`, violations aside."""
-    size, steps = len(point), _CURVATURE_STEP * np.maximum(1.0, np.abs(point))
-    shifts = np.diag(steps) / 2
+    size, shifts = len(point), np.diag(_CURVATURE_STEP * scale) / 2
     signs = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])[:, :, None, None, None]
     probes = point + signs[:, 0] * shifts[:, None] + signs[:, 1] * shifts
     up, across, back, down = _costs(scenario, probes.reshape(-1, size)).reshape(4, size, size)
-    hessian = (up - across - back + down) / np.outer(steps, steps)
-    values, vectors = np.linalg.eigh(hessian)
-    return (up - down).diagonal() / (2 * steps), (vectors * values.clip(0.0)) @ vectors.T
+    values, vectors = np.linalg.eigh((up - across - back + down) / _CURVATURE_STEP**2)
+    return (up - down).diagonal() / (2 * _CURVATURE_STEP), (vectors * values.clip(0.0)) @ vectors.T
 
 
 def _costs(scenario: Scenario, points: Array) -> Array:
@@ -82,23 +96,20 @@ def _costs(scenario: Scenario, points: Array) -> Array:
     return total / _EPISODES
 
 
-def centre_of(scenario: Scenario) -> Array:
-    """The mean start, which stands for the middle of the safe set, bounded or not."""
-    return scenario.starts.states.mean(axis=0)
-
-
 def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
     """The model where the two players together earn most at rest, by Newton's method.
 
     Where that is on a face of the safe set, it keeps `margin` of the way to the centre clear.
     """
-    plant = scenario.plant
+    plant, scale = scenario.plant, scale_of(scenario)
     state, calm = parts_of(plant)[0], plant.disturbance_limits.clip(np.zeros(plant.n_disturbances))
     origin = np.concatenate([centre_of(scenario), np.zeros(plant.n_human + plant.n_machine)])
     faces = [region.halfspaces() for region in (scenario.safe_set, plant.state_limits)]
     normals, offsets = (np.concatenate(part) for part in zip(*faces, strict=True))
-    depths = np.abs(offsets - normals @ origin[state])
     lift = np.eye(plant.n_states, len(origin))
+    lengths = np.linalg.norm(normals * scale[state], axis=1)
+    normals, offsets = normals @ lift / lengths[:, None], offsets / lengths
+    depths = np.abs(offsets - normals @ origin)
     inputs = (plant.human_limits, plant.action_limits)
     low = np.concatenate([np.full(plant.n_states, -np.inf), *(box.low for box in inputs)])
     high = np.concatenate([np.full(plant.n_states, np.inf), *(box.high for box in inputs)])
@@ -106,26 +117,35 @@ def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
 
     def settle(point: Array, clearance: Array) -> Array:
         for _ in range(_ITERATIONS):
-            gradient, hessian = quadratise(scenario, point)
-            drift = point[state] - plant.step(*(point[p] for p in parts_of(plant)), calm)  # type: ignore[call-arg]
-            scale = max(np.abs(hessian).max(), np.abs(gradient).max(), 1e-9)
+            gradient, hessian = quadratise(scenario, point, scale)
+            drift = (point[state] - step_from(plant, point)) / scale[state]
+            unit = max(np.abs(hessian).max(), np.abs(gradient).max()) or 1.0
+            curvatures = hessian.diagonal() / unit
+            pull = _PULL * np.where(curvatures > FLAT, curvatures, 1.0)
+            room = offsets - clearance - normals @ point
             move, _, status, _ = daqp.solve(
-                hessian / scale + _PULL * np.eye(len(point)),
-                gradient / scale + _PULL * (point - origin),
-                np.vstack([normals @ lift, linearise(plant, point, calm) - lift]),
-                np.concatenate([high - point, offsets - clearance - normals @ point[state], drift]),
-                np.concatenate([low - point, np.full(len(offsets), -np.inf), drift]),
-                sense,
+                hessian / unit + np.diag(pull),
+                gradient / unit + pull * (point - origin) / scale,
+                np.vstack([normals * scale, linearise(plant, point, calm, scale) - lift]),
+                np.concatenate([(high - point) / scale, room, drift]),
+                np.concatenate([(low - point) / scale, np.full(len(room), -np.inf), drift]),
+                sense.copy(),
             )
-            if status < 0:
+            if status < _INFEASIBLE or not np.isfinite(gradient + drift.sum()).all():
+                raise ValueError(
+                    "the search for a steady state broke down; check that the plant and the reward "
+                    "are finite and smooth in the safe set, or use an agent that learns"
+                )
+            if status == _INFEASIBLE:
                 raise ValueError("the plant has no steady state in the safe set to steer for")
-            point = point + move
-            if np.abs(move).max() < 1e-8:
+            point = point + move * scale
+            if np.abs(move).max() < 1e-7:
                 break
         return point
 
     point = settle(origin, _INSIDE * depths)
-    touched = offsets - normals @ point[state] < 1.01 * _INSIDE * depths
+    touched = offsets - normals @ point < 1.01 * _INSIDE * depths
     if touched.any():
         point = settle(point, np.where(touched, max(margin, _INSIDE), _INSIDE) * depths)
-    return LocalModel(point, linearise(plant, point, calm), *quadratise(scenario, point))
+    jacobian = linearise(plant, point, calm, scale)
+    return LocalModel(point, scale, jacobian, *quadratise(scenario, point, scale))

@@ -6,14 +6,14 @@ import numpy as np
 from scipy.linalg import solve_discrete_are
 
 from hitl_agents.base import Agent
-from hitl_agents.local_model import LocalModel, best_steady_state, parts_of
+from hitl_agents.local_model import FLAT, LocalModel, best_steady_state
+from hitl_agents.scales import parts_of
 from hitl_agents.task import AnyEnv
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.support.checks import Array, as_array, as_probability
 
 # Just under 1, so that a drift that the machine cannot steer, such as a lead car, has finite cost.
 DISCOUNT = 1 - 1e-6
-_FLAT = 1e-7  # of the largest curvature: less is rounding
 
 
 class LQRAgent(Agent):
@@ -32,7 +32,9 @@ class LQRAgent(Agent):
             model = best_steady_state(scenario, margin)
             state, _, machine = parts_of(scenario.plant)
             self.target, self.trim = model.point[state], model.point[machine]
-            self.gain = regulate(scenario, model)[0]
+            self.gain = (
+                model.scale[machine, None] * regulate(scenario, model)[0] / model.scale[state]
+            )
 
     def act(
         self, observations: Array, state: Any, starts: Array, deterministic: bool
@@ -51,7 +53,7 @@ class LQRAgent(Agent):
 
 
 def regulate(scenario: Scenario, model: LocalModel) -> tuple[Array, Array]:
-    """K, and the Hessian P of the cost to go, from the discrete Riccati equation."""
+    """K, and the Hessian P of the cost to go, from the discrete Riccati equation, for δ."""
     state, _, machine = parts_of(scenario.plant)
     A, B = (np.sqrt(DISCOUNT) * model.jacobian[:, part] for part in (state, machine))
     Q, R = filled_weights(scenario, model)
@@ -72,13 +74,13 @@ def filled_weights(scenario: Scenario, model: LocalModel) -> tuple[Array, Array]
     A face of the safe set that the reward ignores costs as much to reach as a full input does.
     """
     state, _, machine = parts_of(scenario.plant)
-    limits = scenario.plant.action_limits
     Q, R = model.hessian[state, state], model.hessian[machine, machine]
-    reach, largest = np.maximum(-limits.low, limits.high), np.abs(model.hessian).max()
-    unit = max((R.diagonal() * reach**2).mean(), _FLAT * largest) or 1.0
-    R = R + np.diag(np.where(R.diagonal() * reach**2 <= _FLAT * unit, 1.0, 1e-9) * unit / reach**2)
+    flat = FLAT * np.abs(model.hessian).max()
+    unit = max(R.diagonal().mean(), flat) or 1.0
+    R = R + np.diag(np.where(R.diagonal() <= FLAT * unit, 1.0, 1e-9) * unit)
     normals, offsets = scenario.safe_set.halfspaces()
-    ignored = ((normals @ Q) * normals).sum(axis=1) <= _FLAT * largest * (normals**2).sum(axis=1)
-    scaled = normals[ignored] / (offsets - normals @ model.point[state])[ignored, None]
+    faces, depths = normals * model.scale[state], offsets - normals @ model.point[state]
+    ignored = ((faces @ Q) * faces).sum(axis=1) <= flat * (faces**2).sum(axis=1)
+    scaled = faces[ignored] / depths[ignored, None]
     Q = Q + unit * scaled.T @ scaled
     return (Q + Q.T) / 2, (R + R.T) / 2

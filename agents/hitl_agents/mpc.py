@@ -1,32 +1,24 @@
 """Model predictive control around the predicted human."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import daqp
 import numpy as np
 from scipy.special import ndtri
 
 from hitl_agents.base import Agent
-from hitl_agents.local_model import HARD, SOFT, best_steady_state, centre_of, linearise, parts_of
+from hitl_agents.local_model import best_steady_state, linearise
 from hitl_agents.lqr import regulate
 from hitl_agents.outlook import Outlook
+from hitl_agents.programme import Programme
+from hitl_agents.scales import centre_of, parts_of
 from hitl_agents.task import AnyEnv
+from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array, as_count, as_probability
-from hitl_gym.support.limits import MAX_HORIZON
+from hitl_gym.support.limits import MAX_AGENT_NUMBERS, MAX_HORIZON
 
 _MOVES = 6  # of the input over the horizon, each held longer than the last
 _TARGET_MARGIN = 0.3  # of the steady state that the cost beyond the horizon is measured from
-_SOFTNESS = 1e-5  # of the faces: the inverse of the penalty on passing one, against a unit cost
-_FLOATS_AT_ONCE = 4_000_000
-
-
-@dataclass
-class Memory:
-    """The state that `predict` hands back: the episodes so far, and the plan (T, size, m)."""
-
-    outlook: Outlook
-    plan: Array
+_FLOATS_AT_ONCE = 200_000  # which stay in the processor's cache
 
 
 class MPCAgent(Agent):
@@ -55,92 +47,74 @@ class MPCAgent(Agent):
             margin=as_probability(margin, "margin"),
         )
         self._scenario = scenario = env.unwrapped.scenario
-        self._model = best_steady_state(scenario, _TARGET_MARGIN)
-        self._final_hessian = regulate(scenario, self._model)[1]
-        self._normals, offsets = scenario.safe_set.halfspaces()
-        self._offsets = offsets - margin * np.abs(offsets - self._normals @ centre_of(scenario))
+        self._model = model = best_steady_state(scenario, _TARGET_MARGIN)
+        self._parts = x, _, machine = parts_of(plant := scenario.plant)
+        # The row after the horizon has only a state, whose cost is LQR's.
+        weights = np.stack([*[model.hessian] * horizon, 0 * model.hessian])
+        weights[-1, x, x] = regulate(scenario, model)[1]
+        slopes = np.stack([*[model.gradient] * horizon, 0 * model.gradient])
+        self._weights = weights / np.outer(model.scale, model.scale)  # for z in plant units
+        self._slopes = slopes / model.scale - self._weights @ model.point
+
+        normals, offsets = scenario.safe_set.halfspaces()
+        offsets = offsets - margin * np.abs(offsets - normals @ centre_of(scenario))
+        lengths = np.linalg.norm(normals * model.scale[x], axis=1)
+        self._normals, self._offsets = normals / lengths[:, None], offsets / lengths
+        self._quantile = -ndtri(risk)
+
         # The step on which each move ends. The first lasts one step, since it alone is executed.
         self._ends = np.unique(np.geomspace(1, horizon, _MOVES).round().astype(int))
-        limits, moves = scenario.plant.action_limits, len(self._ends)
-        self._low, self._high = np.tile(limits.low, moves), np.tile(limits.high, moves)
-        holding = np.eye(moves)[np.searchsorted(self._ends, np.arange(horizon), side="right")]
-        # ∂u_t/∂moves, (T, m, moves·m)
-        self._spread = np.kron(holding[:, None], np.eye(self.task.action_size))
+        self._move_at = np.searchsorted(self._ends, np.arange(horizon), side="right")
+        # Each move starts from what the last plan had for its first step.
+        self._carried = self._move_at[np.minimum(np.append(0, self._ends[:-1]) + 1, horizon - 1)]
+        self._units = np.tile(model.scale[machine], len(self._ends))
+        self._shared = None
+        if isinstance(plant, LinearPlant):  # then it is the same along any path
+            self._shared = self._about(np.zeros((*slopes.shape, 1)), np.zeros(0))
 
     def act(
-        self, observations: Array, state: Memory | None, starts: Array, deterministic: bool
+        self, observations: Array, state: Outlook | None, starts: Array, deterministic: bool
     ) -> tuple[Array, Any]:
-        plant, size = self._scenario.plant, len(observations)
-        self.task.read(observations)
+        scenario, size = self._scenario, len(observations)
         if state is None:
-            outlook = Outlook(self.task, plant, self._scenario.human, size)
-            state = Memory(outlook, np.zeros((len(self._spread), size, plant.n_machine)))
-        elif not isinstance(state, Memory) or state.plan.shape[1] != size:
+            numbers = size * self._slopes.size
+            as_count(numbers, "observations × horizon × states and inputs", 0, MAX_AGENT_NUMBERS)
+            state = Outlook(self.task, scenario.plant, scenario.human, size, self._move_at)
+        elif not isinstance(state, Outlook) or state.shape != (size, len(self._move_at)):
             raise ValueError("state must be None, or what predict gave for these same episodes")
-        state.outlook.observe(observations, starts)
-        plan = np.concatenate([state.plan[1:], state.plan[-1:]]) * ~starts[:, None]
-        states, human = state.outlook.play(plan)
-        points = np.concatenate([states[:-1], human, plan], axis=-1)
-        variance, disturbance = state.outlook.variance(), state.outlook.disturbance
-        chunk = max(
-            1, _FLOATS_AT_ONCE // (points[:, 0].size * max(self._low.size, 2 * len(points.T)))
-        )
+        state.observe(observations, starts)
+        state.moves[:] = state.moves[self._carried] * ~starts
+        points, variance = state.play(), state.variance()
+        moves = state.moves.reshape(len(self._units), size).T
+        each = len(self._units) * (1 if self._shared else self._slopes.size)
+        chunk = max(1, _FLOATS_AT_ONCE // (each + len(self._ends) * len(self._normals)))
         for first in range(0, size, chunk):
             some = slice(first, first + chunk)
-            moves = self._solve(points[:, some], states[:, some], variance[some], disturbance[some])
-            solved = np.isfinite(moves).all(axis=1)
-            plan[:, some][:, solved] = np.einsum("tmv,kv->tkm", self._spread, moves[solved])
-        state.plan = plan
-        return self.task.action_scale.to_action(plan[0]), state
+            known = (points[..., some], variance[some], state.disturbance[some])
+            moves[some] = self._units * self._improve(moves[some] / self._units, *known)
+        return self.task.action_scale.to_action(state.moves[0].T), state
 
-    def _solve(self, points: Array, states: Array, variance: Array, disturbance: Array) -> Array:
-        """The best moves of each episode, (size, moves·m), or NaN where the solver finds none."""
-        plant, model = self._scenario.plant, self._model
-        x, human, _ = parts_of(plant)
-        jacobians = linearise(plant, points, disturbance)
-        free, effect = self._condense(points, states, jacobians)
-        free -= model.point
-        size, count = effect.shape[1], effect.shape[-1]
-        # The row after the horizon has only a state, whose cost is LQR's.
-        weighted, slopes = model.hessian @ effect, model.gradient + free @ model.hessian
-        weighted[-1], slopes[-1] = 0.0, 0.0
-        weighted[-1, :, x] = self._final_hessian @ effect[-1, :, x]
-        slopes[-1, :, x] = free[-1, :, x] @ self._final_hessian
-        stacked = effect.transpose(1, 3, 0, 2).reshape(size, count, -1)
-        hessians = stacked @ weighted.swapaxes(0, 1).reshape(size, -1, count)
-        gradients = (stacked @ slopes.swapaxes(0, 1).reshape(size, -1, 1))[..., 0]
-        scales = np.abs(hessians).max(axis=(1, 2)).clip(1e-12)[:, None]
-        hessians = hessians / scales[:, None] + 1e-9 * np.eye(count)
+    def _improve(self, moves: Array, points: Array, variance: Array, disturbance: Array) -> Array:
+        """The best moves (size, moves·m), from those that led to `points` (T + 1, z, size)."""
+        (programme, push), size = self._shared or self._about(points, disturbance), len(moves)
+        deviation = np.sqrt(np.abs(np.einsum("...fi,...ij,...fj->...f", push, variance, push)))
+        heights = (self._normals @ points[self._ends, self._parts[0]]).transpose(2, 0, 1)
+        room = (self._offsets - self._quantile * deviation)[:, None] - heights
+        return programme.solve(points.reshape(-1, size).T, moves, room.reshape(size, -1))
 
-        room = self._offsets - self._allowance(jacobians[0, :, :, human], variance)
-        room = room - (free[self._ends][..., x] + model.point[x]) @ self._normals.T
-        rows = (self._normals @ effect[self._ends][:, :, x]).swapaxes(0, 1).reshape(size, -1, count)
-        upper = np.hstack([np.tile(self._high, (size, 1)), room.swapaxes(0, 1).reshape(size, -1)])
-        lower = np.concatenate([self._low, np.full(rows.shape[1], -np.inf)])
-        sense = np.repeat(np.array([HARD, SOFT], np.intc), [count, rows.shape[1]])
-        moves = np.full((size, count), np.nan)
-        for i, problem in enumerate(zip(hessians, gradients / scales, rows, upper, strict=True)):
-            solution, _, status, _ = daqp.solve(*problem, lower, sense, rho_soft=_SOFTNESS)
-            if status > 0:
-                moves[i] = solution
-        return moves
-
-    def _condense(self, points: Array, states: Array, jacobians: Array) -> tuple[Array, Array]:
-        """z_t = free_t + effect_t·moves, for t up to T: (T + 1, size, z) and (…, z, moves·m)."""
-        x, _, machine = parts_of(self._scenario.plant)
-        # Column 0 is z less the nominal point when every move is zero, and the rest is the effect.
-        both = np.zeros((len(states), *points.shape[1:], 1 + self._low.size))
-        both[:-1, :, machine, 0] = -points[..., machine]
-        both[:-1, :, machine, 1:] = self._spread[:, None]
-        for t, jacobian in enumerate(jacobians):
-            both[t + 1, :, x] = jacobian @ both[t]
-        free = both[..., 0].copy()
-        free[:-1] += points
-        free[-1, :, x] += states[-1]
-        return free, both[..., 1:]
-
-    def _allowance(self, human_gain: Array, variance: Array) -> Array:
-        """How far the human's next input may push towards each face, (size, faces)."""
-        push = self._normals @ human_gain
-        deviation = np.sqrt(np.einsum("kfi,kij,kfj->kf", push, variance, push))
-        return -ndtri(self.settings["risk"]) * deviation
+    def _about(self, points: Array, disturbance: Array) -> tuple[Programme, Array]:
+        """The programme along these paths, and how the human's next input pushes at each face."""
+        (x, human, machine), scale = self._parts, self._model.scale
+        path = points[:-1].swapaxes(1, 2)
+        jacobians = linearise(self._scenario.plant, path, disturbance, scale)
+        jacobians *= scale[x, None] / scale
+        count, moves = jacobians.shape[1], len(self._units)
+        effect = np.zeros((count, *self._slopes.shape, moves))  # ∂z_t/∂moves
+        choosing = np.diag(self._units).reshape(len(self._ends), -1, moves)
+        effect[:, :-1, machine] = choosing[self._move_at]
+        for t in range(len(self._move_at)):
+            effect[:, t + 1, x] = jacobians[t % len(jacobians)] @ effect[:, t]
+        faces = (self._normals @ effect[:, self._ends, x]).reshape(count, -1, moves)
+        low, high = (np.tile(end, len(self._ends)) / self._units for end in self.task.action_limits)
+        programme = Programme(effect, self._weights, self._slopes, faces, low, high)
+        return programme, self._normals @ jacobians[0, ..., human]

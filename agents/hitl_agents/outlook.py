@@ -3,10 +3,15 @@
 import numpy as np
 
 from hitl_agents.task import Task
-from hitl_gym.humans.base import Human
+from hitl_gym.humans.base import Forecast, Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.support.checks import Array
+from hitl_gym.support.elementary import clamp
+from hitl_gym.support.kernels import in_order, kernel, stage
+
+_READ = ("state", "time", "human_input", "human_choice")
 
 
 class Outlook:
@@ -14,62 +19,111 @@ class Outlook:
 
     A human with a `forecast` is expected to give its mean. Any other is expected to hold the
     latest input that was seen, and so is the disturbance. Unseen, that is as near 0 as it can be.
+    The machine's input at step t is `moves[move_at[t]]`, of shape (m, size).
     """
 
-    def __init__(self, task: Task, plant: Plant, human: Human, size: int) -> None:
-        self._task, self._batch = task, Batch(plant, size)
-        self._forecast = human.forecast(self._batch)
+    def __init__(self, task: Task, plant: Plant, human: Human, size: int, move_at: Array) -> None:
+        self._task, self._batch = task, (batch := Batch(plant, size))
         self._coming_is_seen = task.shows("human_choice")
-        self.disturbance = plant.disturbance_limits.clip(np.zeros((size, plant.n_disturbances)))
+        self._targets = {name: batch.named[name] for name in _READ if task.shows(name)}
+        for name in filter(task.shows, ("disturbance", "disturbance_choice")):
+            self._targets[name] = batch.disturbance
+        forecast, h = human.forecast(batch), plant.n_human
+        self._forecast = forecast or Forecast(
+            np.zeros((0, size)), np.zeros((0, h, size)), np.zeros((0, h, h)), in_order()
+        )
+        self.shape = _, horizon = size, len(move_at)
+        self.moves = np.zeros((move_at[-1] + 1, plant.n_machine, size))
+        self._points = np.zeros((horizon + 1, plant.n_states + h + plant.n_machine, size))
+        limits = np.array([plant.human_limits.low, plant.human_limits.high])
+        self._low, self._high = limits[..., None]
+        self._ahead = np.zeros(1, np.int64)
+        self._step = stage(
+            _step_ahead,
+            plant.model,
+            (self._forecast.weights, self._forecast.means, limits),
+            int(self._coming_is_seen) if forecast else horizon,
+            (batch.state, batch.human_input, batch.disturbance, batch.time, batch.steps),
+            (self._ahead, move_at, self.moves, self._points),
+            (batch.path, np.zeros((3, *batch.state.shape))),
+        )
+
+    @property
+    def disturbance(self) -> Array:
+        return self._batch.disturbance.T
 
     def observe(self, observations: Array, starts: Array) -> None:
         """Take in one more step of each episode."""
-        task, batch = self._task, self._batch
-        batch.steps[:] = np.where(starts, 0, batch.steps + 1)
-        batch.time[0] = batch.steps * task.dt
-        batch.human_input[:] = batch.human_choice * ~starts  # what was coming has now been executed
-        for name, _, _ in task.layout:
-            if name in ("state", "time", "human_input", "human_choice"):
-                batch.named[name][:] = task.read(observations, name).T
-            elif name in ("disturbance", "disturbance_choice"):
-                self.disturbance = batch.plant.disturbance_limits.clip(
-                    task.read(observations, name)
-                )
-        batch.human_choice[:] = batch.plant.human_limits.clip(batch.human_choice.T).T
-        if self._forecast is not None:
-            self._forecast.update()
+        batch, plant, going = self._batch, self._batch.plant, ~starts
+        batch.steps[:] = (batch.steps + 1) * going
+        batch.time[0] = batch.steps * plant.dt
+        batch.human_input[:] = batch.human_choice * going  # what was coming has now been executed
+        for name, rows in self._targets.items():
+            rows[:] = self._task.read(observations, name).T
+        batch.human_choice[:] = plant.human_limits.clip(batch.human_choice.T).T
+        if plant.n_disturbances:
+            batch.disturbance[:] = plant.disturbance_limits.clip(self.disturbance).T
+        self._forecast.update()
 
     def variance(self) -> Array:
         """The covariance of the next input that is not yet seen, (size, inputs, inputs)."""
-        if (forecast := self._forecast) is None:
-            return np.zeros((self._batch.size, *[self._batch.plant.n_human] * 2))
-        spread = self._component_means() - self._mean()
-        within = np.einsum("ck,cij->kij", forecast.weights, forecast.covariances)
-        return within + np.einsum("ck,cki,ckj->kij", forecast.weights, spread, spread)
+        weights, covariances = self._forecast.weights, self._forecast.covariances
+        means = np.minimum(np.maximum(self._forecast.means, self._low), self._high)
+        spread = means - np.einsum("ck,cik->ik", weights, means)
+        between = np.einsum("ck,cik,cjk->kij", weights, spread, spread)
+        return between + np.einsum("ck,cij->kij", weights, covariances)
 
-    def play(self, plan: Array) -> tuple[Array, Array]:
-        """The T + 1 states and T human inputs that follow from a `plan` (T, size, m)."""
-        batch, forecast = self._batch, self._forecast
+    def play(self) -> Array:
+        """The points z that follow from the moves, (horizon + 1, z, size). The last is a state."""
+        batch, step, update = self._batch, self._step, self._forecast.update
         saved = [(array, array.copy()) for array in (*batch.memories, batch.steps)]
-        seen = (batch.human_choice if self._coming_is_seen else batch.human_input).T.copy()
-        states, inputs = [batch.state.T.copy()], []
-        for ahead, machine in enumerate(plan):
-            known = forecast is None or (ahead == 0 and self._coming_is_seen)
-            inputs.append(seen if known else self._mean())
-            states.append(batch.plant.step(states[-1], inputs[-1], machine, self.disturbance))
-            if forecast is not None:
-                batch.state[:], batch.human_input[:] = states[-1].T, inputs[-1].T
-                batch.steps += 1
-                batch.time += self._task.dt
-                forecast.update()
+        if self._coming_is_seen:
+            batch.human_input[:] = batch.human_choice
+        self._ahead[0] = 0
+        self._points[0, : len(batch.state)] = batch.state
+        for _ in range(self.shape[1] - 1):
+            step()
+            update()
+        step()
         for array, before in saved:
             array[:] = before
-        return np.array(states), np.array(inputs)
+        return self._points
 
-    def _component_means(self) -> Array:
-        assert self._forecast is not None
-        return self._batch.plant.human_limits.clip(self._forecast.means.transpose(0, 2, 1))
 
-    def _mean(self) -> Array:
-        assert self._forecast is not None
-        return np.einsum("ck,cki->ki", self._forecast.weights, self._component_means())
+@kernel
+def _step_ahead(
+    plant: PlantModel,
+    forecast: tuple[Array, Array, Array],
+    known_steps: int,
+    now: tuple[Array, Array, Array, Array, Array],
+    playing: tuple[Array, Array, Array, Array],
+    scratch: tuple[Array, Array],
+) -> None:
+    """Play one step of the plan. The human's input stays as it is for the first `known_steps`."""
+    weights, means, limits = forecast
+    x, human, disturbance, time, steps = now
+    ahead, move_at, moves, points = playing
+    (path, work), t, size = scratch, ahead[0], len(steps)
+    machine = moves[move_at[t]]
+    if t >= known_steps:
+        for r in range(len(human)):
+            low, high = limits[0, r], limits[1, r]
+            for i in range(size):
+                human[r, i] = 0.0
+            for c in range(len(weights)):
+                for i in range(size):
+                    human[r, i] += weights[c, i] * clamp(means[c, r, i], low, high)
+    advance(plant, x, human, machine, disturbance, path, work, size)
+    for r in range(len(x)):
+        for i in range(size):
+            x[r, i] = points[t + 1, r, i] = path[-1, r, i]
+    row = len(x)
+    for rows in (human, machine):
+        for r in range(len(rows)):
+            for i in range(size):
+                points[t, row, i] = rows[r, i]
+            row += 1
+    for i in range(size):
+        steps[i] += 1
+        time[0, i] += plant.dt
+    ahead[0] += 1

@@ -18,7 +18,7 @@ def tallies_for(scenario: Scenario, filtered: bool) -> dict[str, Tally]:
     plant, box = scenario.plant, scenario.safe_set.bounding_box()
     widths = np.where(np.isfinite(box.half_widths), box.half_widths, 1.0)
     tallies: dict[str, Tally] = {
-        "human_effort": functools.partial(human_effort, _reach(plant.human_limits) ** -2.0),
+        "human_effort": functools.partial(human_effort, reach_of(plant.human_limits) ** -2.0),
         "disagreement": functools.partial(disagreement, plant, widths**-2.0),
     }
     if filtered:
@@ -54,7 +54,7 @@ def intervention(scale: ActionScale, step: Step) -> Array:
     return (np.abs(change) > 1e-6 * (scale.high - scale.low)).any(axis=1)
 
 
-def _reach(limits: Box) -> Array:
+def reach_of(limits: Box) -> Array:
     """The largest finite limit of each input in size, or 1."""
     sizes = np.abs([limits.low, limits.high])
     largest = np.where(np.isfinite(sizes), sizes, 0.0).max(axis=0)

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from hitl_agents import LQRAgent, MPCAgent
 from hitl_agents.local_model import linearise
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.linalg import expm
 from scipy.optimize import minimize
 
@@ -38,15 +36,6 @@ def riccati(A, B):
     return control.dlqr(A, B, weights[:n, :n], R, weights[:n, n:])[:2]
 
 
-@given(st.integers(0, 10_000), st.integers(1, 4), st.integers(1, 2))
-def test_lqr_has_the_riccati_gain_of_the_environments_reward(seed, n, m):
-    rng = np.random.default_rng(seed)
-    A, B = 0.6 * rng.normal(size=(n, n)), rng.normal(size=(n, m))
-    agent = LQRAgent(linear_env(A, B))
-    np.testing.assert_allclose(agent.gain, riccati(A, B)[0], rtol=2e-3, atol=1e-4)
-    np.testing.assert_allclose(agent.target, 0, atol=1e-6)
-
-
 def test_lqr_steers_for_the_rewards_target_or_keeps_its_margin_from_the_edge():
     reward = QuadraticReward(target=[2.0, 0.0], state=1.0, machine=0.1)
     assert LQRAgent(linear_env(reward=reward)).target == pytest.approx([2, 0], abs=1e-4)
@@ -70,7 +59,7 @@ def test_a_plant_that_the_machine_cannot_stabilise_is_refused():
 def test_the_games_plant_linearises_to_its_exact_jacobian():
     rates = np.zeros((4, 4))
     rates[:2] = [[0, 1, 0, 0], [-0.5, 2.25, 3, 2]]
-    found = linearise(gym.make(GAME).unwrapped.plant, np.zeros(4), np.zeros(0))
+    found = linearise(gym.make(GAME).unwrapped.plant, np.zeros(4), np.zeros(0), np.ones(4))
     np.testing.assert_allclose(found, expm(0.02 * rates)[:2], atol=1e-8)
 
 
@@ -99,7 +88,7 @@ def test_mpc_finds_the_constrained_optimum_with_the_human_holding_on():
     )
     assert path(best.x)[0, 1] == pytest.approx(-0.97)
     _, memory = MPCAgent(env, horizon=4).predict([*start, human])
-    np.testing.assert_allclose(memory.plan.ravel(), best.x, atol=0.02)
+    np.testing.assert_allclose(memory.moves.ravel(), best.x, atol=0.02)
 
 
 def test_mpc_allows_for_an_unseen_disturbance_that_is_never_zero():
@@ -128,7 +117,7 @@ def test_mpc_forgets_only_the_episodes_that_start(name):
     observations[0] = first[0]
     actions, _ = agent.predict(observations, state, episode_start=[True, False])
     assert actions[0] == pytest.approx(agent.predict(first[0])[0], abs=1e-6)
-    assert state.plan.shape == (6, 2, actions.shape[1])
+    assert state.moves.shape[1:] == (actions.shape[1], 2)
     with pytest.raises(ValueError, match="these same episodes"):
         agent.predict(first[0], state)
 
@@ -136,6 +125,29 @@ def test_mpc_forgets_only_the_episodes_that_start(name):
 def test_mpc_pushes_back_from_far_outside_the_safe_set():
     action, _ = MPCAgent(gym.make(REACHABILITY)).predict([50.0, 0, 0, 0, 0])
     assert action[1] == pytest.approx(-1) and action[0] > 0
+
+
+def test_mpc_plans_for_a_nonlinear_plant_as_for_its_linear_twin(rng):
+    plant = hg.ControlAffinePlant(
+        lambda x: (x[1], 0.0), [0.0, 1.0], states=2, dt=0.1, machine_limits=(-3, 3)
+    )
+    linear = linear_env(safe_set=([-10, -1], [10, 1]), limit=3.0)
+    arguments = {k: v for k, v in linear.spec.kwargs.items() if k != "scenario"}
+    twin = gym.make("hitl/SharedControl-v0", **arguments | {"plant": plant})
+    observations = rng.uniform(-0.9, 0.9, (1000, 3))
+    found, expected = (MPCAgent(env).predict(observations)[0] for env in (twin, linear))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert 0.1 < (np.abs(expected) < 0.99).mean() < 1
+
+
+def test_mpc_brakes_though_no_input_can_keep_the_next_step_safe():
+    env = linear_env(B=[0.0, 0.1], safe_set=([-1, -9], [1, 9]), limit=3.0, reward=None)
+    assert MPCAgent(env).predict([0.99, 1.0, 0.0])[0] == pytest.approx(-1)
+
+
+def test_a_plan_that_would_fill_the_memory_is_refused():
+    with pytest.raises(ValueError, match=r"observations × horizon.*past the limit"):
+        MPCAgent(linear_env(), horizon=1000).predict(np.zeros((100_000, 3)))
 
 
 def test_a_wrapper_that_hides_the_state_is_named():

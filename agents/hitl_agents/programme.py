@@ -1,0 +1,72 @@
+"""The quadratic programmes of a batch of plans, with the states eliminated."""
+
+from collections.abc import Iterator
+
+import daqp
+import numpy as np
+
+from hitl_agents.local_model import HARD, SOFT
+from hitl_gym.support.checks import Array
+
+_SOFTNESS = 1e-5  # of the faces: the inverse of the penalty on passing one, against a unit cost
+
+
+class Programme:
+    """Minimise Σ_t slopes_tᵀz_t + ½z_tᵀ·weights_t·z_t, with z = nominal + effect·change.
+
+    `effect` is (k, T + 1, z, moves): for each of k episodes, or one that all episodes share. The
+    moves keep to `low` and `high`, and `faces`·change (k, rows, moves) to its room if it can.
+    """
+
+    def __init__(
+        self, effect: Array, weights: Array, slopes: Array, faces: Array, low: Array, high: Array
+    ) -> None:
+        count, moves = len(effect), len(low)
+        flat = effect.reshape(count, -1, moves)
+        weighted = (weights @ effect).reshape(flat.shape)
+        hessians = flat.mT @ weighted
+        sizes = hessians.diagonal(axis1=1, axis2=2).max(axis=1).clip(1e-300)[:, None, None]
+        self._hessians = hessians / sizes + 1e-9 * np.eye(moves)
+        self._inverses = np.linalg.inv(self._hessians)
+        self._weighted, self._slopes = weighted / sizes, slopes.reshape(1, -1) @ flat / sizes
+        self._faces, self._low, self._high = faces, low, high
+        self._lower = np.concatenate([low, np.full(faces.shape[1], -np.inf)])
+        self._sense = np.repeat(np.array([HARD, SOFT], np.intc), [moves, faces.shape[1]])
+
+    def solve(self, nominal: Array, moves: Array, room: Array) -> Array:
+        """The best moves (size, moves), from those that gave `nominal` (size, (T + 1)·z).
+
+        An episode for which the solver finds none keeps its moves.
+        """
+        gradients = _times(nominal, self._weighted) + self._slopes[:, 0]
+        gradients -= _times(moves, self._hessians)
+        room = room + _times(moves, self._faces.mT)
+        best = -_times(gradients, self._inverses)
+        free = ((self._low <= best) & (best <= self._high)).all(axis=1)
+        free &= (_times(best, self._faces.mT) <= room).all(axis=1)
+        if not free.all():
+            bound = np.flatnonzero(~free)
+            upper = np.empty((len(bound), len(self._lower)))
+            upper[:, : len(self._high)], upper[:, len(self._high) :] = self._high, room[bound]
+            rows = np.ascontiguousarray(gradients[bound])  # daqp misreads a strided vector
+            best[bound] = list(self._solve_each(bound.tolist(), rows, upper))
+        return np.where(np.isfinite(best), best, moves)
+
+    def _solve_each(self, episodes: list[int], gradients: Array, upper: Array) -> Iterator[Array]:
+        """By daqp, with NaN where it fails. Matrices that are shared are factorised once."""
+        shared, ready = len(self._hessians) == 1, False
+        for i, gradient, bounds in zip(episodes, gradients, upper, strict=True):
+            if not (shared and ready):
+                solver, k = daqp.Model(), 0 if shared else i
+                solver.settings = {"rho_soft": _SOFTNESS}
+                problem = (self._hessians[k], gradient, self._faces[k], bounds, self._lower)
+                ready = solver.setup(*problem, self._sense)[0] >= 0
+            else:  # giving the sense again keeps one episode's solution from starting the next
+                ready = solver.update(None, gradient, None, bounds, self._lower, self._sense) >= 0
+            solution, _, status, _ = solver.solve() if ready else (None, None, -1, None)
+            yield solution if status > 0 else np.nan * gradient
+
+
+def _times(rows: Array, matrices: Array) -> Array:
+    """Each row times its own matrix, or times the only one."""
+    return rows @ matrices[0] if len(matrices) == 1 else (rows[:, None] @ matrices)[:, 0]

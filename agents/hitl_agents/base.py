@@ -1,6 +1,5 @@
 """What every agent has: `learn`, `predict`, `save`, `load` and a `history`."""
 
-import importlib.util
 import time
 from abc import ABC, abstractmethod
 from dataclasses import asdict
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from hitl_agents.folders import AGENT_FILE, claim_folder, conditions_of
 from hitl_agents.task import AnyEnv, Task
+from hitl_gym.evaluation.agent_names import AGENTS, agent_class
 from hitl_gym.support.checks import Array, as_count, as_points
 from hitl_gym.support.files import PathLike, open_archive, save_archive
 
@@ -84,9 +84,9 @@ class Agent(ABC):
 
     def _file_in(self, folder: PathLike) -> Path:
         """Where to save in `folder`, which must be new or belong to this very run."""
-        run = {"agent": _kind_of(type(self)), "seed": self.seed, **self.settings}
-        run |= {"environment": self.task.name, "observation": self.task.layout}
-        run |= {"actions": self.task.action_limits}
+        run = {"agent": _kind_of(type(self)), "seed": self.seed, "settings": self.settings}
+        run |= {"environment": self.task.name, "layout": self.task.layout}
+        run |= {"action_limits": self.task.action_limits}
         claim_folder(Path(folder), run | ({} if self.env is None else conditions_of(self.env)))
         return Path(folder) / AGENT_FILE
 
@@ -117,7 +117,7 @@ class Agent(ABC):
             starts[:] = np.ravel(episode_start)
         actions, state = self.act(rows, state, starts, deterministic)
         shape = (*points.shape[:-1], self.task.action_size)
-        return actions.clip(-1.0, 1.0).astype(np.float32).reshape(shape), state
+        return np.minimum(np.maximum(actions, -1.0), 1.0, dtype=np.float32).reshape(shape), state
 
     def save(self, path: PathLike) -> None:
         """Write one NPZ file, which holds no pickle and says which environment it is for."""
@@ -137,7 +137,7 @@ class Agent(ABC):
         with open_archive(path, FORMAT, VERSION) as (content, arrays):
             name, task = str(content["agent"]), Task(**content["task"])
             seed, settings, history = content["seed"], {**content["settings"]}, content["history"]
-        kind = _kind_named(name, path)
+        kind = _kind_named(name, cls, path)
         if not issubclass(kind, cls):
             raise ValueError(
                 f"{path} holds a {kind.__name__}, not a {cls.__name__}; use {kind.__name__}.load"
@@ -149,25 +149,31 @@ class Agent(ABC):
                 f"{path} is an agent for {difference}; load it with the environment that it was "
                 "made for, or train one for this environment"
             )
+        agent = None
         try:
             agent = kind(env, seed, **settings)
             agent.restore(arrays)
-        except (LookupError, TypeError, RuntimeError) as error:
+        except (LookupError, TypeError, ValueError) as error:
+            if agent is None and isinstance(error, ValueError):
+                raise  # the constructor's own word on the environment or a setting
             raise ValueError(f"{path} is damaged ({error!r:.200}); save it again") from error
         agent.history = history
         return agent
 
 
 def _kind_of(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
+    """The short name of an agent of ours, which outlasts a move of its class, or module:Class."""
+    path = f"{kind.__module__}:{kind.__qualname__}"
+    return next((name for name, ours in AGENTS.items() if ours == path), path)
 
 
-def _kind_named(name: str, path: PathLike) -> type[Agent]:
-    """A file may make us import this package's own modules, and no others."""
-    if name.startswith("hitl_agents."):
-        module = name.partition(":")[0]
-        if importlib.util.find_spec(module) is not None:
-            importlib.import_module(module)
+def _kind_named(name: str, asked: type[Agent], path: PathLike) -> type[Agent]:
+    """A file can make us import our own agents, and nothing else."""
+    if name in AGENTS:
+        return agent_class(name)
+    # A class that was saved from a script has another module once it is imported.
+    if name.partition(":")[2] == asked.__qualname__ and asked is not Agent:
+        return asked
     if name not in Agent._kinds:
-        raise ValueError(f"{path} holds the agent {name}; import that class before loading it")
+        raise ValueError(f"{path} holds the agent {name}; import that class and call its load")
     return Agent._kinds[name]

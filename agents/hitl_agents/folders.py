@@ -1,20 +1,22 @@
 """Training folders. Each records what its run is, so that it resumes that run and no other."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hitl_agents.task import AnyEnv, name_of, wrappers_of
+from hitl_agents.task import AnyEnv, kind_of_wrapper
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.support.files import open_document, save_document, to_json
-from hitl_gym.wrappers.base import LayerWrapper, VectorLayerWrapper, time_limit_of
+from hitl_gym.wrappers.base import LayerWrapper, time_limit_of
+from hitl_gym.wrappers.inner import wrappers_of
 
 AGENT_FILE, RUN_FILE = "agent.npz", "run.json"
 FORMAT, VERSION = "training run", 1
 _PROBED_COPIES, _PROBED_STEPS = 4, 50
-_OURS = (LayerWrapper, VectorLayerWrapper)
+_SUMMED = ("state", "human_input", "reward", "cost")
 
 
 def claim_folder(folder: Path, run: dict[str, Any]) -> None:
@@ -28,13 +30,25 @@ def claim_folder(folder: Path, run: dict[str, Any]) -> None:
     if not (folder / RUN_FILE).exists():
         raise ValueError(f"{folder} holds an agent that was not trained there; {fix}")
     with open_document(folder / RUN_FILE, FORMAT, VERSION) as content:
-        earlier = {**content["run"]}
-    for name, value in json.loads(to_json(run)).items():
-        if earlier.get(name) != value:
-            raise ValueError(
-                f"{folder} holds another run, which differs in {name}: {earlier.get(name)}, not "
-                f"{value}. Repeat that run's arguments to resume it; otherwise {fix}"
-            )
+        differences = list(_differences(content["run"], json.loads(to_json(run))))
+    if differences:
+        raise ValueError(
+            f"{folder} holds another run, which differs in {differences[0]}. Repeat that run's "
+            f"arguments to resume it; otherwise {fix}"
+        )
+
+
+def _differences(earlier: dict[str, Any], run: dict[str, Any]) -> Iterator[str]:
+    """Only what `earlier` records counts, so a later release may record more."""
+    for name, then in earlier.items():
+        now = run.get(name)
+        if name == "sums" and now is not None:
+            if not np.allclose(*([sums[k] for k in then] for sums in (then, now)), 1e-6, 0):
+                yield "human, reward, start or safe set"
+        elif name == "settings":
+            yield from _differences(then, run[name])
+        elif now != then:
+            yield f"{name.replace('_limit', ' limit')}: {then}, not {now}"
 
 
 def conditions_of(env: AnyEnv) -> dict[str, Any]:
@@ -43,21 +57,20 @@ def conditions_of(env: AnyEnv) -> dict[str, Any]:
     Humans, rewards and starts can be any code, so they are told apart by what they do.
     """
     simulation = Simulation(env.unwrapped.scenario, _PROBED_COPIES, _PROBED_STEPS)
-    simulation.reset(range(_PROBED_COPIES))
-    batch, sums = simulation.batch, np.zeros(4)
+    simulation.reset(0)
+    sums = np.zeros(len(_SUMMED))
     for _ in range(_PROBED_STEPS):
         simulation.step()
-        sums += [
-            np.abs(a).sum() for a in (batch.state, batch.human_input, batch.reward, batch.cost)
-        ]
+        sums += [np.abs(getattr(simulation.batch, name)).sum() for name in _SUMMED]
+    ours = [w for w in wrappers_of(env) if issubclass(kind_of_wrapper(w), LayerWrapper)]
     return {
-        "time limit": time_limit_of(env),
-        "wrappers": [_described(w) for w in wrappers_of(env) if isinstance(w, _OURS)],
-        "human, reward, start or safe set": [f"{total:.6g}" for total in sums],
+        "time_limit": time_limit_of(env),
+        "wrappers": [_described(wrapper) for wrapper in ours],
+        "sums": dict(zip(_SUMMED, np.nan_to_num(sums), strict=True)),
     }
 
 
-def _described(wrapper: Any) -> str:
+def _described(wrapper: Any) -> dict[str, Any]:
     arguments = wrapper.rewrap.keywords
     plain = {name: v for name, v in arguments.items() if isinstance(v, str | int | float)}
-    return f"{name_of(wrapper)} {json.dumps(plain, sort_keys=True)}"
+    return {"name": kind_of_wrapper(wrapper).__name__, "arguments": plain}

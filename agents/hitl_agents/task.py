@@ -1,7 +1,7 @@
 """What an agent must know of its environment in order to act, in a form that a file can hold."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -13,6 +13,7 @@ from hitl_gym.envs.face import Face
 from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.support.checks import Array
 from hitl_gym.wrappers.base import single_observation_space
+from hitl_gym.wrappers.inner import wrappers_of
 
 AnyEnv = Any
 """A single or vector `hitl_gym` environment, wrapped or not."""
@@ -20,7 +21,7 @@ AnyEnv = Any
 
 @dataclass(frozen=True)
 class Task:
-    """An environment's identity: its plant, observations and actions.
+    """An environment's identity: its plant, observations and actions. Files hold these fields.
 
     The human, the reward and the filter are no part of it, since an agent is tried with others.
     """
@@ -58,7 +59,7 @@ class Task:
             np.nan_to_num(probe).tolist(),
             [[part, len(named[part]), float(k)] for part, k in face.scenario.observation.items()],
             shape[0],
-            [name_of(layer) for layer in wrappers_of(env) if _alters_observations(layer)],
+            [kind_of_wrapper(w).__name__ for w in wrappers_of(env) if _alters_observations(w)],
             [scale.low.tolist(), scale.high.tolist()],
             bool(scale.squared),
             _recipe(env),
@@ -68,7 +69,7 @@ class Task:
     def action_size(self) -> int:
         return len(self.action_limits[0])
 
-    @property
+    @cached_property
     def action_scale(self) -> ActionScale:
         low, high = map(np.array, self.action_limits)
         return ActionScale(low, high, self.squared_action)
@@ -109,6 +110,7 @@ class Task:
                 f"this agent needs the {self.name} environment that it was made for, which its "
                 "file cannot describe; make that environment and pass it as env="
             )
+        # A file must not name code to import, as `scenario` would.
         arguments = {k: v for k, v in self.recipe["arguments"].items() if k not in _NOT_OF_TASK}
         return gymnasium.make(self.recipe["id"], **arguments)
 
@@ -122,19 +124,19 @@ _COMPARED = (
     "action_limits",
     "squared_action",
 )
-_NOT_OF_TASK = ("scenario", "render_mode", "num_envs", "vectorization_mode", "max_episode_steps")
+_NOT_OF_TASK = (
+    "scenario",
+    "render_mode",
+    "num_envs",
+    "vectorization_mode",
+    "autoreset_mode",
+    "max_episode_steps",
+)
 
 
-def wrappers_of(env: AnyEnv) -> Iterator[Any]:
-    """The wrappers around an environment, outermost first."""
-    while env is not env.unwrapped:
-        yield env
-        env = env.env
-
-
-def name_of(wrapper: Any) -> str:
-    """The name that a wrapper was made by, which is the same around one copy and many."""
-    return (wrapper.rewrap.func if "rewrap" in vars(wrapper) else type(wrapper)).__name__
+def kind_of_wrapper(wrapper: Any) -> type:
+    """The class that a wrapper was made by, which is the same around one copy and many."""
+    return wrapper.rewrap.func if "rewrap" in vars(wrapper) else type(wrapper)
 
 
 def _alters_observations(layer: Any) -> bool:

@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
         raise ValueError(f"{name} must subclass hitl_agents.Agent to be trained here")
     if taken := settings.keys() & {"name", "env", "seed"}:
         raise ValueError(f"{taken.pop()} is no setting of an agent; it has an argument of its own")
-    setting = Setting.of(make_env(arguments), {})
+    setting = Setting.of(make_env(arguments))
     ((label, shield),) = as_filters(arguments.filter, setting).items()
     words = f"{setting.scenario.name}-{name}-{label}-{arguments.seed}"
     folder = arguments.out or Path("hitl-gym-training", re.sub(r"[^\w.-]", "-", words))

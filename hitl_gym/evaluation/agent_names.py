@@ -56,6 +56,11 @@ def load_agent(path: PathLike, env: Any = None) -> Any:
     return resolve_name("hitl_agents.base:Agent").load(path, env)
 
 
+def forward_of(model: Any) -> Any:
+    """A quicker agent with the same actions as a model of Stable-Baselines3's, or None."""
+    return resolve_name("hitl_agents.sb3.forward:forward_of")(model)
+
+
 def is_saved(agent: str | PathLike) -> bool:
     """Whether `agent` is the path of a saved agent, and not the name of one to make."""
     if isinstance(agent, os.PathLike):

@@ -50,10 +50,10 @@ def run_cell(
     seed: int,
     sizes: Sizes,
 ) -> dict[str, Array]:
-    """Each episode's sums, the probes, the agent's `history` and the first few `paths`.
+    """Each episode's sums, the probes, the agent's history and the first few `paths`.
 
-    `history` is (stages, 5), in the order of `HISTORY`. `paths` is (steps, episodes, n + 1): the
-    state, then the cost, with NaN after an episode's end.
+    `history/<name>` has a value for each stage of learning. `paths` is (steps, episodes, n + 1):
+    the state, then the cost, with NaN after an episode's end.
     """
     agent = summon(entrant, setting, seed)
     size = math.ceil(sizes.episodes / math.ceil(sizes.episodes / _BATCH))
@@ -62,8 +62,8 @@ def run_cell(
     outcome = run_episodes(envs, agent, sizes.episodes, first_episode(seed), tallies, paths.add)
     outcome["paths"] = paths.stacked()
     if hasattr(agent, "interacts"):
-        stages = [[stage[name] for name in HISTORY] for stage in agent.history]
-        outcome["history"] = np.array(stages, float).reshape(-1, len(HISTORY))
+        for name in HISTORY:
+            outcome[f"history/{name}"] = np.array([stage[name] for stage in agent.history], float)
     if sizes.probes and not isinstance(human, Absent):
         apart = first_episode(seed) + 2**31
         # Where episodes end early, probes later than the longest would be wasted.

@@ -14,6 +14,7 @@ import numpy as np
 from hitl_gym.evaluation.agent_names import (
     HUMAN_ALONE,
     agent_class,
+    forward_of,
     is_saved,
     load_agent,
     make_agent,
@@ -136,6 +137,8 @@ def summon(entrant: Any, setting: Setting, seed: int) -> Any:
             file = Path(folder, "agent.npz")
             file.write_bytes(entrant.content)
             return load_agent(file, setting.single())
+    if type(entrant).__module__.startswith("stable_baselines3.") and (quick := forward_of(entrant)):
+        return quick
     # An agent that holds a connection, or a tensor in mid-graph, cannot be copied.
     with contextlib.suppress(Exception):
         return copy.deepcopy(entrant)

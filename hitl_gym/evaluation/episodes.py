@@ -63,7 +63,7 @@ def play(envs: VectorEnv, agent: Any, seed: int) -> Iterator[Step]:
     """The steps of one episode in each copy, where copy i is seeded `seed + i`."""
     if envs.metadata.get("autoreset_mode") not in (None, AutoresetMode.NEXT_STEP):
         raise ValueError("the vector environment must use Gymnasium's default, NEXT_STEP autoreset")
-    act = _Actor(agent, envs)
+    act = Actor(agent, tuple(envs.action_space.shape or ()))
     observations, before = envs.reset(seed=seed)
     running = np.ones(envs.num_envs, np.bool_)
     for _ in range(MAX_EPISODE_STEPS):
@@ -84,15 +84,18 @@ def check_agent(agent: Any, name: str = "the agent") -> None:
         )
 
 
-class _Actor:
-    """Calls `predict` as Stable-Baselines3 does, less any keyword that it does not take."""
+class Actor:
+    """Calls `predict` as Stable-Baselines3 does, less any keyword that it does not take.
 
-    def __init__(self, agent: Any, envs: VectorEnv) -> None:
+    It serves one episode of each row. `shape` is (rows, m), that of the actions.
+    """
+
+    def __init__(self, agent: Any, shape: tuple[int, ...]) -> None:
         check_agent(agent)
-        self._predict, self._shape = agent.predict, tuple(envs.action_space.shape or ())
+        self._predict, self._shape = agent.predict, shape
         self._keywords: dict[str, Any] = {
             "state": None,
-            "episode_start": np.ones(envs.num_envs, np.bool_),
+            "episode_start": np.ones(shape[0], np.bool_),
             "deterministic": True,
         }
         others = list(inspect.signature(agent.predict).parameters.values())

@@ -1,5 +1,7 @@
 """One comparison of agents, filters and humans."""
 
+import difflib
+import inspect
 import itertools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,16 +16,23 @@ from hitl_gym.evaluation.cell import LARGEST_SEED, Cell, Sizes
 from hitl_gym.evaluation.conditions import ABSENT, NO_FILTER, as_filters, as_humans
 from hitl_gym.evaluation.entrants import MACHINE_ALONE, Named, as_entrants
 from hitl_gym.evaluation.results import LABELS, Results, plain
-from hitl_gym.evaluation.setting import Setting
+from hitl_gym.evaluation.setting import Setting, arguments_of, make_by_id
 from hitl_gym.evaluation.summary import exhibits, summarise
 from hitl_gym.evaluation.sweep import Outcome, Sweep
 from hitl_gym.evaluation.workers import Failure, Workers
 from hitl_gym.humans.modifiers import Absent
 from hitl_gym.support.checks import as_choice, as_count, as_probability
 from hitl_gym.support.files import PathLike
-from hitl_gym.support.limits import MAX_EPISODES, MAX_HORIZON
+from hitl_gym.support.limits import (
+    MAX_CELLS,
+    MAX_EPISODE_STEPS,
+    MAX_EPISODES,
+    MAX_HORIZON,
+    MAX_PROBES,
+    MAX_SEEDS,
+    MAX_SWEEP_EPISODES,
+)
 
-MAX_SEEDS, MAX_CELLS, MAX_PROBES, MAX_SWEEP_EPISODES = 1_000, 100_000, 100_000, 100_000_000
 _SAME_FOR_ANY_SEED = (HUMAN_ALONE, "lqr", "mpc", "goal")  # so they have no luck of training
 
 
@@ -70,18 +79,19 @@ def evaluate(
     """
     seeds = _as_seeds(seeds, seed)
     confidence = as_probability(confidence, "confidence")
-    setting = Setting.of(env, arguments)
+    setting = Setting.of(_as_env(env, arguments))
     sizes = _as_sizes(setting, episodes, probes, horizon)
     shields, people = as_filters(filters, setting), as_humans(humans, setting)
     entrants = as_entrants(agents, setting, seeds, steps, settings or {})
     machine_alone = as_choice(machine_alone or next(iter(entrants)), "machine_alone", entrants)
 
+    count = len(entrants) * len(shields) * len(people) * len(seeds)
+    as_count(count, "the number of cells", 1, MAX_CELLS)
     rows = [
         *itertools.product([HUMAN_ALONE], {NO_FILTER: None} | shields, people),
         *itertools.product([MACHINE_ALONE], shields, [ABSENT]),
         *itertools.product([label for label in entrants if label != HUMAN_ALONE], shields, people),
     ]
-    as_count(len(rows) * len(seeds), "the number of cells", 1, MAX_CELLS)
     total = len(rows) * len(seeds) * (sizes.episodes + sizes.probes)
     as_count(total, "the number of episodes in all", 1, MAX_SWEEP_EPISODES)
     sweep = Sweep(
@@ -118,6 +128,21 @@ def evaluate(
     )
 
 
+def _as_env(env: Any, arguments: Mapping[str, Any]) -> Any:
+    """A keyword that `evaluate` lacks is the environment's, or else a mistake."""
+    theirs = arguments_of(env) if isinstance(env, str) else []
+    if theirs is not None and (unknown := [name for name in arguments if name not in theirs]):
+        ours = list(inspect.signature(evaluate).parameters)[:-1]
+        near = difflib.get_close_matches(unknown[0], [*ours, *theirs], 1)
+        hint = f"; did you mean {near[0]!r}?" if near else "."
+        passed = ", ".join(theirs) or "none, since it is already made"
+        raise ValueError(
+            f"evaluate has no argument {unknown[0]!r}{hint} It takes {', '.join(ours)}, and those "
+            f"of the environment: {passed}"
+        )
+    return make_by_id(env, arguments) if isinstance(env, str) else env
+
+
 def _as_seeds(seeds: int | Iterable[int], first: int) -> list[int]:
     if not isinstance(seeds, Iterable):
         first = as_count(first, "seed", 0, LARGEST_SEED)
@@ -132,6 +157,7 @@ def _as_seeds(seeds: int | Iterable[int], first: int) -> list[int]:
 
 
 def _as_sizes(setting: Setting, episodes: int, probes: int, horizon: int | None) -> Sizes:
+    as_count(setting.time_limit, "the time limit", 1, MAX_EPISODE_STEPS)
     probes = as_count(probes, "probes", 0, MAX_PROBES)
     if horizon is None:
         horizon = setting.monitor(setting.bare(1, None)).horizon if probes else 1

@@ -1,5 +1,6 @@
 """Episodes as a local Minari dataset, for offline reinforcement learning."""
 
+import inspect
 import re
 import shutil
 import warnings
@@ -7,13 +8,16 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from tqdm import tqdm
 
-from hitl_gym.evaluation.episodes import check_agent
-from hitl_gym.support.checks import as_count
+from hitl_gym.evaluation.episodes import Actor, check_agent
+from hitl_gym.support.checks import as_choice, as_count
 from hitl_gym.support.extras import require
-from hitl_gym.support.limits import MAX_EPISODES
+from hitl_gym.support.limits import MAX_EPISODE_STEPS, MAX_EPISODES
+from hitl_gym.support.progress import progress_bar
 from hitl_gym.wrappers.base import time_limit_of
+
+_LARGEST_SEED = 2**62  # HDF5 stores each episode's seed in 64 bits
+_GIVEN_HERE = ("dataset_id", "buffer", "env", "action_space", "observation_space")
 
 
 def export_minari(
@@ -35,18 +39,24 @@ def export_minari(
         raise ValueError(f"env must be a single environment, from gym.make; got {env!r:.60}")
     if time_limit_of(env) is None:
         raise ValueError("the environment has no time limit; give it max_episode_steps")
+    as_count(time_limit_of(env), "the time limit", 1, MAX_EPISODE_STEPS)
     if agent is not None:
         check_agent(agent)
-    count, seed = as_count(episodes, "episodes", 1, MAX_EPISODES), as_count(seed, "seed", 0)
+    count = as_count(episodes, "episodes", 1, MAX_EPISODES)
+    seed = as_count(seed, "seed", 0, _LARGEST_SEED)
+    known = inspect.signature(minari.create_dataset_from_buffers).parameters
+    for name in metadata:
+        as_choice(name, "a keyword for Minari", [k for k in known if k not in _GIVEN_HERE])
     if not re.fullmatch(r"(\w[-\w]+/)*[-\w]+-v\d+", str(dataset_id)):
         raise ValueError(f"dataset_id must be like 'hitl/my-driver-v0'; got {dataset_id!r}")
     folder = minari.storage.get_dataset_path(dataset_id)
     if folder.exists():
         raise ValueError(f"the dataset {dataset_id} exists, at {folder}; give a higher version")
 
-    seeds = tqdm(range(seed, seed + count), "episodes", delay=2, disable=None)
+    seeds = progress_bar(range(seed, seed + count), "episodes")
     buffers = (minari.data_collector.EpisodeBuffer(**_episode(env, agent, one)) for one in seeds)
     metadata.setdefault("algorithm_name", "human alone" if agent is None else type(agent).__name__)
+    metadata.setdefault("requirements", ["hitl-gym"])
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"`\w+` is set to None|env_spec is None")
@@ -65,15 +75,14 @@ def export_minari(
 
 def _episode(env: gymnasium.Env[Any, Any], agent: Any, seed: int) -> dict[str, Any]:
     observation, info = env.reset(seed=seed)
-    observations, infos, state = [observation], [info], None
+    observations, infos = [observation], [info]
     steps: list[tuple[Any, ...]] = []
-    action = np.zeros(env.action_space.shape or (), np.float32)
+    space: Any = env.action_space
+    action = np.zeros(space.shape, space.dtype)
+    act = None if agent is None else Actor(agent, (1, *space.shape))
     while not steps or not any(steps[-1][2:]):
-        if agent is not None:
-            action, state = agent.predict(
-                observation, state=state, episode_start=np.array([not steps]), deterministic=True
-            )
-            action = np.clip(action, -1.0, 1.0, dtype=np.float32)
+        if act is not None:
+            action = act(observation[None])[0].clip(space.low, space.high).astype(space.dtype)
         observation, *outcome, info = env.step(action)
         observations.append(observation)
         infos.append(info)

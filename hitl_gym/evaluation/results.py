@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ FORMAT, VERSION = "evaluation", 1
 LABELS = ("agent", "filter", "human")
 COUNTS = ("seeds", "episodes", "violations", "training_episodes", "training_violations", "probes")
 COLUMNS = (*LABELS, *COUNTS, *(name + end for name in METRICS for end in ("", "_low", "_high")))
+_DETAILS = ("by_seed", "calibration", "curves", "paths", "tube", "agent_files")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -48,13 +50,12 @@ class Results:
             )
             return pd.DataFrame(self.table()).astype(kinds)
         cells = [
-            {"env": self.env} | row | seed for row in self._labels() for seed in row["by_seed"]
+            {"env": self.env} | {name: row[name] for name in LABELS} | seed
+            for row in self.rows
+            for seed in row["by_seed"]
         ]
         frame = pd.DataFrame(cells, columns=["env", *LABELS, "seed", *METRICS])
         return frame.astype(dict.fromkeys(METRICS, "float64"))
-
-    def _labels(self) -> list[dict[str, Any]]:
-        return [{name: row[name] for name in (*LABELS, "by_seed")} for row in self.rows]
 
     def to_csv(self, path: PathLike) -> None:
         """Write the data frame. A label that a spreadsheet would run as a formula gets a `'`."""
@@ -81,7 +82,9 @@ def load_results(path: PathLike) -> Results:
     """Read what `Results.save` wrote."""
     with open_document(path, FORMAT, VERSION) as content:
         results = Results(*(content[field.name] for field in fields(Results)))
-        results.table()  # fails here, as damage, if a column is missing
+        repr(results)  # what is missing fails here, as damage, and not later in a report
+        for row in results.rows:
+            itemgetter(*COLUMNS, *_DETAILS)(row)
         return results
 
 

@@ -1,8 +1,10 @@
 """An environment taken apart, to be built again at any size and with any human."""
 
+import inspect
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 from typing import Any
 
 import gymnasium
@@ -17,6 +19,7 @@ from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.envs.vector import SharedControlVectorEnv
 from hitl_gym.humans.base import Human
 from hitl_gym.wrappers.base import face_of, time_limit_of
+from hitl_gym.wrappers.inner import wrappers_of
 from hitl_gym.wrappers.monitor import ReachabilityMonitor
 from hitl_gym.wrappers.safety_filter import SafetyFilter
 
@@ -45,15 +48,7 @@ class Setting:
     monitor: Any  # the one that it came in, or the default
 
     @classmethod
-    def of(cls, env: Any, arguments: Mapping[str, Any]) -> "Setting":
-        """From an id and the arguments of `gymnasium.make`, or from an environment."""
-        if isinstance(env, str):
-            env = make_by_id(env, arguments)
-        elif arguments:
-            raise ValueError(
-                f"evaluate has no argument {next(iter(arguments))!r}; an environment's own "
-                "arguments go with its id, not with an environment that is already made"
-            )
+    def of(cls, env: Any) -> "Setting":
         face, limit = face_of(env, "evaluate"), time_limit_of(env)
         if limit is None:
             raise ValueError("the environment has no time limit; make it with max_episode_steps")
@@ -110,18 +105,25 @@ def make_by_id(name: str, arguments: Mapping[str, Any]) -> Any:
     return env
 
 
+def arguments_of(name: str) -> list[str] | None:
+    """What a built-in environment takes, or None for any other id."""
+    if (name := name.removeprefix("hitl_gym:")) not in SCENARIOS:
+        return None
+    scenario = resolve_name(gymnasium.spec(name).kwargs["scenario"])
+    return [*inspect.signature(scenario).parameters, "max_episode_steps"]
+
+
 def _layers(env: Any) -> list[Any]:
     """How to put each wrapper that matters around another environment, innermost first."""
     layers = []
-    while env is not env.unwrapped:
-        if "rewrap" in vars(env):
-            layers.append(env.rewrap)
-        elif not isinstance(env, _INERT):
+    for wrapper in wrappers_of(env):
+        if "rewrap" in vars(wrapper):
+            layers.append(wrapper.rewrap)
+        elif not isinstance(wrapper, _INERT):
             raise ValueError(
-                f"evaluate cannot rebuild {type(env).__name__} around a batch of environments; "
+                f"evaluate cannot rebuild {type(wrapper).__name__} around a batch of environments; "
                 "leave it off, and give a function that wraps a vector environment in filters="
             )
-        env = env.env
     return layers[::-1]
 
 

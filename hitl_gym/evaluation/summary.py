@@ -78,9 +78,9 @@ def _samples(
     }
     if alone is not None:
         samples["gain"] = outcome["return"] - alone["return"]
-    if trained_here and len(outcome.get("history", [])):
-        last = dict(zip(HISTORY, outcome["history"][-1], strict=True))
-        samples["training_violation_rate"] = np.arange(last["episodes"]) < last["violations"]
+    if trained_here and len(episodes := outcome.get("history/episodes", [])):
+        violations = outcome["history/violations"][-1]
+        samples["training_violation_rate"] = np.arange(episodes[-1]) < violations
     if "stated" in outcome:
         samples["stated_risk"], samples["counted_risk"] = outcome["stated"], outcome["counted"]
         samples["calibration_error"] = outcome["counted"] - outcome["stated"]
@@ -128,9 +128,9 @@ def _binned(
 def exhibits(outcomes: Outcomes, shown: list[int], varies: bool) -> dict[str, Any]:
     """What a report draws of a row: learning curves, and the first seed's paths and tube."""
     curves = [
-        {"seed": seed, **dict(zip(HISTORY, outcome["history"].T, strict=True))}
+        {"seed": seed, **{name: outcome[f"history/{name}"] for name in HISTORY}}
         for seed, outcome in outcomes.items()
-        if "history" in outcome and outcome["history"][:, HISTORY.index("episodes")].any()
+        if np.any(outcome.get("history/episodes", 0))
     ]
     drawn: dict[str, Any] = {"curves": curves if varies else curves[:1], "paths": [], "tube": None}
     for first in list(outcomes.values())[:1]:

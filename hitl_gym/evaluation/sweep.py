@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from hitl_gym.evaluation.cell import Cell, Sizes, run_cell
 from hitl_gym.evaluation.entrants import Named, Saved, train
 from hitl_gym.evaluation.fingerprint import fingerprint, library_source
@@ -16,6 +14,7 @@ from hitl_gym.evaluation.workers import Failure, Job, Workers
 from hitl_gym.humans.base import Human
 from hitl_gym.support.checks import Array
 from hitl_gym.support.files import open_archive, replacing, save_archive
+from hitl_gym.support.progress import progress_bar
 
 FORMAT, VERSION = "sweep cell", 1
 Outcome = dict[str, Array] | Failure
@@ -97,9 +96,8 @@ class Sweep:
     def _finish(
         self, jobs: Mapping[Any, Job], workers: Workers, unit: str, slow: bool = False
     ) -> Iterator[tuple[Any, Any]]:
-        hidden = not (self.progress and jobs)
-        bar = {"total": len(jobs), "unit": unit, "delay": 0 if slow else 2, "disable": hidden}
-        yield from tqdm(workers.run(jobs, slow), f"{self.setting.name} {unit}s", **bar)
+        description, finished = f"{self.setting.name} {unit}s", workers.run(jobs, slow)
+        yield from progress_bar(finished, description, total=len(jobs), shown=self.progress)
 
     def _cell_file(self, cell: Cell) -> Path | None:
         if self.folder is None:

@@ -15,6 +15,7 @@ import joblib
 
 from hitl_gym.support.checks import as_count
 from hitl_gym.support.extras import require
+from hitl_gym.support.limits import MAX_WORKERS
 
 Job = tuple[Any, ...]
 """A function, then its arguments."""
@@ -44,8 +45,10 @@ class Workers(contextlib.ExitStack):
 
     def __init__(self, count: int | None, cluster: Any) -> None:
         super().__init__()
-        self._count = joblib.cpu_count() if count is None else as_count(count, "workers", 1, 4096)
         self._asked_for = count is not None
+        self._count = as_count(
+            joblib.cpu_count() if count is None else count, "workers", 1, MAX_WORKERS
+        )
         self._client = cluster
         if isinstance(cluster, str):
             connect = require("distributed", "cluster").Client
@@ -87,7 +90,8 @@ class Workers(contextlib.ExitStack):
 
     def _on_cores(self, packed: dict[Hashable, Parcels]) -> Finished:
         left = dict(packed)
-        pool = joblib.Parallel(self._count, return_as="generator_unordered", batch_size=1)
+        # Only loky survives a worker's death, so a caller's parallel_config must not replace it.
+        pool = joblib.Parallel(self._count, "loky", return_as="generator_unordered", batch_size=1)
         try:
             for key, result in pool(joblib.delayed(_work)(*item) for item in packed.items()):
                 del left[key]

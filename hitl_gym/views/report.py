@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 
 from hitl_gym.evaluation import table
+from hitl_gym.evaluation.conditions import ABSENT
 from hitl_gym.evaluation.results import Results, load_results
 from hitl_gym.support.files import PathLike, replacing
 from hitl_gym.views import report_plots as plots
@@ -54,13 +55,14 @@ def _section(results: Results) -> dict[str, Any]:
     colours: dict[tuple[str, str], str] = {}
     bright, grey = itertools.cycle(_COLOURS), itertools.cycle(_GREYS)
     rows = []
+    humans: dict[str, list[dict[str, Any]]] = {}
     for row in results.rows:
         if (pair := (row["agent"], row["filter"])) not in colours:
             colours[pair] = next(grey if row["agent"].endswith("-alone") else bright)
         rows.append(row | {"colour": colours[pair]})
-    humans = {row["human"]: [r for r in rows if r["human"] == row["human"]] for row in rows}
+        humans.setdefault(row["human"], []).append(rows[-1])
     # The machine alone has no human to group by, and is drawn beside the first.
-    alone = humans.pop("absent", [])
+    alone = humans.pop(ABSENT, [])
     first = next(iter(humans.values()), [])
     pictured = [row for row in (*first, *alone) if row["paths"]]
     learners = [row for row in first if row["curves"]]

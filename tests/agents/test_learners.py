@@ -1,6 +1,8 @@
 import copy
+import json
 import pickle
 import signal
+import tempfile
 
 import gymnasium as gym
 import numpy as np
@@ -73,23 +75,24 @@ def test_the_lagrangian_gives_up_return_to_stop_violating():
 
     settings = {"steps": 10_000, "copies": 32, "rollout": 320, "gamma": 0.5, "layers": [16]}
     greedy = PPOAgent(env(), **settings).learn()
-    careful = LagrangianPPOAgent(env(), multiplier_rate=0.5, **settings).learn()
+    careful = LagrangianPPOAgent(env(), **settings).learn()
     counts = [run_episodes(env(gym.make_vec), a, 1)["violations"].item() for a in (greedy, careful)]
     assert counts[0] >= 8 and counts[1] == 0
 
 
 def test_the_multiplier_follows_the_excess_cost_and_stays_positive():
-    assert ascend_multiplier(1.0, 0.5, 0.25, 2.0) == 1.5
+    assert ascend_multiplier(1.0, 0.375, 0.25, 2.0) == 2.0
     assert ascend_multiplier(1.0, 50.0, 0.25, 2.0) == 3.0
     assert ascend_multiplier(0.1, 0.0, 0.25, 2.0) == 0.0
+    assert [ascend_multiplier(1.0, cost, 0.0, 2.0) for cost in (0.0, 0.01)] == [1.0, 3.0]
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_an_interrupted_run_resumes_to_the_same_bits(name, tmp_path, capsys):
+def test_an_interrupted_run_resumes_to_the_same_bits(name, tmp_path, caplog):
     whole = small(name, short()).learn(160)
     with pytest.raises(KeyboardInterrupt):
-        small(name, short()).learn(160, folder=tmp_path, progress=True, until=ctrl_c_at_80)
-    assert "run this again to resume" in capsys.readouterr().err
+        small(name, short()).learn(160, folder=tmp_path, until=ctrl_c_at_80)
+    assert "run this again to resume" in caplog.text
     assert Agent.load(tmp_path).steps == 80
     assert_same(Agent.load(tmp_path, short()).learn(), whole)
     assert_same(small(name, short()).learn(160, folder=tmp_path), whole)
@@ -138,6 +141,17 @@ def test_a_folder_is_not_taken_over_by_another_run(tmp_path, other, difference):
     with pytest.raises(ValueError, match=f"differs in {difference}"):
         other().learn(80, folder=tmp_path)
     assert (tmp_path / "agent.npz").read_bytes() == before
+
+
+def test_a_folder_resumes_after_a_new_setting_and_on_other_arithmetic(tmp_path):
+    small("ppo", short()).learn(40, folder=tmp_path)
+    document = json.loads((tmp_path / "run.json").read_text())
+    del document["run"]["settings"]["ent_coef"]
+    document["run"]["sums"]["state"] *= 1 + 1e-9
+    (tmp_path / "run.json").write_text(json.dumps(document))
+    assert small("ppo", short()).learn(80, folder=tmp_path).steps == 80
+    with pytest.raises(ValueError, match="differs in copies: 4, not 32"):
+        PPOAgent(short()).learn(80, folder=tmp_path)
 
 
 def test_history_counts_what_a_users_own_wrapper_sees():
@@ -190,6 +204,20 @@ def test_training_leaves_the_callers_generators_and_threads_alone():
     assert (before[1] == np.random.get_state()[1]).all()
 
 
+def test_training_leaves_no_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("SB3_LOGDIR", raising=False)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    small("ppo", short()).learn(40)
+    assert not list(tmp_path.glob("SB3*"))
+
+
+def test_a_learner_explores_only_when_asked():
+    agent, observations = small("sac", short()), np.zeros((500, 5))
+    assert not agent.predict(observations)[0].any()
+    spread = agent.predict(observations, deterministic=False)[0].std()
+    assert spread == pytest.approx(np.exp(agent.settings["log_std_init"]), rel=0.15)
+
+
 def test_predict_scales_observations_as_training_did(rng):
     agent, observations = small("ppo", short()).learn(80), 5 * rng.normal(size=(9, 5))
     scaled = agent.model.get_vec_normalize_env().normalize_obs(observations)
@@ -208,7 +236,7 @@ def test_a_trained_agent_reaches_a_worker(name, rng):
 def test_a_plant_that_runs_away_leaves_the_weights_finite():
     agent = small("ppo", drifting(A=5.0, max_episode_steps=100)).learn(400)
     assert all(np.isfinite(array).all() for array in agent.arrays().values())
-    assert agent.arrays()["normaliser/observations/var"].max() < 1
+    assert agent.arrays()["normaliser/observations/variance"].max() < 1
 
 
 def test_td3s_actor_is_drawn_back_from_where_tanh_is_flat():
@@ -232,3 +260,19 @@ def test_every_tuned_setting_is_one_that_a_user_could_give():
 def test_a_bad_setting_is_refused_by_name(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         PPOAgent(short(), **setting)
+
+
+@pytest.mark.parametrize(
+    "name, settings",
+    [
+        ("ppo", {"layers": [8192] * 16}),
+        ("ppo", {"batch_size": 10**7}),
+        ("ppo", {"n_epochs": 10**6}),
+        ("ppo", {"copies": 10**6, "layers": [512]}),
+        ("sac", {"buffer_size": 10**8}),
+        ("td3", {"episode_steps": 10**7}),
+    ],
+)
+def test_sizes_that_would_fill_the_memory_are_refused(name, settings):
+    with pytest.raises(ValueError, match="past the limit"):
+        make_agent(name, short(), **settings)

@@ -104,8 +104,9 @@ def test_a_class_loads_only_its_own_kind(tmp_path):
         (lambda header, arrays: header.update(agent="this:Agent"), "import that class"),
         (lambda header, arrays: header.update(agent="hitl_agents.gone:A"), "import that class"),
         (lambda header, arrays: header.update(version=99), "upgrade"),
-        (lambda header, arrays: arrays.pop("policy/log_std"), "damaged"),
-        (lambda header, arrays: arrays.pop("normaliser/returns/var"), "damaged"),
+        (lambda header, arrays: arrays.pop("log_std"), "damaged"),
+        (lambda header, arrays: arrays.update(log_std=np.zeros(1)), "damaged"),
+        (lambda header, arrays: arrays.pop("normaliser/returns/variance"), "damaged"),
     ],
 )
 def test_an_unusable_file_gets_a_message(tmp_path, edit, message):
@@ -117,6 +118,15 @@ def test_an_unusable_file_gets_a_message(tmp_path, edit, message):
     with pytest.raises(ValueError, match=message):
         load_agent(tmp_path / "a.npz")
     assert "this" not in sys.modules
+
+
+def test_a_class_that_was_saved_from_a_script_loads_once_it_is_imported(tmp_path):
+    def define(module):
+        return type("Mine", (NoInputAgent,), {"__module__": module})
+
+    define("__main__")(gym.make(REACHABILITY)).save(tmp_path / "a.npz")
+    imported = define("my_agents")
+    assert type(imported.load(tmp_path / "a.npz")) is imported
 
 
 def test_without_torch_classical_agents_work_and_learners_name_the_extra():

@@ -2,8 +2,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from hitl_agents import NativeVecEnv
-from stable_baselines3 import A2C
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3 import A2C, SAC
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import hitl_gym as hg
 
@@ -22,6 +23,8 @@ def test_the_adapter_replays_a_dummy_vec_env_of_single_environments(wrap, rng):
         *expected_arrays, expected_infos = theirs.step(actions)
         for found, expected in zip(arrays, expected_arrays, strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-6)
+            assert found.dtype == expected.dtype
+        np.testing.assert_equal(ours.reset_infos, theirs.reset_infos)
         for info, expected in zip(infos, expected_infos, strict=True):
             if info.pop("episode", None):
                 ends.add(info["TimeLimit.truncated"])
@@ -41,10 +44,53 @@ def test_each_copy_starts_where_its_options_say():
     assert envs.reset()[:, :2].tolist() == [[0.5, 0.0], [0.25, 1.0]]
 
 
+@pytest.mark.parametrize("mode", [None, "sync"])
+def test_copies_without_options_start_as_usual_and_options_last_one_reset(mode):
+    ours, theirs = (
+        NativeVecEnv(gym.make_vec(GAME, 3, mode)),
+        DummyVecEnv([lambda: gym.make(GAME)] * 3),
+    )
+    for envs in (ours, theirs):
+        envs.seed(5)
+        envs.set_options([{}, {"state": [0.1, 0.2]}, {}])
+    for _ in range(2):
+        np.testing.assert_array_equal(ours.reset(), theirs.reset())
+        np.testing.assert_equal(ours.reset_infos, theirs.reset_infos)
+
+
+def test_sb3s_wrappers_and_callbacks_work_on_it_and_time_limits_are_bootstrapped():
+    def make():
+        envs = gym.make_vec("hitl/Reachability-v0", 2, max_episode_steps=5)
+        return VecNormalize(VecMonitor(NativeVecEnv(envs), info_keywords=("cost",)))
+
+    testing = EvalCallback(make(), n_eval_episodes=2, eval_freq=10, verbose=0)
+    model = SAC("MlpPolicy", make(), buffer_size=20, seed=0).learn(20, testing)
+    replay = model.replay_buffer
+    assert np.isfinite(testing.last_mean_reward)
+    assert replay.timeouts[:, 0].tolist() == replay.dones[:, 0].tolist() == [0, 0, 0, 0, 1] * 2
+    assert replay.next_observations[4, 0, -1] > replay.observations[4, 0, -1] > 0  # the time
+    assert not replay.sample(50).dones.any()
+
+
+def test_it_describes_one_copy_as_a_dummy_vec_env_does():
+    shown = {"render_mode": "rgb_array"}
+    ours = NativeVecEnv(hg.SafetyFilter(gym.make_vec("hitl/Reachability-v0", 2, **shown)))
+    theirs = DummyVecEnv([lambda: hg.SafetyFilter(gym.make("hitl/Reachability-v0", **shown))] * 2)
+    for name in ("observation_space", "action_space", "render_mode"):
+        assert ours.get_attr(name) == theirs.get_attr(name)
+    for kind in (hg.SafetyFilter, hg.ReachabilityMonitor):
+        assert ours.env_is_wrapped(kind, [1]) == theirs.env_is_wrapped(kind, [1])
+    assert ours.metadata["render_fps"] == theirs.metadata["render_fps"]
+    ours.reset(), theirs.reset()
+    assert ours.render().shape == theirs.render().shape
+
+
 def test_attributes_are_shared_and_cannot_change_for_one_copy():
     envs = NativeVecEnv(hg.SafetyFilter(gym.make_vec("hitl/Reachability-v0", 2)))
     assert envs.get_attr("max_episode_steps") == [100, 100] and not envs.has_attr("nothing")
     with pytest.raises(ValueError, match="change together"):
         envs.set_attr("render_mode", None, indices=0)
+    with pytest.raises(ValueError, match=r"info_keys.*'cost'"):
+        NativeVecEnv(envs.envs, ["costs"]).reset()
     with pytest.raises(ValueError, match="make_vec"):
         NativeVecEnv(gym.make("hitl/Reachability-v0"))

@@ -1,5 +1,8 @@
 import runpy
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -25,6 +28,18 @@ def test_train_saves_an_agent_and_goes_on_from_it(run_json):
     longer = run_json(*words, "--steps", 120)
     assert longer["history"][:2] == first["history"] and longer["steps"] == 120
     assert load_agent(first["file"]).history == longer["history"]
+
+
+def test_sigterm_saves_and_says_so():
+    program = "import sys; from hitl_gym.cli.main import main; sys.exit(main())"
+    words = [sys.executable, "-c", program, "train", "--steps", "99999999", "--out", "run", *SMALL]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not Path("run/tensorboard").exists():
+            time.sleep(0.05)
+        process.terminate()
+        assert "Stopped and saved" in process.communicate()[1]
+    assert process.returncode == -signal.SIGTERM
+    assert load_agent("run").goal == 99_999_999
 
 
 def test_train_saves_a_controller_that_needs_no_steps(run_json):

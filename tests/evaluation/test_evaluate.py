@@ -5,6 +5,8 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 import hitl_gym as hg
@@ -188,10 +190,25 @@ def test_results_load_again_and_labels_stay_text(tmp_path):
     assert r"| ü\|\<b\> |" in results.to_markdown()
 
     document = json.loads((tmp_path / "r.json").read_text())
-    del document["rows"][0]["return"]
+    del document["rows"][0]["paths"]
     (tmp_path / "r.json").write_text(json.dumps(document))
     with pytest.raises(ValueError, match="damaged"):
         load_results(tmp_path / "r.json")
+
+
+@settings(max_examples=10)
+@given(
+    st.text(min_size=1), st.integers(1, 12), st.integers(1, 3), st.floats(0.1, 50), st.booleans()
+)
+def test_saving_and_loading_results_changes_nothing(tmp_path_factory, label, n, count, gain, ends):
+    """With plants that run away, episodes that end early, and too few for an interval."""
+    plant = hg.LinearPlant(gain * np.eye(n), np.ones(n), machine_limits=(-1, 1))
+    sizes = {"episodes": count, "seeds": count, "probes": count - 1, "horizon": 2}
+    results = compare({label: Steady(0.5)}, plant=plant, terminate_on_violation=ends, **sizes)
+    results.save(file := tmp_path_factory.mktemp("results") / "r.json")
+    loaded = load_results(file)
+    assert loaded == results and str(loaded) == str(results)
+    pd.testing.assert_frame_equal(loaded.to_frame(), results.to_frame())
 
 
 @pytest.mark.parametrize(
@@ -216,7 +233,11 @@ def test_results_load_again_and_labels_stay_text(tmp_path):
         ({"steps": {"ppo": 10}}, "agents to train"),
         ({"machine_alone": "b"}, "machine_alone"),
         ({"max_episode_steps": -1}, "no time limit"),
-        ({"epsiodes": 5}, "no argument 'epsiodes'"),
+        ({"epsiodes": 5}, "evaluate has no argument 'epsiodes'; did you mean 'episodes'"),
+        ({"safeset": 5}, "did you mean 'safe_set'"),
+        ({"max_episode_steps": 10**7}, "time limit.*past the limit"),
+        ({"probes": 10**6}, "past the limit"),
+        ({"workers": 10**6}, "past the limit"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(options, message):

@@ -57,6 +57,26 @@ def test_a_failure_leaves_no_dataset_and_spares_an_earlier_one():
     assert minari.load_dataset("drive-v0").total_episodes == 1
 
 
+def test_any_agent_of_evaluate_exports_with_its_seeds_and_metadata():
+    class Plain:
+        def predict(self, observations):
+            return 0 * observations[:, 0] + 3
+
+    env = gym.wrappers.RescaleAction(short_drive(), np.float32(-2), np.float32(2))
+    export_minari(env, "plain-v0", Plain(), episodes=2, seed=4, description="full throttle")
+    dataset = minari.load_dataset("plain-v0")
+    assert [one["seed"] for one in dataset.storage.get_episode_metadata([0, 1])] == [4, 5]
+    wanted = {
+        "algorithm_name": "Plain",
+        "description": "full throttle",
+        "requirements": ["hitl-gym"],
+    }
+    assert {name: dataset.storage.metadata[name] for name in wanted} == wanted
+    assert dataset[0].actions.tolist() == [[2.0]] * 40
+    with pytest.raises(ValueError, match="'author'"):
+        export_minari(env, "plain-v1", autor="nobody")
+
+
 def test_an_id_needs_its_version():
     with pytest.raises(ValueError, match="dataset_id must be like"):
         export_minari(short_drive(), "drive")

@@ -17,14 +17,16 @@ from stable_baselines3.common.utils import ConstantSchedule, set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
 from hitl_agents.base import Agent
+from hitl_agents.sb3.forward import Forward, actor_of
 from hitl_agents.sb3.normalising import Normaliser
 from hitl_agents.sb3.rounds import Rounds, fixed_copies_of, vectorised
-from hitl_agents.sb3.tuned import settings_for
+from hitl_agents.sb3.tuned import check_sizes, settings_for
 from hitl_agents.sb3.watching import Watcher, deferred_interruptions
-from hitl_agents.sb3.weights import model_arrays, restore_model
+from hitl_agents.sb3.weights import restore_weights, weight_arrays
 from hitl_agents.task import AnyEnv
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.files import PathLike
+from hitl_gym.support.limits import MAX_EPISODE_STEPS
 from hitl_gym.wrappers.base import time_limit_of
 
 _UNLIMITED = 1_000  # steps of a training episode, where nothing limits them
@@ -47,6 +49,7 @@ class Learner(Agent):
         if self.env is not None and (copies := fixed_copies_of(env)) is not None:
             settings = {"copies": copies} | settings
         self.settings = settings_for(self.name, self.task.name, settings)
+        check_sizes(self.settings, self.task.observation_size + self.task.action_size)
         self.goal = 0
         self.normaliser = Normaliser(self.task.observation_size)
         with self._own_torch(0):
@@ -55,7 +58,8 @@ class Learner(Agent):
             model.action_space = Box(-1.0, 1.0, (self.task.action_size,))
             model.n_envs = self.settings["copies"]
             model._setup_model()
-        model.set_logger(Logger(None, []))
+        model.set_logger(Logger(None, []))  # the default one would leave a folder behind
+        self._forward = Forward(actor_of(model.policy))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copy by way of the saved arrays: the model holds its last environment, which cannot."""
@@ -69,6 +73,10 @@ class Learner(Agent):
     @abstractmethod
     def _make_model(self) -> Any:
         """The algorithm, from `_arguments`, with no environment yet."""
+
+    @abstractmethod
+    def _weights(self) -> tuple[dict[str, torch.Tensor], list[Any]]:
+        """Every tensor that is learned, by its name in files, and the optimisers."""
 
     def _arguments(self, *names: str, **policy: Any) -> dict[str, Any]:
         policy |= {"net_arch": self.settings["layers"], "optimizer_kwargs": {"fused": True}}
@@ -129,6 +137,7 @@ class Learner(Agent):
         episode_steps = min(
             filter(None, (self.settings["episode_steps"], limit)), default=_UNLIMITED
         )
+        as_count(episode_steps, "the time limit or episode_steps", 1, MAX_EPISODE_STEPS)
         copies = vectorised(self.env, self.settings["copies"])
         rounds = Rounds(copies, self._plan_round(episode_steps), episode_steps)
         envs = self._training_env(rounds)
@@ -168,16 +177,20 @@ class Learner(Agent):
     def _own_torch(self, stream: int) -> Iterator[int]:
         """One thread, which is fastest for small networks, and the global generators seeded.
 
-        The caller's threads and generators are as they were afterwards.
+        Distributions skip their checks, since the environment refuses NaN. All is put back after.
         """
         seed = int(np.random.SeedSequence([self.seed, stream]).generate_state(1)[0])
         threads, states = torch.get_num_threads(), (random.getstate(), np.random.get_state())
+        distribution = torch.distributions.Distribution
+        checking = distribution._validate_args
         try:
             with torch.random.fork_rng(devices=[]):
+                distribution.set_default_validate_args(False)
                 torch.set_num_threads(1)
                 set_random_seed(seed)
                 yield seed
         finally:
+            distribution.set_default_validate_args(checking)
             torch.set_num_threads(threads)
             random.setstate(states[0])
             np.random.set_state(states[1])
@@ -185,14 +198,16 @@ class Learner(Agent):
     def act(
         self, observations: Array, state: Any, starts: Array, deterministic: bool
     ) -> tuple[Array, Any]:
-        with torch.inference_mode():
-            scaled = torch.from_numpy(self.normaliser.scaled(observations))
-            return self.model.policy._predict(scaled, deterministic).numpy(), None
+        scaled = self.normaliser.scaled(observations)
+        return (
+            (self._forward.predict(scaled), None) if deterministic else self.model.predict(scaled)
+        )
 
     def arrays(self) -> dict[str, Array]:
-        return model_arrays(self.model) | self.normaliser.arrays() | {"goal": np.array(self.goal)}
+        counts = {"goal": np.array(self.goal), "updates": np.array(self.model._n_updates)}
+        return weight_arrays(*self._weights()) | self.normaliser.arrays() | counts
 
     def restore(self, arrays: dict[str, Array]) -> None:
-        restore_model(self.model, arrays)
+        restore_weights(*self._weights(), arrays)
         self.normaliser.restore(arrays)
-        self.goal = int(arrays["goal"])
+        self.goal, self.model._n_updates = int(arrays["goal"]), int(arrays["updates"])

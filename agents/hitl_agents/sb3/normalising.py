@@ -9,9 +9,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 from hitl_agents.sb3.rounds import Rounds
 from hitl_agents.sb3.vec_env import NativeVecEnv
 from hitl_gym.support.checks import Array, as_array
+from hitl_gym.support.elementary import clamp
+from hitl_gym.support.kernels import kernel
 
 _CLIP, _EPSILON = 10.0, 1e-8
-_MOMENTS = ("mean", "var", "count")
+_MOMENTS = {"mean": "mean", "variance": "var", "count": "count"}  # in files, and in SB3
 
 
 class _OfSafeSteps(RunningMeanStd):
@@ -20,8 +22,10 @@ class _OfSafeSteps(RunningMeanStd):
     rounds: Rounds
 
     def update(self, arr: Array) -> None:
-        if (safe := self.rounds.cost == 0).any():
-            super().update(arr[safe].astype(np.float64))
+        safe = arr[self.rounds.cost == 0].astype(np.float64)
+        if count := len(safe):  # by hand, since numpy's mean and var cost as much as a step
+            mean = np.add.reduce(safe) / count
+            self.update_from_moments(mean, np.add.reduce((safe - mean) ** 2) / count, count)
 
 
 class Normaliser:
@@ -41,19 +45,27 @@ class Normaliser:
         return wrapped
 
     def scaled(self, observations: Array) -> Array:
-        mean, variance = self._observations.mean, self._observations.var
-        scores = (observations - mean) / np.sqrt(variance + _EPSILON)
-        return scores.clip(-_CLIP, _CLIP).astype(np.float32)
+        scores = np.empty(observations.shape, np.float32)
+        _standardise(observations, self._observations.mean, self._observations.var, scores)
+        return scores
 
     def arrays(self) -> dict[str, Array]:
         return {
-            f"normaliser/{name}/{moment}": np.asarray(getattr(part, moment))
+            f"normaliser/{name}/{stored}": np.asarray(getattr(part, moment))
             for name, part in self._parts.items()
-            for moment in _MOMENTS
+            for stored, moment in _MOMENTS.items()
         }
 
     def restore(self, arrays: dict[str, Array]) -> None:
         for name, part in self._parts.items():
-            for moment in _MOMENTS:
-                key, shape = f"normaliser/{name}/{moment}", np.shape(getattr(part, moment))
+            for stored, moment in _MOMENTS.items():
+                key, shape = f"normaliser/{name}/{stored}", np.shape(getattr(part, moment))
                 setattr(part, moment, as_array(arrays[key], key, shape)[()])
+
+
+@kernel
+def _standardise(rows: Array, mean: Array, variance: Array, scores: Array) -> None:
+    for c in range(len(mean)):
+        factor = 1.0 / np.sqrt(variance[c] + _EPSILON)
+        for i in range(len(rows)):
+            scores[i, c] = clamp((rows[i, c] - mean[c]) * factor, -_CLIP, _CLIP)

@@ -8,12 +8,16 @@ from stable_baselines3 import SAC, TD3
 from stable_baselines3.common.noise import NormalActionNoise, VectorizedActionNoise
 from stable_baselines3.common.utils import update_learning_rate
 
+from hitl_agents.sb3.forward import actor_of
 from hitl_agents.sb3.learner import Learner
+from hitl_agents.sb3.weights import layers_named
 from hitl_agents.task import AnyEnv
-from hitl_gym.support.checks import Array
+from hitl_gym.support.checks import Array, as_count
 
 _SHARED = ("buffer_size", "learning_starts", "tau", "n_steps")
-_COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+# The replay buffer's columns, in files and in SB3.
+_COLUMNS = {name: name for name in ("observations", "next_observations", "actions", "rewards")}
+_COLUMNS |= {"ended": "dones", "timed_out": "timeouts"}
 _SATURATED, _RESTORING = 2.0, 0.01
 
 
@@ -29,6 +33,13 @@ class _Replaying(Learner):
         pace = {"train_freq": max(1, round(1 / updates)), "gradient_steps": max(1, round(updates))}
         return super()._arguments(*_SHARED, *names, **policy) | pace
 
+    def _weights(self) -> tuple[dict[str, torch.Tensor], list[Any]]:
+        model = self.model
+        networks = {"actor": actor_of(model.policy)}
+        networks["q1"], networks["q2"] = model.critic.q_networks
+        networks["target_q1"], networks["target_q2"] = model.critic_target.q_networks
+        return layers_named(networks), [model.actor.optimizer, model.critic.optimizer]
+
     def _plan_round(self, episode_steps: int) -> int:
         return episode_steps + -episode_steps % self.model.train_freq.frequency
 
@@ -39,15 +50,16 @@ class _Replaying(Learner):
 
     def arrays(self) -> dict[str, Array]:
         replay = self.model.replay_buffer
-        filled = {f"replay/{name}": getattr(replay, name)[: replay.size()] for name in _COLUMNS}
+        filled = {f"replay/{k}": getattr(replay, v)[: replay.size()] for k, v in _COLUMNS.items()}
         return super().arrays() | filled | {"replay/position": np.array(replay.pos)}
 
     def restore(self, arrays: dict[str, Array]) -> None:
         super().restore(arrays)
-        replay, size = self.model.replay_buffer, len(arrays["replay/dones"])
-        for name in _COLUMNS:
-            getattr(replay, name)[:size] = arrays[f"replay/{name}"]
-        replay.pos, replay.full = int(arrays["replay/position"]), size == replay.buffer_size
+        replay, size = self.model.replay_buffer, len(arrays["replay/ended"])
+        for name, column in _COLUMNS.items():
+            getattr(replay, column)[:size] = arrays[f"replay/{name}"]
+        replay.pos = as_count(arrays["replay/position"].item(), "replay/position", 0, size)
+        replay.full = size == replay.buffer_size
 
 
 class SACAgent(_Replaying):
@@ -59,6 +71,12 @@ class SACAgent(_Replaying):
         super().__init__(env, seed, **settings)
         _start_at(self.model.actor.mu, 0.0)
         _start_at(self.model.actor.log_std, self.settings["log_std_init"])
+
+    def _weights(self) -> tuple[dict[str, torch.Tensor], list[Any]]:
+        (tensors, optimisers), model = super()._weights(), self.model
+        tensors |= layers_named({"log_std": [model.actor.log_std]})
+        tensors["log_ent_coef"] = model.log_ent_coef
+        return tensors, [*optimisers, model.ent_coef_optimizer]
 
     def _make_model(self) -> SAC:
         return SAC(
@@ -78,6 +96,10 @@ class TD3Agent(_Replaying):
         for actor in (self.model.actor, self.model.actor_target):
             _start_at(actor.mu[-2], 0.0)
         self.model.actor.mu[-1].register_forward_pre_hook(_resist_saturation)
+
+    def _weights(self) -> tuple[dict[str, torch.Tensor], list[Any]]:
+        tensors, optimisers = super()._weights()
+        return tensors | layers_named({"target_actor": self.model.actor_target.mu}), optimisers
 
     def _make_model(self) -> TD3:
         noise = self.settings["noise"]

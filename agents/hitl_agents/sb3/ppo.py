@@ -4,13 +4,17 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
+from hitl_agents.sb3.forward import actor_of
 from hitl_agents.sb3.learner import Learner
 from hitl_agents.sb3.rounds import Rounds
-from hitl_gym.support.checks import Array
+from hitl_agents.sb3.weights import layers_named
+from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.limits import MAX_AGENT_NUMBERS
 
 
 class PPOAgent(Learner):
@@ -23,6 +27,12 @@ class PPOAgent(Learner):
         arguments = self._arguments(*names, log_std_init=self.settings["log_std_init"])
         return PPO(n_steps=2, **arguments)  # the true n_steps depends on the episode's length
 
+    def _weights(self) -> tuple[dict[str, torch.Tensor], list[Any]]:
+        policy = self.model.policy
+        value = [*policy.mlp_extractor.value_net, policy.value_net]
+        layers = layers_named({"actor": actor_of(policy), "value": value})
+        return layers | {"log_std": policy.log_std}, [policy.optimizer]
+
     def _plan_round(self, episode_steps: int) -> int:
         """A rollout is whole episodes, or an episode is whole rollouts."""
         model = self.model
@@ -30,6 +40,9 @@ class PPOAgent(Learner):
         most = min(math.ceil(1 / episodes), episode_steps)
         rollouts = max(k for k in range(1, most + 1) if episode_steps % k == 0)
         model.n_steps = episode_steps * max(1, round(episodes)) // rollouts
+        size = model.n_steps * model.n_envs
+        numbers = size * (self.task.observation_size + self.task.action_size)
+        as_count(numbers, "a rollout's steps × observations and actions", 1, MAX_AGENT_NUMBERS)
         model.rollout_buffer = RolloutBuffer(
             model.n_steps,
             model.observation_space,
@@ -40,7 +53,6 @@ class PPOAgent(Learner):
             model.n_envs,
         )
         # Equal minibatches: a short last one would get a full gradient step of its own.
-        size = model.n_steps * model.n_envs
         model.batch_size = math.ceil(size / max(1, round(size / self.settings["batch_size"])))
         return model.n_steps * rollouts
 
@@ -72,8 +84,13 @@ class LagrangianPPOAgent(PPOAgent):
 
 
 def ascend_multiplier(multiplier: float, cost: float, limit: float, rate: float) -> float:
-    """λ ← max(0, λ + rate·min(cost − limit, 1)). The cap keeps early chaos from winding λ up."""
-    return max(0.0, multiplier + rate * min(cost - limit, 1.0))
+    """λ ← max(0, λ + rate·min((cost − limit)/limit, 1)).
+
+    The excess is relative, so λ keeps rising while a small limit is missed many times over. The cap
+    keeps early chaos from winding λ up.
+    """
+    excess = cost - limit
+    return max(0.0, multiplier + rate * excess / (max(limit, excess) or 1.0))
 
 
 class _Penalised(VecEnvWrapper):

@@ -11,10 +11,11 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from hitl_agents.task import AnyEnv, wrappers_of
+from hitl_agents.task import AnyEnv
 from hitl_gym.envs.vector import SharedControlVectorEnv
 from hitl_gym.support.checks import Array
 from hitl_gym.wrappers.base import LayerWrapper, time_limit_of
+from hitl_gym.wrappers.inner import wrappers_of
 
 _BUILT_IN = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
@@ -74,7 +75,7 @@ class Rounds(VectorWrapper):
         self._running[2] += 1
         truncated = truncated | (self._running[2] >= self._episode_steps)
         truncated |= self._clock == self.length
-        if (ended := terminated | truncated).any():
+        if np.count_nonzero(ended := terminated | truncated):
             self._finish(self._running[:, ended])
             self._running[:, ended] = 0.0
         return observations, rewards, terminated, truncated, info

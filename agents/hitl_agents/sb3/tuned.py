@@ -5,11 +5,12 @@ networks, many copies, and few gradient steps on large batches.
 """
 
 import math
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
 from hitl_gym.support.checks import as_choice, as_count, as_positive
-from hitl_gym.support.limits import MAX_ENVIRONMENTS
+from hitl_gym.support.limits import MAX_AGENT_NUMBERS, MAX_ENVIRONMENTS, MAX_EPISODE_STEPS
 
 _PPO = {
     "steps": 300_000,
@@ -44,7 +45,7 @@ _REPLAYING = {
 # `episode_steps` cuts training episodes short, and 0 leaves that to the time limit.
 DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": _PPO,
-    "ppo-lagrangian": _PPO | {"cost_limit": 0.05, "multiplier_rate": 0.05},
+    "ppo-lagrangian": _PPO | {"cost_limit": 0.05, "multiplier_rate": 0.5},
     "sac": _REPLAYING | {"first_ent_coef": 0.001, "entropy_per_action": -1.0, "log_std_init": -1.5},
     "td3": _REPLAYING | {"noise": 0.15},
 }
@@ -110,6 +111,8 @@ TUNED: dict[str, dict[str, dict[str, Any]]] = {
 
 _LARGEST = {
     "copies": MAX_ENVIRONMENTS,
+    "episode_steps": MAX_EPISODE_STEPS,
+    "n_epochs": 1_000,
     "batch_size": 10_000_000,
     "rollout": 10_000_000,
     "buffer_size": 100_000_000,
@@ -138,6 +141,21 @@ def settings_for(algorithm: str, environment: str, changes: dict[str, Any]) -> d
         as_choice(name, f"a setting of {algorithm}", defaults)
         settings[name] = _checked(name, value, defaults[name])
     return settings
+
+
+def check_sizes(settings: dict[str, Any], width: int) -> None:
+    """Refuse settings that would fill the memory. `width` is an observation and an action."""
+    layers, steps = settings["layers"], settings.get("n_steps", 1)
+    stored = max(settings.get("buffer_size", 0), settings.get("rollout", 0), settings["copies"])
+    # Up to six networks, with gradients and two moments.
+    weights = 16 * sum(a * b for a, b in pairwise([width, *layers]))
+    for what, numbers in {
+        "the memory for layers of these widths, in numbers,": weights,
+        "batch_size × the widths of layers": settings["batch_size"] * sum([width, steps, *layers]),
+        "copies × the widths of layers": settings["copies"] * sum(layers),
+        "buffer_size or rollout × observations and actions": stored * width,
+    }.items():
+        as_count(numbers, what, 0, MAX_AGENT_NUMBERS)
 
 
 def _checked(name: str, value: Any, default: Any) -> Any:

@@ -1,14 +1,20 @@
 """Stable-Baselines3's `VecEnv` over a Gymnasium vector environment."""
 
+import time
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from hitl_agents.task import wrappers_of
-from hitl_gym.support.checks import Array
+from hitl_agents.task import kind_of_wrapper
+from hitl_gym.envs.face import Face
+from hitl_gym.support.checks import Array, as_choice
+from hitl_gym.wrappers.inner import wrappers_of
+
+_OF_ONE_COPY = {name: f"single_{name}" for name in ("observation_space", "action_space")}
 
 
 class NativeVecEnv(VecEnv):
@@ -24,55 +30,68 @@ class NativeVecEnv(VecEnv):
             raise ValueError(f"envs must come from gymnasium.make_vec; got {envs!r:.60}")
         if envs.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP:
             raise ValueError("envs must use Gymnasium's default, NEXT_STEP autoreset")
-        self.envs, self._info_keys = envs, info_keys
+        self.envs, self._info_keys, self._made = envs, info_keys, time.time()
         self._returns, self._lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self.metadata = envs.metadata | self.metadata  # a video takes its frame rate from here
 
     def reset(self) -> Array:
-        seeds: Any = self._seeds
-        observations, info = self.envs.reset(seed=seeds, options=self._joint_options())
-        self.reset_infos = self._split(info)
-        self._returns[:], self._lengths[:] = 0.0, 0
+        given = np.array([bool(options) for options in self._options])
+        if not given.all():
+            observations = self._reset(np.ones_like(given), self._seeds, None)
+        if given.any():
+            options = self._joint_options() | ({} if given.all() else {"reset_mask": given})
+            observations = self._reset(given, self._seeds, options)
         self._reset_seeds()
         self._reset_options()
         return observations
 
-    def _joint_options(self) -> dict[str, Any] | None:
-        names = {name for options in self._options for name in options}
-        if any(options.keys() != names for options in self._options):
-            raise ValueError("the copies are reset together, so give each the same options' names")
-        return {name: [options[name] for options in self._options] for name in names} or None
+    def _reset(self, chosen: Array, seeds: Any, options: dict[str, Any] | None) -> Array:
+        observations, info = self.envs.reset(seed=seeds, options=options)
+        for name in self._info_keys or ():
+            as_choice(name, "each of info_keys", [name for name in info if name[0] != "_"])
+        copies = np.flatnonzero(chosen)
+        columns = {name: values[copies] for name, values in self._columns(info).items()}
+        for i, start in zip(copies.tolist(), _rows(columns, len(copies)), strict=True):
+            self.reset_infos[i] = start
+        self._returns[copies], self._lengths[copies] = 0.0, 0
+        return observations
+
+    def _joint_options(self) -> dict[str, Any]:
+        """One set of options for the vector. A native one takes a value for each copy."""
+        first = next(filter(None, self._options))
+        if isinstance(self.envs.unwrapped, Face):
+            names = {name: value for options in self._options for name, value in options.items()}
+            return {k: [options.get(k, v) for options in self._options] for k, v in names.items()}
+        if any(options and repr(options) != repr(first) for options in self._options):
+            raise ValueError("a sync or async vector gives its copies the same options")
+        return first
 
     def step_async(self, actions: Array) -> None:
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
-        infos, ended = self._split(info), terminated | truncated
-        for entry, timed_out in zip(infos, (truncated & ~terminated).tolist(), strict=True):
-            entry["TimeLimit.truncated"] = timed_out
+        ended = terminated | truncated
+        columns = self._columns(info) | {"TimeLimit.truncated": truncated > terminated}
+        infos = _rows(columns, self.num_envs)
         self._returns += rewards
         self._lengths += 1
-        if ended.any():
-            last = observations.copy()
-            fresh, info = self.envs.reset(options={"reset_mask": ended})
-            observations, started = np.where(ended[:, None], fresh, last), self._split(info)
-            for i in np.flatnonzero(ended).tolist():
-                infos[i]["terminal_observation"] = last[i]
-                infos[i]["episode"] = {"r": self._returns.item(i), "l": self._lengths.item(i)}
-                self.reset_infos[i] = started[i]
-            self._returns[ended], self._lengths[ended] = 0.0, 0
-        return observations, rewards, ended, infos
+        if np.count_nonzero(ended):
+            observations = self._restart(ended, observations, infos)
+        return observations, rewards.astype(np.float32), ended, infos
 
-    def _split(self, info: dict[str, Any]) -> list[dict[str, Any]]:
-        """One dictionary for each copy."""
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for name in info if self._info_keys is None else self._info_keys:
-            if not name.startswith("_") and isinstance(values := info[name], np.ndarray):
-                rows = values.tolist() if values.ndim == 1 else values
-                for entry, value in zip(infos, rows, strict=True):
-                    entry[name] = value
-        return infos
+    def _restart(self, ended: Array, observations: Array, infos: list[dict[str, Any]]) -> Array:
+        last, seconds = observations.copy(), round(time.time() - self._made, 6)
+        for i in np.flatnonzero(ended).tolist():
+            episode = {"r": self._returns.item(i), "l": self._lengths.item(i), "t": seconds}
+            infos[i].update(terminal_observation=last[i], episode=episode)
+        return np.where(ended[:, None], self._reset(ended, None, {"reset_mask": ended}), last)
+
+    def _columns(self, info: dict[str, Any]) -> dict[str, Array]:
+        if self._info_keys is not None:
+            return {name: info[name] for name in self._info_keys}
+        return {k: v for k, v in info.items() if k[0] != "_" and isinstance(v, np.ndarray)}
 
     def close(self) -> None:
         self.envs.close()
@@ -86,7 +105,8 @@ class NativeVecEnv(VecEnv):
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """The copies are one object, so each has the same attribute."""
-        return [getattr(self._holder_of(attr_name), attr_name) for _ in self._get_indices(indices)]
+        name = _OF_ONE_COPY.get(attr_name, attr_name)
+        return [getattr(self._holder_of(name), name)] * len(list(self._get_indices(indices)))
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         self._check_all(indices)
@@ -104,5 +124,14 @@ class NativeVecEnv(VecEnv):
             raise ValueError("the copies are one object and change together; leave indices out")
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
-        wrapped = any(isinstance(layer, wrapper_class) for layer in wrappers_of(self.envs))
+        wrapped = any(issubclass(kind_of_wrapper(w), wrapper_class) for w in wrappers_of(self.envs))
         return [wrapped for _ in self._get_indices(indices)]
+
+
+def _rows(columns: dict[str, Array], count: int) -> list[dict[str, Any]]:
+    """One dictionary for each copy, with Python's own numbers and booleans."""
+    rows: list[dict[str, Any]] = list(map(dict.copy, repeat(dict.fromkeys(columns), count)))
+    for name, values in columns.items():
+        for row, value in zip(rows, values.tolist() if values.ndim == 1 else values):  # noqa: B905
+            row[name] = value
+    return rows

@@ -1,7 +1,7 @@
 """What goes on around training: progress, TensorBoard, checkpoints and interruptions."""
 
+import logging
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from hitl_gym.support.extras import require
+from hitl_gym.support.progress import progress_bar
 
 CHECKPOINT_SECONDS = 10.0
 _LARGEST_SHARE_SPENT_SAVING = 0.05
@@ -21,9 +20,8 @@ class Watcher:
     """Shows and logs each round, and saves to `file`, if there is one, when that is due."""
 
     def __init__(self, steps: int, goal: int, file: Path | None, progress: bool) -> None:
-        self._bar = tqdm(
-            initial=steps, total=goal, unit=" steps", unit_scale=True, disable=not progress
-        )
+        self._bar = progress_bar(None, "training steps", total=goal - steps, shown=progress)
+        self._steps = steps
         self._file = file
         self._board: Any = None
         if file is not None:
@@ -35,7 +33,8 @@ class Watcher:
     def show(self, row: dict[str, Any], details: dict[str, float]) -> None:
         shown = {"return": f"{row['mean_return']:.4g}", "violations": str(row["violations"])}
         self._bar.set_postfix(shown, refresh=False)
-        self._bar.update(row["steps"] - self._bar.n)
+        self._bar.update(row["steps"] - self._steps)
+        self._steps = row["steps"]
         if self._board is not None:
             for name, value in ({f"rollout/{k}": v for k, v in row.items()} | details).items():
                 self._board.add_scalar(name, value, row["steps"])
@@ -49,8 +48,12 @@ class Watcher:
             self._due = started + max(CHECKPOINT_SECONDS, took / _LARGEST_SHARE_SPENT_SAVING)
 
     def report_interruption(self) -> None:
-        if self._file is not None and not self._bar.disable:
-            self._bar.write(f"Stopped and saved {self._file}; run this again to resume", sys.stderr)
+        """Said even with no progress bar, since SIGTERM is about to end the process in silence."""
+        self._bar.close()
+        if self._file is not None:
+            logging.getLogger("hitl_gym").warning(
+                "Stopped and saved %s; run this again to resume", self._file
+            )
 
     def close(self) -> None:
         self._bar.close()

@@ -23,6 +23,7 @@ from hitl_gym.support.checks import as_choice, as_count, as_probability
 from hitl_gym.support.limits import MAX_EPISODES
 from hitl_gym.support.progress import progress_bar
 from hitl_gym.wrappers.base import face_of, time_limit_of
+from hitl_gym.wrappers.inner import wrappers_of
 from hitl_gym.wrappers.safety_filter import SafetyFilter
 
 Wrap = Callable[[Any], Any]
@@ -124,16 +125,15 @@ def _wraps(env: Any, wrapper: Wrap | None, risk: float | None) -> list[Wrap]:
     """What to put around a fresh copy of `env`, innermost first."""
     wraps: list[Wrap] = []
     filtered = False
-    while env is not env.unwrapped:
-        if "rewrap" in vars(env):
-            wraps.insert(0, env.rewrap)
-            filtered |= "stated_risk" in vars(env)
-        elif not isinstance(env, TimeLimit | OrderEnforcing | PassiveEnvChecker):
+    for layer in wrappers_of(env):
+        if "rewrap" in vars(layer):
+            wraps.insert(0, layer.rewrap)
+            filtered |= "stated_risk" in vars(layer)
+        elif not isinstance(layer, TimeLimit | OrderEnforcing | PassiveEnvChecker):
             raise ValueError(
-                f"an audit makes its own copies, and cannot rebuild {type(env).__name__}; pass the "
-                "bare environment, and a function that wraps it as wrapper="
+                f"an audit makes its own copies, and cannot rebuild {type(layer).__name__}; pass "
+                "the bare environment, and a function that wraps it as wrapper="
             )
-        env = env.env
     if wrapper is not None and not callable(wrapper):
         raise ValueError(
             f"wrapper must be a class or a function of an environment; got {wrapper!r}"

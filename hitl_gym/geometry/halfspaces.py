@@ -10,7 +10,7 @@ LARGEST_HULL = 5
 """Up to this dimension one convex hull finds every needed face. Beyond it, each takes a program."""
 
 _FLAT = 1e-12
-_INFEASIBLE = -1  # daqp's exit flag
+_SOLVED, _INFEASIBLE = 1, -1  # daqp's exit flags
 
 
 def stacked(*parts: Faces) -> Faces:
@@ -34,12 +34,23 @@ def _of_unit_normals(faces: Faces) -> Faces:
     return np.ascontiguousarray(H / lengths[:, None]), h / lengths
 
 
-def implies(faces: Faces, normal: Array, offset: float) -> bool:
-    """Whether normal·x < offset all over the set, by more than about 1e-6. False if in doubt."""
+def _project_origin(faces: Faces) -> tuple[Array, int]:
     import daqp
 
-    beyond, n = _of_unit_normals(stacked(faces, (-normal[None], np.array([-offset])))), len(normal)
-    return daqp.solve(np.eye(n), np.zeros(n), *beyond)[2] == _INFEASIBLE
+    n = faces[0].shape[1]
+    point, _, flag, _ = daqp.solve(np.eye(n), np.zeros(n), *_of_unit_normals(faces))
+    return point, flag
+
+
+def implies(faces: Faces, normal: Array, offset: float) -> bool:
+    """Whether normal·x < offset all over the set, by more than about 1e-6. False if in doubt."""
+    return _project_origin(stacked(faces, (-normal[None], np.array([-offset]))))[1] == _INFEASIBLE
+
+
+def nearest_point(faces: Faces) -> Array | None:
+    """The point of the set that is nearest to 0. None if there is none, or if in doubt."""
+    point, flag = _project_origin(faces)
+    return point if flag == _SOLVED else None
 
 
 def redundant(faces: Faces) -> Array:

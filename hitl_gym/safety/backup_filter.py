@@ -9,7 +9,8 @@ from hitl_gym.geometry.halfspaces import deepest_point, stacked
 from hitl_gym.geometry.polytope import as_safe_set
 from hitl_gym.plants.backup import Backup, backup_input
 from hitl_gym.plants.integrator import advance
-from hitl_gym.safety.lanes import Lanes, depth_in
+from hitl_gym.safety.depth import depth_in, terms_of
+from hitl_gym.safety.lanes import Lanes
 from hitl_gym.safety.problem import Certificate, Problem, Request
 from hitl_gym.safety.rollout import TALLY_ROWS, Rollout, filter_by_rollouts, judge_rollouts
 from hitl_gym.safety.search import Search, Trials
@@ -40,11 +41,15 @@ class BackupCertificate(Certificate):
             law = law._replace(low=law.low + human.high, high=law.high + human.low)
         self._corners = problem.corners(not cancels)
         later = human.low + 2 * human.half_widths * self._corners[:, : plant.n_human]
+        self._safe = problem.scaled(problem.safe_set.halfspaces())
+        self._terminal = problem.scaled(
+            as_safe_set(backup.terminal_set, plant.n_states).halfspaces()
+        )
         self._rollout = Rollout(
             plant.model,
             law,
-            problem.scaled(problem.safe_set.halfspaces()),
-            problem.scaled(as_safe_set(backup.terminal_set, plant.n_states).halfspaces()),
+            terms_of(self._safe),
+            terms_of(self._terminal),
             later * (not cancels),
             as_count(steps, "the backup's horizon, in steps,", 1, MAX_HORIZON),
             cancels,
@@ -65,7 +70,7 @@ class BackupCertificate(Certificate):
     def _terminal_states(self, rng: np.random.Generator) -> Array:
         """States (k, n) of the terminal set, most of them on its edge."""
         region = self.problem.region
-        H, h = stacked(self._rollout.terminal, self.problem.scaled(region.halfspaces()))
+        H, h = stacked(self._terminal, self.problem.scaled(region.halfspaces()))
         inside = deepest_point((H * region.half_widths, h - H @ region.center))
         if inside is None:
             raise NoGuaranteeError("the backup's terminal_set must lie inside the safe set")
@@ -142,10 +147,9 @@ class BackupCertificate(Certificate):
         return self.margin - least
 
     def _rollouts(self, request: Request) -> tuple[Rollout, Lanes, Array]:
-        H, h = self._rollout.safe
         lanes = Lanes.of(self.problem.plant, self._corners, len(request.status))
         tally = np.zeros((TALLY_ROWS, lanes.state.shape[1]))
-        return self._rollout._replace(safe=(H, h - self.margin)), lanes, tally
+        return self._rollout._replace(safe=terms_of(self._safe, self.margin)), lanes, tally
 
     def bind(self, request: Request) -> Stage:
         plant, trials = self.problem.plant, Trials.of(request)

@@ -7,6 +7,8 @@ the model the chance of that in an episode is at most the budget.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from hitl_gym.humans.base import Human, Seat, take_seat
 from hitl_gym.humans.misfit import bind_misfit
 from hitl_gym.humans.modifiers import Modifier
@@ -64,10 +66,10 @@ class Chance:
                 "risk out"
             )
         misfit = bind_misfit(batch, forecast, FALSE_ALARM)
-        self.fallback = misfit.alarm
-        budget = _Budget(batch.memory(1), misfit.alarm, misfit.memory, batch.steps, steps)
-        refill = stage(_refill, budget, SPENT_SHARE * risk)
-        self.observe: Stage = in_order(misfit.update, forecast.update, refill)
+        self.fallback = batch.memory(1, dtype=np.bool_)
+        budget = _Budget(batch.memory(1), self.fallback, misfit.memory, batch.steps, steps)
+        review = stage(_review, budget, misfit.alarm, SPENT_SHARE * risk)
+        self.observe: Stage = in_order(misfit.update, forecast.update, review)
         mixture = (forecast.weights, forecast.means, forecast.covariances)
         scratch = tail_scratch(plant.human_limits, len(forecast.weights))
         # With one input its interval says all. With more, each face has a quantile of its own.
@@ -90,10 +92,12 @@ def _hint(model: Human, batch: Batch) -> str:
 
 
 @kernel
-def _refill(budget: _Budget, amount: float) -> None:
+def _review(budget: _Budget, alarm: Array, amount: float) -> None:
+    """An alarm ends the trust in the model, and a new episode restores that and the budget."""
     for i in range(len(budget.steps)):
+        budget.fallback[0, i] |= alarm[0, i]
         if budget.steps[i] == 0:
-            budget.left[0, i] = amount
+            budget.left[0, i], budget.fallback[0, i] = amount, False
 
 
 @inlined

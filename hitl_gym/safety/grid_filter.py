@@ -7,15 +7,18 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import stacked
+from hitl_gym.safety.depth import depth_in, terms_of
 from hitl_gym.safety.grid_step import filter_by_grid
-from hitl_gym.safety.lanes import Lanes, depth_in
+from hitl_gym.safety.lanes import Lanes
 from hitl_gym.safety.problem import Certificate, Problem, Request
 from hitl_gym.safety.search import Search, Trials
+from hitl_gym.safety.slide import is_sliding
 from hitl_gym.safety.status import WHAT_HELPS, NoGuaranteeError
 from hitl_gym.safety.value_grid import ValueGrid, sweep
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, stage
 from hitl_gym.support.limits import MAX_GRID_POINTS
+from hitl_gym.support.progress import progress_bar
 
 _SIDES = {1: 1_001, 2: 161, 3: 51}
 _MARGINS = (0.005, 0.01, 0.02, 0.04, 0.08)  # in half-widths of the problem's region
@@ -23,6 +26,7 @@ _INPUT_HELD_BACK = 3.0  # as a share of the machine's range, for each unit of ma
 _PADDING = 0.06
 _MOST_SWEEPS = 3_000
 _MOST_WORK = 6e9  # outcomes swept, over all margins
+_CHECKS = (16, 64, 256, 1_024)  # the sweeps after which a slow slide is looked for
 _MOST_HELD = 64  # steps
 _FOLLOWED = 64_000  # at its kth step, a trial follows the deepest 1/k of so many states
 
@@ -41,6 +45,7 @@ class GridCertificate(Certificate):
         plant, region, stops = problem.plant, problem.region, problem.plant.state_limits
         walls = problem.walls.halfspaces()
         self._faces = problem.scaled(stacked(problem.safe_set.halfspaces(), walls))
+        self._safe = terms_of(self._faces)
         self._inputs = _inputs_to_try(plant.action_limits)
         corners = problem.corners()
         room = MAX_GRID_POINTS / (len(self._inputs) * len(corners))
@@ -55,7 +60,7 @@ class GridCertificate(Certificate):
     def _solve(self, corners: Array) -> tuple[float, float]:
         """The margin, and how far below 0 a clearance may be while the guarantee holds."""
         nodes, values = self.grid.nodes(), self.grid.values.reshape(-1)
-        values[:] = ceiling = depth_in(self._faces, nodes.T[None])
+        values[:] = ceiling = depth_in(self._safe, nodes.T[None])
         middle = self.problem.plant.action_limits.center
         (hold, pull), work = self._pace(nodes, corners), 0
         for margin in _MARGINS:
@@ -63,11 +68,15 @@ class GridCertificate(Certificate):
             ends, depths = self._outcomes(nodes, inputs, corners, hold)
             choices = np.zeros(depths.shape[:2], np.int64)
             np.minimum(values, ceiling - margin, out=values)
-            for count in range(max(_MOST_SWEEPS // hold, 300)):
+            sweeps = iter(range(max(_MOST_SWEEPS // hold, 300)))  # few are needed, so no total
+            for count in progress_bar(sweeps, "solving the filter's grid"):
                 fall = sweep(self.grid, ends, depths, choices, margin, pull, count % 2 == 1)
                 if fall < 0.05 * pull * margin:
                     break
-                if (work := work + depths.size) > _MOST_WORK:
+                work += depths.size
+                if work > _MOST_WORK or (
+                    count in _CHECKS and is_sliding(self.problem, self.grid, ends, depths)
+                ):
                     raise NoGuaranteeError(
                         "the states that a grid can keep safe go on shrinking, as when an input "
                         f"can push the plant out very slowly. {WHAT_HELPS}; so would a backup="
@@ -118,7 +127,7 @@ class GridCertificate(Certificate):
                 path = plant.path(x, human, inputs[:, None], other)
                 x = np.where(np.isnan(path[-1]), x, path[-1])
                 path = path.reshape(len(path), -1, plant.n_states).transpose(0, 2, 1)
-                depth = np.minimum(depth, depth_in(self._faces, path))
+                depth = np.minimum(depth, depth_in(self._safe, path))
             ends.append(path[-1].copy())
             depths.append(depth)
         return np.hstack(ends), np.concatenate(depths).reshape(-1, *shape)
@@ -170,10 +179,10 @@ class GridCertificate(Certificate):
         problem, trials = self.problem, Trials.of(request)
         corners = problem.corners(not problem.human_first)
         lanes = Lanes.of(problem.plant, corners, len(request.status))
-        faces = self._faces[0], self._faces[1] - self.margin
+        safe = terms_of(self._faces, self.margin)
         search = Search.of(request, problem.plant.action_limits, self._inputs, self._reserve)
         return stage(
-            filter_by_grid, problem.plant.model, self.grid, faces, lanes, request, trials, search
+            filter_by_grid, problem.plant.model, self.grid, safe, lanes, request, trials, search
         )
 
 

@@ -2,18 +2,19 @@
 
 import math
 
-from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.plants.integrator import PlantModel, advance
-from hitl_gym.safety.lanes import Lanes, fill_lanes, lower_to_depth
+from hitl_gym.safety.depth import lower_to_depth
+from hitl_gym.safety.lanes import Lanes, fill_lanes
 from hitl_gym.safety.problem import Request
 from hitl_gym.safety.search import Search, Trials, next_trials
 from hitl_gym.safety.value_grid import ValueGrid, value_at
+from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined, kernel
 
 
 @inlined
 def _judge(
-    plant: PlantModel, grid: ValueGrid, faces: Faces, lanes: Lanes, request: Request, trials: Trials
+    plant: PlantModel, grid: ValueGrid, safe: Array, lanes: Lanes, request: Request, trials: Trials
 ) -> None:
     first, corners = 0, len(lanes.corners)
     depth, ends = lanes.work[0, 0], lanes.path[len(lanes.path) - 1]
@@ -31,7 +32,7 @@ def _judge(
         )
         for lane in range(count):
             depth[lane] = 1.0
-        lower_to_depth(faces, lanes.path, lanes.work[1, 0], depth, count)
+        lower_to_depth(safe, lanes.path, lanes.work[1, 0], depth, count)
         for k in range(count // corners):
             least = math.inf
             for lane in range(k * corners, (k + 1) * corners):
@@ -48,7 +49,7 @@ def _judge(
 def filter_by_grid(
     plant: PlantModel,
     grid: ValueGrid,
-    faces: Faces,
+    safe: Array,
     lanes: Lanes,
     request: Request,
     trials: Trials,
@@ -56,5 +57,5 @@ def filter_by_grid(
 ) -> None:
     begin = True
     while next_trials(search, request, trials, begin):
-        _judge(plant, grid, faces, lanes, request, trials)
+        _judge(plant, grid, safe, lanes, request, trials)
         begin = False

@@ -91,7 +91,7 @@ def _is_invariant(system: LinearSystem, faces: Faces, inside: Array, margin: flo
 
 def _largest(system: LinearSystem, within: Faces) -> Faces | None:
     """Iterate C ← C ∩ Pre(C). Aiming a little further in than needed makes that end."""
-    found = reduced(within)
+    found = reduced(within, np.zeros(len(system.A)))
     # A machine exactly as strong as the human holds an integrator, with nothing to spare.
     if found is not None and system.is_stable and _is_invariant(system, *found, 0.0):
         return found[0]

@@ -1,16 +1,14 @@
 """Trial steps side by side: one lane for each trial input and each corner of the others' limits."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.plants.base import Plant
 from hitl_gym.safety.problem import Request
 from hitl_gym.safety.search import Trials
 from hitl_gym.support.checks import Array
-from hitl_gym.support.kernels import inlined, kernel
+from hitl_gym.support.kernels import inlined
 
 
 class Lanes(NamedTuple):
@@ -53,28 +51,3 @@ def fill_lanes(lanes: Lanes, request: Request, trials: Trials, first: int) -> in
             for r in range(len(lanes.other)):
                 lanes.other[r, lane] = corners[c, inputs + r]
     return taken * len(corners)
-
-
-@kernel
-def lower_to_depth(faces: Faces, path: Array, scratch: Array, depth: Array, count: int) -> None:
-    """Lower `depth` to the least h − Hx over `path` (substeps, n, lanes). NaN counts as −∞."""
-    normals, offsets = faces
-    for substep in range(len(path)):
-        for face in range(len(offsets)):
-            for lane in range(count):
-                scratch[lane] = offsets[face]
-            for r in range(path.shape[1]):
-                weight = normals[face, r]
-                if weight != 0.0:
-                    for lane in range(count):
-                        scratch[lane] -= weight * path[substep, r, lane]
-            for lane in range(count):
-                slack = -math.inf if math.isnan(scratch[lane]) else scratch[lane]
-                depth[lane] = slack if slack < depth[lane] else depth[lane]
-
-
-def depth_in(faces: Faces, path: Array) -> Array:
-    """The least h − Hx, up to 1, over each path of (substeps, n, paths)."""
-    depth = np.ones(path.shape[2])
-    lower_to_depth(faces, np.ascontiguousarray(path), np.empty_like(depth), depth, len(depth))
-    return depth

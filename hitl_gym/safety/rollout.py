@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.plants.backup import backup_input
 from hitl_gym.plants.integrator import PlantModel, advance
-from hitl_gym.safety.lanes import Lanes, fill_lanes, lower_to_depth
+from hitl_gym.safety.depth import lower_to_depth
+from hitl_gym.safety.lanes import Lanes, fill_lanes
 from hitl_gym.safety.problem import Request
 from hitl_gym.safety.search import Search, Trials, next_trials
 from hitl_gym.support.checks import Array
@@ -19,8 +19,8 @@ TALLY_ROWS = 5
 class Rollout(NamedTuple):
     plant: PlantModel
     law: PlantModel
-    safe: Faces  # with the margin taken off
-    terminal: Faces
+    safe: Array  # the terms of its faces, with the margin taken off
+    terminal: Array
     later: Array  # (corners, inputs): what the human holds after the first step
     steps: int
     # Whether the backup takes the human's input off its own, so that the human has no effect.

@@ -84,9 +84,16 @@ def _tail_and_density(terms: Array, count: int, q: float) -> tuple[float, float]
     for t in range(1, count):
         if terms[t, _TOP] > q:
             z = (q - terms[t, _MEAN]) / terms[t, _SPREAD]
-            tail += terms[t, _WEIGHT] * (_FAR_TAIL if z > _FAR else normal_cdf(-z))
-            if z <= _FAR:
-                density += terms[t, _WEIGHT] * normal_density(z) / terms[t, _SPREAD]
+            if z > _FAR:
+                tail += terms[t, _WEIGHT] * _FAR_TAIL
+                continue
+            height = terms[t, _WEIGHT] * normal_density(z)
+            density += height / terms[t, _SPREAD]
+            # Sampford's bound on Mills' ratio is within 0.4% from z = 2, and needs no erfc.
+            if z > 2.0:
+                tail += height * 4.0 / (3.0 * z + math.sqrt(z * z + 8.0))
+            else:
+                tail += terms[t, _WEIGHT] * normal_cdf(-z)
     return tail, density
 
 
@@ -106,8 +113,9 @@ def relief(
     count = _list_terms(mixture, i, direction, limits, q, light, terms) if chance > 0.0 else -1
     if count < 0:
         return 0.0, 0.0
+    enough = -normal_quantile(aim)
     for t in range(1, count):
-        if terms[t, _WEIGHT] > aim:
+        if terms[t, _WEIGHT] > aim and q < terms[t, _MEAN] + enough * terms[t, _SPREAD]:
             alone = terms[t, _MEAN] - terms[t, _SPREAD] * normal_quantile(aim / terms[t, _WEIGHT])
             q = max(q, min(alone + 1e-12 * abs(alone), terms[t, _TOP]))
     for _ in range(6):

@@ -21,7 +21,7 @@ def test_the_quantile_of_one_gaussian_is_nearly_exact():
     scratch[1][:] = 3.0, -4.0
     mixture = np.ones((1, 1)), np.zeros((1, 2, 1)), np.eye(2)[None]
     spared, tail = relief(mixture, 0, scratch, 1e-3, 63.0)
-    assert tail == pytest.approx(norm.sf((63 - spared) / 5), rel=1e-6)
+    assert 1 <= tail / norm.sf((63 - spared) / 5) < 1.004
     assert 0.75e-3 < tail <= 1e-3
 
 

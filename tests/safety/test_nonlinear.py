@@ -8,7 +8,9 @@ from scipy.interpolate import interpn
 import hitl_gym as hg
 from hitl_gym.plants.examples import game_plant
 from hitl_gym.safety import grid_filter
+from hitl_gym.safety.depth import depth_in, terms_of
 from hitl_gym.safety.problem import Problem
+from hitl_gym.safety.slide import slides_out
 from hitl_gym.safety.value_grid import ValueGrid
 
 Status, INF = hg.FilterStatus, np.inf
@@ -224,3 +226,32 @@ def test_a_grid_that_does_not_settle_is_refused(carts, monkeypatch):
     monkeypatch.setattr(grid_filter, "_MOST_WORK", 1)
     with pytest.raises(hg.NoGuaranteeError, match="go on shrinking"):
         grid_filter.GridCertificate(Problem(carts(), TRACK, False))
+
+
+@pytest.mark.parametrize(("machine", "held"), [(0.98, False), (1.3, True)])
+def test_a_slow_slide_is_refused_without_waiting_for_it(machine, held, monkeypatch):
+    limits = {"human_limits": (-1, 1), "machine_limits": (-machine, machine)}
+    plant = hg.LinearPlant.from_continuous([[0, 1], [0, -2]], [0, 2], dt=0.02, **limits)
+    problem, sweep, falls = Problem(plant, hg.Box([-50, -3], [50, 3]), False), grid_filter.sweep, []
+    monkeypatch.setattr(grid_filter, "sweep", lambda *a: falls.append(sweep(*a)) or falls[-1])
+    if held:
+        assert grid_filter.GridCertificate(problem).grid.at(np.zeros((2, 1))) > 0
+    else:
+        with pytest.raises(hg.NoGuaranteeError, match="go on shrinking"):
+            grid_filter.GridCertificate(problem)
+        assert len(falls) < 100
+
+
+def test_a_slide_towards_an_open_side_is_no_danger():
+    moves = np.array([[-1.0, 0.3], [-0.1, -2.0], [-0.1, 2.0]])
+    assert slides_out(moves, hg.Box([-1, -1], [INF, 1]))
+    assert not slides_out(moves, hg.Box([-INF, -1], [1, 1]))
+
+
+def test_the_depth_of_a_path_is_its_least_slack(rng):
+    H, h = rng.normal(size=(9, 4)) * (rng.random((9, 4)) < 0.5), rng.random(9)
+    H[:, 0] += ~H.any(axis=1)
+    path = rng.normal(size=(3, 4, 50))
+    slacks = h[:, None] - H @ path
+    assert depth_in(terms_of((H, h)), path) == pytest.approx(slacks.min(axis=(0, 1)))
+    assert depth_in(terms_of((H, h)), np.nan * path)[0] == -INF

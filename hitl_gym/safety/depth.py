@@ -1,0 +1,52 @@
+"""How deep a path stays in a polytope: the least h − Hx over its faces and the path's states."""
+
+import math
+
+import numpy as np
+
+from hitl_gym.geometry.halfspaces import Faces
+from hitl_gym.support.checks import Array
+from hitl_gym.support.kernels import inlined, kernel
+
+# Columns of a table of terms. A face's last term holds its offset, and the others hold NaN.
+_STATE, _WEIGHT, _OFFSET = range(3)
+
+
+def terms_of(faces: Faces, margin: float = 0.0) -> Array:
+    """The entries of H that are not 0, face by face. Most faces have one, being a box's."""
+    H, h = faces
+    face, state = np.nonzero(H)
+    last = np.diff(face, append=-1) != 0
+    return np.column_stack([state, H[face, state], np.where(last, h[face] - margin, np.nan)])
+
+
+@inlined
+def _lower(depth: float, slack: float) -> float:
+    return -math.inf if math.isnan(slack) else min(slack, depth)
+
+
+@kernel
+def lower_to_depth(terms: Array, path: Array, scratch: Array, depth: Array, count: int) -> None:
+    """Lower `depth` to the least h − Hx over `path` (substeps, n, lanes). NaN counts as −∞."""
+    begun = False
+    for substep in range(len(path)):
+        for term in range(len(terms)):
+            x, weight = path[substep, int(terms[term, _STATE])], terms[term, _WEIGHT]
+            offset = terms[term, _OFFSET]
+            if math.isnan(offset):
+                for lane in range(count):
+                    scratch[lane] = weight * x[lane] + (scratch[lane] if begun else 0.0)
+            elif begun:
+                for lane in range(count):
+                    depth[lane] = _lower(depth[lane], offset - scratch[lane] - weight * x[lane])
+            else:
+                for lane in range(count):
+                    depth[lane] = _lower(depth[lane], offset - weight * x[lane])
+            begun = math.isnan(offset)
+
+
+def depth_in(terms: Array, path: Array) -> Array:
+    """The least h − Hx, up to 1, over each path of (substeps, n, paths)."""
+    depth = np.ones(path.shape[2])
+    lower_to_depth(terms, np.ascontiguousarray(path), np.empty_like(depth), depth, len(depth))
+    return depth

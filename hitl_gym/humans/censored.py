@@ -112,12 +112,12 @@ class CensoredTable:
 
 
 def input_sizes(logs: Logs) -> Array:
-    """Something in the units of each input, (m,), for those that the logs show no spread of."""
-    limits = logs.plant.human_limits
-    logged = np.array([(column.min(), column.max()) for column in logs.inputs.T]).T
-    ends = np.abs([limits.low, limits.high, *logged])
-    sizes = np.where(np.isfinite(ends), ends, 0.0).max(axis=0)
-    return np.where(sizes > 0, sizes, 1.0)
+    """Each input's logged range, (m,); or else that to its limits, its value, or 1."""
+    limits, sizes = logs.plant.human_limits, []
+    for column, low, high in zip(logs.inputs.T, limits.low, limits.high, strict=True):
+        ends = [end for end in (low, high, column[0]) if np.isfinite(end)]
+        sizes.append(np.ptp(column) or np.ptp(ends) or abs(column[0]) or 1.0)
+    return np.array(sizes)
 
 
 def _log_total(logs: Array) -> Array:

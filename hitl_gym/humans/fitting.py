@@ -11,6 +11,7 @@ import numpy as np
 from hitl_gym.humans.censored import CensoredTable, Solver
 from hitl_gym.humans.cues import WORTHWHILE, Cues, choose_cues, some_of
 from hitl_gym.humans.habits import Habits, first_rows, simulate_logs
+from hitl_gym.humans.keys import fit_keys
 from hitl_gym.humans.mixture import METHODS, MixtureHuman
 from hitl_gym.humans.paper import fit_over_time
 from hitl_gym.logs.given import as_logs
@@ -107,6 +108,8 @@ class _Search:
         as_count(columns - logs.plant.n_human, "the number of cues", 0, MAX_CUES)
         as_count(len(rows) * columns, "the logs' rows × (cues + inputs)", 0, MAX_LOG_NUMBERS)
         check_capacity(len(rows), columns, size or 1)
+        if fixed is None and size is None and (keyed := fit_keys(logs, cues, rows)):
+            return _human(logs, _extent(logs), *keyed)
         size = size or self._components(cues, rows)
         if cues.open_loop:
             solve = partial(self.solve, restarts=self.restarts)

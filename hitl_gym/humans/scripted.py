@@ -7,7 +7,6 @@ import inspect
 import pickle
 from collections.abc import Callable
 from functools import partial
-from itertools import compress
 from types import FunctionType
 
 import numpy as np
@@ -16,7 +15,7 @@ from numpy.typing import ArrayLike
 from hitl_gym.humans.base import Human, Seat
 from hitl_gym.support.checks import Array, as_array
 from hitl_gym.support.kernels import Stage, kernel, stage
-from hitl_gym.support.noise import KEY_STRIDE, random_bits
+from hitl_gym.support.noise import next_key, random_bits
 from hitl_gym.support.portable import Portable
 
 Script = Callable[[float, Array, np.random.Generator], ArrayLike]
@@ -75,60 +74,87 @@ def _run_batch(script: Portable, seat: Seat) -> None:
 
 class _ScriptRunner:
     def __init__(self, script: Portable, seat: Seat) -> None:
-        self._script, self._seat = script, seat
-        self._slot = seat.batch.noise_slots(1)
-        self._copies = [script] * seat.batch.size
+        batch, size = seat.batch, seat.batch.size
+        self._script = script
+        self._copies = [script] * size
         # Each is given its state when an episode begins, so one seed serves to make them.
         seed = np.random.SeedSequence(0)
-        self._generators = [np.random.Generator(np.random.PCG64(seed)) for _ in self._copies]
-        # A key other than this one means a new episode, or a new rollout.
-        self._expected_keys = np.zeros(seat.batch.size, np.uint64)
+        self._generators = [np.random.Generator(np.random.PCG64(seed)) for _ in range(size)]
+        # Of the copies that are not idle: which they are, their times, states and inputs.
+        self._active, self._times = np.zeros(size, np.int64), np.zeros(size)
+        self._states, self._chosen = (np.zeros((size, len(a))) for a in (batch.state, seat.out))
+        self._fresh = np.zeros((size, 2), np.uint64)  # a copy, and the bits that seed it
+        self._gather = stage(
+            _gather,
+            (batch.idle, batch.time, batch.state),
+            (batch.keys, np.zeros(size, np.uint64), batch.noise_slots(1)),
+            (self._active, self._times, self._states, self._fresh),
+        )
+        self._scatter = stage(_scatter, self._chosen, batch.idle, seat.out)
 
     def __call__(self) -> None:
-        batch, out = self._seat.batch, self._seat.out
-        active = ~batch.idle
-        if len(fresh := (active & (batch.keys != self._expected_keys)).nonzero()[0]):
-            self._begin(fresh)
-        np.add(batch.keys, KEY_STRIDE, out=self._expected_keys, where=active)
-        columns = zip(
-            self._copies,
-            batch.time[0].tolist(),
-            batch.state.T.copy(),
-            self._generators,
-            strict=True,
-        )
-        everyone = not np.count_nonzero(batch.idle)
-        playing = columns if everyone else compress(columns, active.tolist())
-        chosen = [script.function(t, x, rng) for script, t, x, rng in playing]
+        count, begun = self._gather()
+        for i, bits in self._fresh[:begun].tolist() if begun else ():
+            self._begin(i, bits)
+        copies, generators, times = self._copies, self._generators, self._times.tolist()
+        states = self._states.copy()
+        chosen = [
+            copies[i].function(times[k], states[k], generators[i])
+            for k, i in enumerate(self._active.tolist()[:count])
+        ]
+        size = self._chosen.shape[1]
         try:
-            inputs = np.array(chosen, dtype=np.float64).reshape(len(chosen), len(out))
-            out[:, slice(None) if everyone else active] = inputs.T
+            self._chosen[:count] = np.array(chosen, np.float64).reshape(count, size)
         except (TypeError, ValueError):
             raise ValueError(
-                f"the script must return {len(out)} number(s), one for each input; "
+                f"the script must return {size} number(s), one for each input; "
                 f"got {chosen[0]!r:.60}"
             ) from None
+        self._scatter()
 
-    def _begin(self, fresh: Array) -> None:
-        streams = self._seat.batch.keys[fresh]
-        _mix(streams, self._slot)
-        remembers = not isinstance(self._script.function, FunctionType)
-        for i, bits in zip(fresh.tolist(), streams.tolist(), strict=True):
-            if remembers:
-                self._copies[i] = copy.deepcopy(self._script)
-            # Setting the state is 10x quicker than seeding a new generator.
-            self._generators[i].bit_generator.state = {
-                "bit_generator": "PCG64",
-                "state": {"state": bits << 64 | bits, "inc": bits << 1 | 1},
-                "has_uint32": 0,
-                "uinteger": 0,
-            }
+    def _begin(self, i: int, bits: int) -> None:
+        if not isinstance(self._script.function, FunctionType):  # which is its own copy
+            self._copies[i] = copy.deepcopy(self._script)
+        # Setting the state is 10x quicker than seeding a new generator.
+        self._generators[i].bit_generator.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": bits << 64 | bits, "inc": bits << 1 | 1},
+            "has_uint32": 0,
+            "uinteger": 0,
+        }
 
 
 @kernel
-def _mix(keys: Array, slot: int) -> None:
-    for i in range(len(keys)):
-        keys[i] = random_bits(keys[i], slot)
+def _gather(
+    seen: tuple[Array, Array, Array],
+    noise: tuple[Array, Array, int],
+    listed: tuple[Array, Array, Array, Array],
+) -> tuple[int, int]:
+    """List the copies that are not idle, and those of them that begin anew. Returns both counts."""
+    (idle, time, state), (keys, expected, slot) = seen, noise
+    active, times, states, fresh = listed
+    count = begun = 0
+    for i in range(len(idle)):
+        if idle[i]:
+            continue
+        if keys[i] != expected[i]:  # a new episode, or a new rollout
+            fresh[begun, 0], fresh[begun, 1] = i, random_bits(keys[i], slot)
+            begun += 1
+        active[count], times[count], expected[i] = i, time[0, i], next_key(keys[i])
+        for r in range(len(state)):
+            states[count, r] = state[r, i]
+        count += 1
+    return count, begun
+
+
+@kernel
+def _scatter(chosen: Array, idle: Array, out: Array) -> None:
+    count = 0
+    for i in range(len(idle)):
+        if not idle[i]:
+            for r in range(len(out)):
+                out[r, i] = chosen[count, r]
+            count += 1
 
 
 class ConstantHuman(Human):

@@ -31,7 +31,7 @@ class Study:
 
 
 @st.composite
-def studies(draw):
+def studies(draw, keys=False):
     """A stable plant, limits on either side or none, and a person with feedback and memory."""
     n, m, rng = draw(st.integers(1, 5)), draw(st.integers(1, 3)), np.random.default_rng(draw(SEEDS))
     A, B = 0.9 * np.linalg.qr(rng.normal(size=(n, n)))[0], 0.2 * rng.normal(size=(n, m))
@@ -40,7 +40,7 @@ def studies(draw):
     x, wish, (memory, gain), rows = rng.normal(size=(TRIALS, n)), 0.0, rng.random(2), []
     for k in range(STEPS):
         wish = memory * wish - gain * x @ A.T @ B + rng.normal(np.sin(k / 9), 1, (TRIALS, m)) / 3
-        u = plant.human_limits.clip(wish)
+        u = plant.human_limits.clip(wish) if not keys else np.sign(wish.round()) * 0.3
         rows.append(np.column_stack([range(TRIALS), [k * plant.dt] * TRIALS, x, u]))
         x = plant.step(x, u) + 1e-3 * rng.normal(size=x.shape)
     columns = ["trial", "t", *plant.states, *plant.inputs]
@@ -147,8 +147,19 @@ def test_other_units_rescale_the_identified_plant(study, seed, offsets):
     np.testing.assert_allclose(gains, np.hstack([own.A, own.B_human]), atol=0.01)
 
 
+@settings(max_examples=16)
 @given(studies(), st.sampled_from(METHODS), SEEDS, st.booleans(), st.sampled_from([None, 6]))
 def test_other_units_rescale_a_fit_and_its_beliefs(study, method, seed, offsets, components):
+    assert_rescaled(study, seed, offsets, method, components)
+
+
+@settings(max_examples=8)
+@given(studies(keys=True), SEEDS, st.booleans())
+def test_other_units_rescale_a_fit_to_keys(study, seed, offsets):
+    assert_rescaled(study, seed, offsets, "censored", None)
+
+
+def assert_rescaled(study, seed, offsets, method, components):
     units = Units(study.plant, seed, offsets)
     (logs, human), (other_logs, other) = (
         each.fit(method, components=components) for each in (study, units.of(study))

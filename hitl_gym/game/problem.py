@@ -91,10 +91,8 @@ class Problem:
         steps = _PROBE / np.maximum(np.abs(stretch).max(axis=0), 1.0)
         x = np.concatenate([np.diag(steps), -np.diag(steps), np.zeros((1, n))])
         (drift, gain), fixed = game.motion.affine(x), self.all_inputs(x, 0.0)
-        A, feedback = (
-            (y[:n] - y[n:-1]).T / (2 * steps)
-            for y in (drift + np.einsum("knm,km->kn", gain, fixed), fixed)
-        )
+        drift = drift + np.einsum("knm,km->kn", gain, fixed)
+        A, feedback = ((y[:n] - y[n:-1]).T / (2 * steps) for y in (drift, fixed))
         Q = stretch.T @ game.Q @ stretch if game.cost == "barrier" else game.Q
         Q = Q + feedback.T @ self.all_effort.weight @ feedback
         return Linearisation(A, gain[-1, :, self.free], (Q + Q.T) / 2)

@@ -82,9 +82,8 @@ class GridCritic(Critic):
                 solver.settle(iterations)
             total += solver.iterations
         assert solver is not None
-        by_origin = solver.factor.reshape((nodes,) * n)[
-            (slice(nodes // 2 - 1, nodes // 2 + 2),) * n
-        ]
+        middle = slice(nodes // 2 - 1, nodes // 2 + 2)
+        by_origin = solver.factor.reshape((nodes,) * n)[(middle,) * n]
         status = SolveStatus.CONVERGED if solver.change < TOLERANCE else SolveStatus.NOT_CONVERGED
         if by_origin.max() >= CEILING or solve_riccati(problem) is None:
             status = SolveStatus.DIVERGED

@@ -30,9 +30,8 @@ class Upwind:
         self._q = quadratic.at(x)
         indices = np.arange(nodes**n, dtype=np.uint32).reshape((nodes,) * n)
         beside = [np.clip(np.arange(nodes) + side, 0, nodes - 1) for side in (-1, 1)]
-        self._neighbours = np.array(
-            [[indices.take(b, k).ravel() for k in range(n)] for b in beside]
-        )
+        neighbours = [[indices.take(b, k).ravel() for k in range(n)] for b in beside]
+        self._neighbours = np.array(neighbours)
         # A state that rests against a stop does not move towards it.
         passable = np.array([(x > stops.low).T, (x < stops.high).T])
         gaps = points_of(np.diff(axes, prepend=np.inf)).T, points_of(np.diff(axes, append=np.inf)).T
@@ -73,18 +72,15 @@ class Upwind:
         for first in range(0, count, _BLOCK):
             at = slice(first, first + _BLOCK)
             w, near, reach = factor[at], self._neighbours[..., at], self._reach[..., at]
-            slope, drift, gain = self._slope[..., at], self.terms.drift[at], self.terms.gain[at]
+            drift, gain = self.terms.drift[at].T, self.terms.gain[at].transpose(1, 2, 0)
+            slope = self._slope[..., at]
             slopes = w * slope + reach * (factor.take(near) - w)
-            rate, effort = _lower(
-                self.effort, drift.T, gain.transpose(1, 2, 0), slopes, policy[at].T
-            )
+            rate, spent = _lower(self.effort, drift, gain, slopes, policy[at].T)
             neighbours[:, at] = np.where(rate > 0, near[1], near[0])
             weights[:, at] = _along(rate, reach)
             leaving = (weights[:, at] - _along(rate, slope)).sum(axis=0)
-            diagonal[at], cost[at] = (
-                self.discount * self._q[at] + leaving,
-                self.terms.cost[at] + effort,
-            )
+            diagonal[at] = self.discount * self._q[at] + leaving
+            cost[at] = self.terms.cost[at] + spent
         return Equations(diagonal, cost, neighbours, weights)
 
 
@@ -120,9 +116,8 @@ def _lower(
             if len(at := crossing.nonzero()[0]):
                 share = rate[k, at] / (rate[k, at] - last_rate[k, at])
                 crease = u[:, at] + share * (last[:, at] - u[:, at])
-                height = hamiltonian(effort, drift[:, at], gain[..., at], slopes[..., at], crease)[
-                    0
-                ]
+                there = drift[:, at], gain[..., at], slopes[..., at]
+                height = hamiltonian(effort, *there, crease)[0]
                 lower = height < least[at]
                 best[:, at[lower]], least[at[lower]] = crease[:, lower], height[lower]
         last, last_rate = u, rate

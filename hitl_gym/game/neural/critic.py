@@ -26,7 +26,7 @@ class NeuralCritic(Critic):
     """Policy iteration on a small network.
 
     Each round simulates the policy that looks one step ahead, and fits the network to its cost to
-    go and that cost's gradient. Fitting needs torch; a fitted critic needs only numpy.
+    go and that cost's gradient. Fitting needs torch; a fitted critic does not.
     """
 
     def __init__(self, problem: Problem, encoding: Encoding, weights: dict[str, Array]) -> None:
@@ -50,14 +50,11 @@ class NeuralCritic(Critic):
         the `largest_miss` from fresh starts.
         """
         game, rng = problem.game, np.random.default_rng(seed)
-        rounds, width = (
-            as_count(rounds, "rounds", 1, MAX_CRITIC_ROUNDS),
-            as_count(width, "width", 1, MAX_CRITIC_WIDTH),
-        )
+        rounds = as_count(rounds, "rounds", 1, MAX_CRITIC_ROUNDS)
+        width = as_count(width, "width", 1, MAX_CRITIC_WIDTH)
         box, n = _as_region(region, game), game.plant.n_states
-        numbers = (
-            _PATHS * (1 + n) * (MOST_STEPS * n + (1 + problem.size) * (width + len(game.faces)))
-        )
+        each_probe = MOST_STEPS * n + (1 + problem.size) * (width + len(game.faces))
+        numbers = _PATHS * (1 + n) * each_probe
         as_count(numbers, "the number of entries for this width and game", 1, MAX_GAME_NUMBERS)
         encoding = Encoding(np.maximum(-box.low, box.high), game.faces)
         unit, P = np.diag(encoding.scale**-2.0), solve_riccati(problem)
@@ -68,18 +65,14 @@ class NeuralCritic(Critic):
         P = P + 1e-6 * size * unit
         first = P if warm_start else size * unit
         critic = cls(problem, encoding, initial_weights(encoding, first, width, rng))
-        course, trainer = (
-            Course.of(problem, encoding.scale, P),
-            Trainer(critic.weights, encoding, P),
-        )
+        course = Course.of(problem, encoding.scale, P)
+        trainer = Trainer(critic.weights, encoding, P)
         rates = 3e-3 * (0.01 + np.cos(np.linspace(0, np.pi / 2, rounds * _UPDATES)) ** 2)
-        for done, share in enumerate(
-            progress_bar(np.split(rates, rounds), "critic", shown=progress)
-        ):
+        for done in progress_bar(range(rounds), "critic", shown=progress):
             # Starts spread outwards, so that a policy that works inside can be carried to the edge.
             starts = min(1.0, 0.4 + 2 * done / rounds) * _draw_starts(box, game.faces, rng)
             targets = evaluate_policy(critic, critic.policy, course, starts)
-            critic.weights = trainer.fit(targets, share, rng)
+            critic.weights = trainer.fit(targets, rates.reshape(rounds, -1)[done], rng)
         residual = largest_miss(critic, critic.policy, course, _draw_starts(box, game.faces, rng))
         status = SolveStatus.CONVERGED if residual <= _TOLERANCE else SolveStatus.NOT_CONVERGED
         return critic, Report(status, rounds, residual)
@@ -100,10 +93,8 @@ class NeuralCritic(Critic):
 
     def policy(self, x: Array, hold: float) -> Array:
         """Both players' inputs, to hold for `hold` seconds."""
-        problem = self.problem
-        return fill_best_inputs(
-            problem, self._root, x, problem.all_inputs(x, 0), problem.free, hold
-        )
+        problem, inputs = self.problem, self.problem.all_inputs(x, 0.0)
+        return fill_best_inputs(problem, self._root, x, inputs, problem.free, hold)
 
     def answer(self, x: Array, human: Array) -> Array:
         plant = self.problem.game.plant

@@ -4,6 +4,7 @@ import numpy as np
 
 from hitl_gym.support.checks import Array
 
+Point = tuple[float, float]
 _DIRECTIONS = np.exp(2j * np.pi * np.arange(20) / 20).view(np.float64).reshape(-1, 2)
 
 
@@ -18,15 +19,15 @@ def sweep(paths: Array) -> Array:
     return np.take_along_axis(clouds, farthest[:, :, None], axis=1)
 
 
-def cut(polygon: Array, normals: Array, offsets: Array) -> Array:
-    """The part of a convex polygon (k, 2) where normals·p ≤ offsets."""
-    for normal, offset in zip(normals, offsets, strict=True):
-        heights, kept = polygon @ normal - offset, []
-        for k, height in enumerate(heights):
+def cut(polygon: list[Point], normals: Array, offsets: Array) -> list[Point]:
+    """The part of a convex polygon where normals·p ≤ offsets."""
+    for (a, b), offset in zip(normals.tolist(), offsets.tolist(), strict=True):
+        heights, kept = [a * x + b * y - offset for x, y in polygon], []
+        for k, ((x, y), height) in enumerate(zip(polygon, heights, strict=True)):
             if (heights[k - 1] > 0) != (height > 0):
-                share = height / (height - heights[k - 1])
-                kept.append(polygon[k] + share * (polygon[k - 1] - polygon[k]))
+                share, (x_last, y_last) = height / (height - heights[k - 1]), polygon[k - 1]
+                kept.append((x + share * (x_last - x), y + share * (y_last - y)))
             if height <= 0:
-                kept.append(polygon[k])
-        polygon = np.reshape(kept, (-1, 2))
+                kept.append((x, y))
+        polygon = kept
     return polygon

@@ -1,5 +1,6 @@
-"""A scene as pixels, by Pillow, so that it takes no screen."""
+"""A scene as pixels, with no need of a screen."""
 
+import math
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from importlib.metadata import distribution
@@ -7,60 +8,48 @@ from importlib.metadata import distribution
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from hitl_gym.drawing.view import Colour, View
+from hitl_gym.drawing.raster import paint_mask, paint_shapes
+from hitl_gym.drawing.view import Colour, Rectangle, View
 from hitl_gym.support.checks import Array
-
-_SAMPLES = 2  # along each side of a pixel, which smooths the edges
-_MARGIN = 4  # pixels, for letters that overhang their width
 
 
 def paint(scene: Iterable[View], size: tuple[int, int], background: Colour) -> Array:
     """The frame (height, width, 3) of uint8, for `size` = (width, height)."""
-    frame = Image.new("RGB", size, background)
-    for view in scene:
-        frame.paste(_painted(view), view.place[:2])
-    return np.array(frame)
+    frame = np.empty((size[1], size[0], 3), np.uint8)
+    rows, scratch = frame.reshape(size[1], -1), _scratch(size)
+    for view in (View(Rectangle(0, 0, *size), background), *scene):
+        left, top, width, height = place = tuple(view.place)
+        if min(place) < 0 or left + width > size[0] or top + height > size[1]:
+            raise ValueError(f"the view at {view.place} is outside the frame of {size}; move it in")
+        paint_shapes(rows, place, view.background[:3], np.frombuffer(view.shapes), *scratch)
+        for x, y, text, colour, font_size, align in view.labels:
+            mask = _lettering(text, font_size)
+            corner = (round(x - align * len(mask)), round(y) - font_size)
+            paint_mask(rows, place, mask, *corner, colour[:3])
+    return frame
 
 
-def _painted(view: View) -> Image.Image:
-    samples = _SAMPLES if view.shapes else 1
-    size = (view.place.width * samples, view.place.height * samples)
-    image = Image.new("RGB", size, view.background)
-    solid, blending = ImageDraw.Draw(image), ImageDraw.Draw(image, "RGBA")
-    for points, colour, width in view.shapes:
-        pen, corners = solid if len(colour) == 3 else blending, (points * samples).ravel().tolist()
-        if width:
-            pen.line(corners, colour, round(width * samples))
-        else:
-            pen.polygon(corners, colour)
-    if samples > 1:
-        image = image.reduce(samples)
-    for (x, y), text, colour, font_size, align in view.labels:
-        mask = _lettering(text, font_size)
-        corner = (round(x - align * (mask.width - _MARGIN)) - 1, round(y) - font_size)
-        image.paste(colour, corner, mask)
-    return image
+@cache
+def _scratch(size: tuple[int, int]) -> tuple[Array, Array]:
+    """Threads may share it, since a kernel keeps the interpreter's lock."""
+    return np.zeros((size[1], size[0]), np.int32), np.zeros((size[1], 2), np.int64)
 
 
 @lru_cache(maxsize=1024)
-def _lettering(text: str, size: int) -> Image.Image:
-    """The mask of a line of text."""
-    glyphs, x = [_glyph(letter, size) for letter in text], 0.0
-    line = Image.new("L", (round(sum(advance for _, advance in glyphs)) + _MARGIN, 2 * size))
-    for mask, advance in glyphs:
-        line.paste(255, (round(x), 0), mask)
-        x += advance
-    return line
+def _lettering(text: str, size: int) -> Array:
+    """The mask of a line of text, (width, 2·size)."""
+    columns = b"".join([_glyph(letter, size) for letter in text])
+    return np.frombuffer(columns, np.uint8).reshape(-1, 2 * size)
 
 
 @lru_cache(maxsize=4096)
-def _glyph(letter: str, size: int) -> tuple[Image.Image, float]:
-    """A letter's mask and width. Numbers change in each frame, and setting them anew is slow."""
+def _glyph(letter: str, size: int) -> bytes:
+    """A letter's mask, column by column. Numbers change in each frame, and setting them is slow."""
     font = _font(size)
-    advance = font.getlength(letter)
-    mask = Image.new("L", (int(advance) + _MARGIN, 2 * size))
-    ImageDraw.Draw(mask).text((1, size), letter, 255, font, anchor="lm")
-    return mask, advance
+    left, _, right, _ = font.getbbox(letter, anchor="lm")
+    mask = Image.new("L", (math.ceil(right - left), 2 * size))
+    ImageDraw.Draw(mask).text((-left, size), letter, 255, font, anchor="lm")
+    return mask.transpose(Image.Transpose.TRANSPOSE).tobytes()
 
 
 @cache

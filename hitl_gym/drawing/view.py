@@ -1,16 +1,16 @@
 """A scene is a list of views: rectangles of the frame, each with shapes in its own coordinates."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import math
+from array import array
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.support.checks import Array
-
 Colour = tuple[int, ...]  # red, green, blue and optionally opacity, each 0 to 255
-_FAR = 1e4  # pixels; points beyond are pulled in, so that a runaway state stays drawable
-_CIRCLE = np.exp(2j * np.pi * np.arange(32) / 32).view(np.float64).reshape(-1, 2)
+Range = tuple[float, float]
+_CIRCLE = np.exp(2j * np.pi * np.arange(33) / 32).view(np.float64).reshape(-1, 2)
+_LONGEST_ARROW = 1e4  # pixels
 
 
 class Rectangle(NamedTuple):
@@ -20,82 +20,69 @@ class Rectangle(NamedTuple):
     height: int
 
 
-class Shape(NamedTuple):
-    """A filled polygon or, with a width, a line. Points are pixels from the view's top left."""
-
-    points: Array
-    colour: Colour
-    width: float = 0.0
-
-
-class Label(NamedTuple):
-    """`align` is the share of the text's width that lies left of `point`."""
-
-    point: tuple[float, float]
-    text: str
-    colour: Colour
-    size: int
-    align: float
-
-
-@dataclass
 class View:
     """Shows `x` from left to right and `y` from bottom to top; by default, in pixels downwards.
 
     Later shapes cover earlier ones, labels cover all, and nothing spills out of `place`.
     """
 
-    place: Rectangle
-    background: Colour
-    x: tuple[float, float] | None = None
-    y: tuple[float, float] | None = None
-    shapes: list[Shape] = field(default_factory=list)
-    labels: list[Label] = field(default_factory=list)
+    def __init__(
+        self, place: Rectangle, background: Colour, x: Range | None = None, y: Range | None = None
+    ) -> None:
+        self.place, self.background = place, background
+        self.shapes = array("d")  # for each, a `raster.HEADER` and then its points
+        self.labels: list[tuple[float, float, str, Colour, int, float]] = []
+        left, right = x or (0, place.width)
+        bottom, top = y or (place.height, 0)
+        across, down = place.width / (right - left), place.height / (bottom - top)
+        self._to_pixels = (-left * across, -top * down, across, down)
 
-    def __post_init__(self) -> None:
-        left, right = self.x or (0, self.place.width)
-        bottom, top = self.y or (self.place.height, 0)
-        self._origin = np.array([left, top])
-        self._scale = np.array(self.place[2:]) / [right - left, bottom - top]
-
-    def pixels(self, points: ArrayLike) -> Array:
-        return ((np.asarray(points) - self._origin) * self._scale).clip(-_FAR, _FAR)
+    def pixel(self, point: Any) -> tuple[float, float]:
+        """Where a point is, from the view's top left."""
+        left, top, across, down = self._to_pixels
+        return left + across * float(point[0]), top + down * float(point[1])
 
     def polygon(self, points: ArrayLike, colour: Colour) -> None:
-        if np.size(points) >= 6:
-            self.shapes.append(Shape(self.pixels(points), colour))
+        self._add(points, colour, 0.0, self._to_pixels)
 
-    def box(self, x: tuple[float, float], y: tuple[float, float], colour: Colour) -> None:
-        self.polygon([(x[0], y[0]), (x[1], y[0]), (x[1], y[1]), (x[0], y[1])], colour)
+    def box(self, x: Range, y: Range, colour: Colour) -> None:
+        (left, right), (bottom, top) = x, y
+        corners = [left, bottom, right, bottom, right, top, left, top]
+        self.shapes.fromlist([4, 0, *(*colour, 255)[:4], *self._to_pixels, *corners])
 
     def line(self, points: ArrayLike, colour: Colour, width: float = 1.0) -> None:
-        if np.size(points) >= 4:
-            self.shapes.append(Shape(self.pixels(points), colour, width))
+        self._add(points, colour, width, self._to_pixels)
 
-    def disc(self, centre: ArrayLike, radius: float, colour: Colour, ring: float = 0.0) -> None:
+    def disc(self, centre: Any, radius: float, colour: Colour, ring: float = 0.0) -> None:
         """A disc of `radius` pixels, or only its edge, `ring` pixels wide."""
-        points = self.pixels(centre) + radius * _CIRCLE
-        self.shapes.append(Shape(np.vstack([points, points[:2]]) if ring else points, colour, ring))
+        self._add(_CIRCLE, colour, ring, (*self.pixel(centre), radius, radius))
 
-    def arrow(self, start: ArrayLike, reach: ArrayLike, colour: Colour, width: float = 4.0) -> None:
+    def arrow(self, start: Any, reach: Any, colour: Colour, width: float = 4.0) -> None:
         """An arrow of `reach` pixels, rightwards and upwards."""
-        along = np.multiply(reach, [1.0, -1.0]).clip(-_FAR, _FAR)
-        if (length := float(np.hypot(*along))) < 2:
+        length = math.hypot(*reach)
+        if length < 2:
             return
+        cos, sin, length = reach[0] / length, reach[1] / length, min(length, _LONGEST_ARROW)
         neck, shaft, head = max(length - 2.5 * width, 0.0), width / 2, min(1.5 * width, length)
         side = [(0.0, shaft), (neck, shaft), (neck, head)]
-        outline = np.array([*side, (length, 0.0), *((a, -b) for a, b in reversed(side))])
-        turn = np.array([along, [-along[1], along[0]]]) / length
-        self.shapes.append(Shape(self.pixels(start) + outline @ turn, colour))
+        outline = [*side, (length, 0.0), *((a, -b) for a, b in reversed(side))]
+        turned = np.dot(outline, [[cos, sin], [-sin, cos]])
+        self._add(turned, colour, 0.0, (*self.pixel(start), 1.0, -1.0))
 
-    def text(
-        self, point: ArrayLike, text: str, colour: Colour, size: int = 12, align: float = 0.0
-    ) -> None:
-        x, y = self.pixels(point)
-        self.caption(x, y, text, colour, size, align)
+    def text(self, point: Any, text: str, colour: Colour, size: int = 12, align: float = 0) -> None:
+        self.caption(*self.pixel(point), text, colour, size, align)
 
     def caption(
         self, x: float, y: float, text: str, colour: Colour, size: int = 12, align: float = 0.0
     ) -> None:
-        """Text at a pixel of the view, whatever its coordinates."""
-        self.labels.append(Label((x, y), text, colour, size, align))
+        """Text at a pixel of the view. `align` is the share of its width that lies left of x."""
+        if max(abs(x), abs(y)) < 1e6:
+            self.labels.append((x, y, text, colour, size, align))
+
+    def _add(
+        self, points: ArrayLike, colour: Colour, width: float, to_pixels: tuple[float, ...]
+    ) -> None:
+        pairs = np.asarray(points, np.float64).reshape(-1, 2)
+        if len(pairs) > 1:
+            self.shapes.fromlist([len(pairs), width, *(*colour, 255)[:4], *to_pixels])
+            self.shapes.frombytes(pairs.tobytes())

@@ -1,6 +1,5 @@
 """Frames of a running simulation."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,6 +14,7 @@ from hitl_gym.envs.pictures.hidden_goal import GoalPicture
 from hitl_gym.envs.pictures.lane_keeping import LanePicture
 from hitl_gym.envs.pictures.moment import Moment
 from hitl_gym.envs.pictures.multirotor import MultirotorPicture
+from hitl_gym.envs.pictures.ranges import safe_ranges, shown_ranges
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_FRAMES
@@ -40,7 +40,9 @@ class Renderer:
         self.picture = PICTURES.get(scenario.name, Picture)(scenario)
         copies = 1 if mode == "human" else self._batch.size
         as_count(copies, "the number of environments to draw", 1, MAX_FRAMES)
-        self._trails: list[deque[Array]] = [deque(maxlen=_TRAIL) for _ in range(copies)]
+        self._faces, self._keys = scenario.safe_set.halfspaces(), simulation.episode_keys
+        # For each copy, its episode's key and the (time, state) of each frame drawn in it.
+        self._trails = [(0, np.zeros((0, 1 + scenario.plant.n_states)))] * copies
         self._window: Window | None = None
 
     def render(self) -> list[Array] | None:
@@ -68,16 +70,18 @@ class Renderer:
             self._window = None
 
     def _moment(self, index: int) -> Moment:
-        batch, trail = self._batch, self._trails[index]
+        batch = self._batch
         named = {name: rows[..., index].copy() for name, rows in batch.named.items()}
-        now = np.concatenate([named["time"], named["state"]])
-        if trail and now[0] <= trail[-1][0] and not np.array_equal(now, trail[-1]):
-            trail.clear()  # a new episode
-        if not trail or now[0] > trail[-1][0]:
-            trail.append(now)
-        past = np.array(trail)
+        now, key = np.concatenate([named["time"], named["state"]]), self._keys.item(index)
+        drawn_in, past = self._trails[index]
+        # A seed that is used again gives the same key, but the time runs back.
+        earlier = past[(past[:, 0] < now[0]) & (drawn_in == key)]
+        past = np.concatenate([earlier[-_TRAIL:], now[None]])
+        self._trails[index] = key, past
         tubes = [_from_state(named["state"], overlay(index)) for overlay in self._overlays]
-        return Moment(named, past[:, 0], past[:, 1:], tubes, bool(batch.cost[index]))
+        safe, trail = safe_ranges(*self._faces, named["state"]), past[:, 1:]
+        shown, violated = shown_ranges(safe, trail, tubes), bool(batch.cost[index])
+        return Moment(named, past[:, 0], trail, tubes, violated, self._faces, safe, shown)
 
 
 def _from_state(state: Array, paths: Array) -> Array:

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hitl_gym.drawing.outlines import cut, sweep
 from hitl_gym.drawing.painting import paint
@@ -24,13 +26,43 @@ def test_a_translucent_shape_blends():
 def test_an_arrow_points_right_and_up():
     view = View(Rectangle(0, 0, 100, 100), WHITE)
     view.arrow((50, 50), (30, 40), RED)
-    assert view.shapes[0].points[3] == pytest.approx([80, 10])
+    rows, columns = np.nonzero(paint([view], (100, 100), WHITE)[..., 1] < 255)
+    assert (rows.min(), columns.max()) == (10, 79)
+
+
+@given(st.lists(st.tuples(*[st.floats(-30, 60)] * 2), min_size=3, max_size=3))
+def test_each_pixel_is_covered_by_its_share_of_a_triangle(corners):
+    view = View(Rectangle(3, 2, 12, 9), BLACK)
+    view.polygon(corners, WHITE)
+    frame = paint([view], (20, 15), BLACK)[..., 0] / 255
+    exact, sides = np.zeros_like(frame), np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
+    for y, x in np.ndindex(9, 12):
+        part = cut(corners, sides, np.array([x + 1, -x, y + 1, -y]))
+        a, b = np.reshape(part, (-1, 2)).T
+        exact[2 + y, 3 + x] = abs(a @ np.roll(b, 1) - b @ np.roll(a, 1)) / 2
+    np.testing.assert_allclose(frame, exact, atol=0.005)
+
+
+def test_a_line_covers_its_length_times_its_width():
+    view = View(Rectangle(0, 0, 60, 60), BLACK)
+    view.line([(10, 5), (40, 45), (40, 45)], WHITE, 2)
+    assert paint([view], (60, 60), BLACK)[..., 0].sum() / 255 == pytest.approx(100, abs=0.3)
+
+
+def test_nothing_is_painted_outside_a_view_or_a_frame():
+    view = View(Rectangle(10, 10, 5, 5), BLACK)
+    view.line([(np.nan, 0), (np.inf, -np.inf), (2, 2), (1e300, 3)], WHITE, 9)
+    view.caption(-4, 2, "Wide text", WHITE, 30)
+    frame = paint([view], (30, 30), BLACK)
+    assert frame.sum() == frame[10:15, 10:15].sum() > 0
+    with pytest.raises(ValueError, match="outside the frame"):
+        paint([view], (30, 14), BLACK)
 
 
 def test_a_halfplane_cuts_a_square_to_a_triangle():
-    square = np.array([(0.0, 0), (2, 0), (2, 2), (0, 2)])
+    square = [(0, 0), (2, 0), (2, 2), (0, 2)]
     corners = cut(square, np.array([[1.0, 1.0]]), np.array([1.0]))
-    assert sorted(corners.tolist()) == [[0, 0], [0, 1], [1, 0]]
+    assert sorted(corners) == [(0, 0), (0, 1), (1, 0)]
     assert len(cut(square, np.array([[1.0, 0.0]]), np.array([-1.0]))) == 0
 
 

@@ -4,27 +4,15 @@ import numpy as np
 
 from hitl_gym.drawing import palette
 from hitl_gym.drawing.view import Colour, View
-from hitl_gym.envs.pictures.charts import bands, safe_range
+from hitl_gym.envs.pictures.charts import bands
 from hitl_gym.envs.pictures.dashboard import GAP, STAGE
 from hitl_gym.envs.pictures.general import Picture
 from hitl_gym.envs.pictures.moment import Moment
 
 # A car that faces right, in pixels from its rear bumper and the road.
 _LENGTH = 92.0
-_BODY = np.array(
-    [
-        (1, 7),
-        (0, 15),
-        (2, 22),
-        (14, 24),
-        (25, 34),
-        (34, 36),
-        (52, 35),
-        (66, 25),
-        (86, 21),
-        (92, 15),
-        (91, 7),
-    ]
+_BODY = np.transpose(
+    [(1, 0, 2, 14, 25, 34, 52, 66, 86, 92, 91), (7, 15, 22, 24, 34, 36, 35, 25, 21, 15, 7)]
 )
 _WINDOWS = np.array(
     [[(20, 25), (27, 32), (39, 33), (39, 25)], [(42, 25), (42, 33), (51, 32), (61, 25)]]
@@ -40,7 +28,7 @@ class CarPicture(Picture):
         y = (-_GROUND, _HEIGHT - _GROUND)
         view = View(STAGE._replace(height=_HEIGHT), palette.SKY, (-_NOSE, STAGE.width - _NOSE), y)
         _add_road(view, float(moment.trail[1:, 1] @ np.diff(moment.times)))
-        least = scale * max(safe_range(self.scenario, moment.state, 0)[0], 0.0)
+        least = scale * max(moment.safe[0][0], 0.0)
         view.box((0, least), (0, 40), palette.faded(palette.UNSAFE, 0.3))
         view.line([(least, 0), (least, 40)], palette.UNSAFE, 1.5)
         for tube in moment.tubes:

@@ -1,66 +1,39 @@
 """The two charts that any plant has: a state over time, and two states against each other."""
 
+import math
+
 import numpy as np
 
 from hitl_gym.drawing import palette
 from hitl_gym.drawing.outlines import cut, sweep
-from hitl_gym.drawing.view import Rectangle, View
+from hitl_gym.drawing.view import Range, Rectangle, View
 from hitl_gym.envs.pictures.moment import Moment
-from hitl_gym.envs.scenario import Scenario
+from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array
 
 _PAST = 60  # steps that a time chart looks back
 _TITLE = 18  # pixels
 _BANDS = ((0.0, 0.16), (0.1, 0.2), (0.3, 0.24))  # the share of paths cut from each side; opacity
-Range = tuple[float, float]
-
-
-def safe_slice(scenario: Scenario, state: Array, shown: list[int]) -> tuple[Array, Array]:
-    """The safe set's faces (H, h) in the `shown` states, while the others stay as they are."""
-    normals, offsets = scenario.safe_set.halfspaces()
-    others = state.copy()
-    others[shown] = 0.0
-    involved = normals[:, shown].any(axis=1)
-    return normals[involved][:, shown], (offsets - normals @ others)[involved]
-
-
-def safe_range(scenario: Scenario, state: Array, index: int) -> Range:
-    normals, offsets = safe_slice(scenario, state, [index])
-    ends, upper = offsets / normals[:, 0], normals[:, 0] > 0
-    return ends[~upper].max(initial=-np.inf), ends[upper].min(initial=np.inf)
-
-
-def shown_range(scenario: Scenario, moment: Moment, index: int) -> Range:
-    """A range around the safe one and the episode so far, which changes only by round steps."""
-    bounds = [end for end in safe_range(scenario, moment.state, index) if np.isfinite(end)]
-    values = np.append(moment.trail[:, index], bounds)
-    if len(bounds) < 2:
-        values = np.concatenate([values, *(tube[:, -1, index] for tube in moment.tubes)])
-    low, high = values.min(), values.max()
-    span = max(high - low, 0.2 * abs(high) * (len(bounds) < 2), 1e-9 * abs(high)) or 1.0
-    step = 2.0 ** np.floor(np.log2(span / 6))
-    low, high = (low + high) / 2 + np.array([-0.6, 0.6]) * span
-    return np.floor(low / step) * step, np.ceil(high / step) * step
 
 
 def time_chart(
-    scenario: Scenario, moment: Moment, index: int, place: Rectangle, unit: str = ""
+    plant: Plant, moment: Moment, index: int, place: Rectangle, unit: str = ""
 ) -> list[View]:
     """A title, and one state's past, safe range and tube. The present is at x = 0, in steps."""
-    plant, value = scenario.plant, moment.state[index]
-    title = View(place._replace(height=_TITLE), palette.WHITE)
+    value, (left, top, width, height) = moment.trail.item(-1, index), place
+    title = View(Rectangle(left, top, width, _TITLE), palette.WHITE)
     title.caption(7, _TITLE / 2, plant.states[index][: place.width // 7 - 12], palette.INK)
     title.caption(place.width - 6, _TITLE / 2, f"{number(value)} {unit}", palette.INK, align=1)
-    place = place._replace(top=place.top + _TITLE, height=place.height - _TITLE)
+    place = Rectangle(left, top + _TITLE, width, height - _TITLE)
     ahead = max([tube.shape[1] - 1 for tube in moment.tubes], default=0)
     past = max(_PAST * place.width // 400, 2 * ahead, 30)
-    x, y = (-past, max(1.1 * ahead, 0.15 * past)), shown_range(scenario, moment, index)
+    x, y = (-past, max(1.1 * ahead, 0.15 * past)), moment.shown[index]
     view = View(place, palette.SAFE_AREA, x, y)
-    for bound, edge in zip(safe_range(scenario, moment.state, index), y, strict=True):
-        if np.isfinite(bound):
+    for bound, edge in zip(moment.safe[index], y, strict=True):
+        if math.isfinite(bound):
             view.box(x, (bound, edge), palette.UNSAFE_AREA)
             view.line([(x[0], bound), (x[1], bound)], palette.UNSAFE)
-            row = view.pixels((0, bound))[1] + (8 if edge == y[1] else -8)
+            row = view.pixel((0, bound))[1] + (8 if edge == y[1] else -8)
             view.caption(4, row, f"{bound:.3g}", palette.UNSAFE, 10)
         else:
             row = 8 if edge == y[1] else place.height - 8
@@ -68,14 +41,19 @@ def time_chart(
     view.line([(0, y[0]), (0, y[1])], palette.RULE)
     for tube in moment.tubes:
         steps = np.arange(tube.shape[1])
+        there_and_back = np.concatenate([steps, steps[::-1]])
         for (low, high), opacity in bands(tube[:, :, index]):
-            outline = np.column_stack([np.r_[steps, steps[::-1]], np.r_[low, high[::-1]]])
+            outline = _points(there_and_back, np.concatenate([low, high[::-1]]))
             view.polygon(outline, palette.faded(palette.TUBE, opacity))
-        view.line(np.column_stack([steps, (low + high) / 2]), palette.TUBE)
-    ages = (moment.times - moment.time) / plant.dt
-    view.line(np.column_stack([ages, moment.trail[:, index]])[-past - 2 :], palette.INK, 1.5)
+        view.line(_points(steps, (low + high) / 2), palette.TUBE)
+    ages = (moment.times[-past - 2 :] - moment.time) / plant.dt
+    view.line(_points(ages, moment.trail[-past - 2 :, index]), palette.INK, 1.5)
     view.disc((0, value), 4, palette.UNSAFE if moment.violated else palette.INK)
     return [title, view]
+
+
+def _points(x: Array, y: Array) -> Array:
+    return np.array([x, y]).T
 
 
 def bands(values: Array) -> list[tuple[tuple[Array, Array], float]]:
@@ -85,14 +63,16 @@ def bands(values: Array) -> list[tuple[tuple[Array, Array], float]]:
     return [((ranked[k], ranked[-1 - k]), opacity) for k, opacity in cuts]
 
 
-def plane(scenario: Scenario, moment: Moment, place: Rectangle, x: Range, y: Range) -> View:
-    """The safe set in the plane of the first two states."""
+def plane(moment: Moment, place: Rectangle, x: Range, y: Range) -> View:
+    """The safe set in the plane of the first two states, while the others stay as they are."""
     view = View(place, palette.UNSAFE_AREA, x, y)
-    (left, right), (bottom, top) = (np.mean(r) + np.ptp(r) * np.array([-1, 1]) for r in (x, y))
-    around = np.array([(left, bottom), (right, bottom), (right, top), (left, top)])
-    safe = cut(around, *safe_slice(scenario, moment.state, [0, 1]))
+    (left, right), (bottom, top) = ((2 * low - high, 2 * high - low) for low, high in (x, y))
+    around = [(left, bottom), (right, bottom), (right, top), (left, top)]
+    normals, offsets = moment.faces
+    involved, room = normals[:, :2].any(axis=1), offsets - normals[:, 2:] @ moment.state[2:]
+    safe = cut(around, normals[involved, :2], room[involved])
     view.polygon(safe, palette.SAFE_AREA)
-    view.line(np.vstack([safe, safe[:1]]), palette.UNSAFE)
+    view.line(safe + safe[:1], palette.UNSAFE)
     return view
 
 

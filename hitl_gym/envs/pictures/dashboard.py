@@ -1,8 +1,7 @@
 """What surrounds every picture: a heading above it, and both agents' inputs below."""
 
+import math
 import re
-
-import numpy as np
 
 from hitl_gym.drawing import palette
 from hitl_gym.drawing.view import Rectangle, View
@@ -41,8 +40,8 @@ def heading(scenario: Scenario, moment: Moment, notice: str) -> View:
 def tiles(place: Rectangle, count: int, columns: int) -> list[Rectangle]:
     """`count` equal rectangles that fill `place`, row by row."""
     rows = -(-count // columns)
-    xs = np.linspace(place.left, place.left + place.width + GAP, columns + 1).astype(int).tolist()
-    ys = np.linspace(place.top, place.top + place.height + GAP, rows + 1).astype(int).tolist()
+    xs = [place.left + c * (place.width + GAP) // columns for c in range(columns + 1)]
+    ys = [place.top + r * (place.height + GAP) // rows for r in range(rows + 1)]
     return [
         Rectangle(xs[c], ys[r], xs[c + 1] - xs[c] - GAP, ys[r + 1] - ys[r] - GAP)
         for r, c in (divmod(k, columns) for k in range(count))
@@ -57,9 +56,10 @@ def side_by_side(width: int) -> tuple[Rectangle, Rectangle]:
 
 def gauges(plant: Plant, moment: Moment) -> list[View]:
     """For each input, the human's bar above the machine's, on one scale where they pair up."""
+    human, machine = moment.named["human_input"].tolist(), moment.named["machine_input"].tolist()
     agents = (
-        (plant.inputs, moment.named["human_input"], plant.human_limits, palette.HUMAN),
-        (plant.machine_inputs, moment.named["machine_input"], plant.action_limits, palette.MACHINE),
+        (plant.inputs, human, plant.human_limits, palette.HUMAN),
+        (plant.machine_inputs, machine, plant.machine_limits, palette.MACHINE),
     )
     count = min(max(plant.n_human, plant.n_machine), _MOST_GAUGES)
     views = []
@@ -69,8 +69,12 @@ def gauges(plant: Plant, moment: Moment) -> list[View]:
         spans = [_span(limits, k, values[k]) for _, _, values, limits, _ in present]
         left, right = (136, place.width - 66) if count <= 3 else (8, place.width - 8)
         for (row, names, values, _, colour), span in zip(present, spans, strict=True):
-            scale = (np.min(spans), np.max(spans)) if plant.n_human == plant.n_machine else span
-            low, high, zero, value = np.interp([*span, 0.0, values[k]], scale, (left, right))
+            paired = spans if plant.n_human == plant.n_machine else [span]
+            least, most = min(map(min, paired)), max(map(max, paired))
+            scale = (right - left) / (most - least or 1.0)
+            low, high, zero, value = (
+                left + scale * (min(max(v, least), most) - least) for v in (*span, 0.0, values[k])
+            )
             y = 14 + 22 * row
             if count <= 3:
                 name = names[k].removesuffix("_machine")[:18]
@@ -89,9 +93,9 @@ def gauges(plant: Plant, moment: Moment) -> list[View]:
 
 def _span(limits: Box, k: int, value: float) -> tuple[float, float]:
     """An input's limits, with the next power of ten for a side that has none."""
-    size = 10.0 ** np.ceil(np.log10(max(abs(value), 1.0)))
-    low, high = limits.low[k], limits.high[k]
+    size = 10.0 ** math.ceil(math.log10(max(abs(value), 1.0)))
+    low, high = limits.low.item(k), limits.high.item(k)
     return (
-        low if low > -np.inf else min(high, 0) - size,
-        high if high < np.inf else max(low, 0) + size,
+        low if low > -math.inf else min(high, 0) - size,
+        high if high < math.inf else max(low, 0) + size,
     )

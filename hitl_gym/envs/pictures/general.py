@@ -6,7 +6,7 @@ import numpy as np
 
 from hitl_gym.drawing import palette
 from hitl_gym.drawing.view import Rectangle, View
-from hitl_gym.envs.pictures.charts import add_motion, plane, shown_range, time_chart
+from hitl_gym.envs.pictures.charts import add_motion, plane, time_chart
 from hitl_gym.envs.pictures.dashboard import STAGE, side_by_side, tiles
 from hitl_gym.envs.pictures.moment import Moment
 from hitl_gym.envs.scenario import Scenario
@@ -34,8 +34,8 @@ class Picture:
     def views(self, moment: Moment) -> list[View]:
         """What fills `STAGE`."""
         n = self.scenario.plant.n_states
-        free = ~self.scenario.safe_set.halfspaces()[0].any(axis=0)
-        shown = dict.fromkeys(sorted(np.argsort(free, kind="stable")[:_MOST_CHARTS]), "")
+        free = ~moment.faces[0].any(axis=0)
+        shown = dict.fromkeys(sorted(np.argsort(free, kind="stable")[:_MOST_CHARTS].tolist()), "")
         if not 2 <= n <= 6:
             return self.charts(moment, shown, STAGE, 1 if n == 1 else 2 if n <= 8 else 3)
         left, right = side_by_side(STAGE.height)
@@ -49,12 +49,12 @@ class Picture:
         return [
             view
             for (index, unit), tile in zip(units.items(), places, strict=True)
-            for view in time_chart(self.scenario, moment, index, tile, unit)
+            for view in time_chart(self.scenario.plant, moment, index, tile, unit)
         ]
 
     def _plane(self, moment: Moment, place: Rectangle) -> View:
-        x, y = (shown_range(self.scenario, moment, index) for index in (0, 1))
-        view = plane(self.scenario, moment, place, x, y)
+        x, y = moment.shown[:2]
+        view = plane(moment, place, x, y)
         view.line([(x[0], 0), (x[1], 0)], palette.RULE)
         view.line([(0, y[0]), (0, y[1])], palette.RULE)
         add_motion(view, moment)

@@ -7,7 +7,7 @@ import numpy as np
 from hitl_gym.drawing import palette
 from hitl_gym.drawing.view import Rectangle, View
 from hitl_gym.envs.goal_reward import GoalReward
-from hitl_gym.envs.pictures.charts import add_motion, plane, shown_range
+from hitl_gym.envs.pictures.charts import add_motion, plane
 from hitl_gym.envs.pictures.dashboard import GAP, STAGE, side_by_side
 from hitl_gym.envs.pictures.general import Picture
 from hitl_gym.envs.pictures.moment import Moment
@@ -18,11 +18,11 @@ _BELIEF_HEIGHT = 130
 class GoalPicture(Picture):
     def views(self, moment: Moment) -> list[View]:
         left, right = side_by_side(STAGE.height)
-        x, y = (shown_range(self.scenario, moment, index) for index in (0, 1))
-        view = plane(self.scenario, moment, left, x, y)
+        view = plane(moment, left, *moment.shown[:2])
         goals = np.asarray(cast(GoalReward, self.scenario.reward).goals)
         wanted = moment.named["goal"].argmax()
-        for k, (goal, belief) in enumerate(zip(goals[:, :2], moment.named["belief"], strict=True)):
+        for k, belief in enumerate(moment.named["belief"].tolist()):
+            goal = goals[k].tolist()
             view.disc(goal, 10 + 16 * belief**0.5, palette.faded(palette.MACHINE, 0.3))
             view.disc(goal, 10, palette.HUMAN if k == wanted else palette.WHITE)
             view.disc(goal, 10, palette.FAINT_INK, ring=1)
@@ -42,7 +42,7 @@ class GoalPicture(Picture):
 
 
 def _beliefs(moment: Moment, place: Rectangle) -> View:
-    beliefs, wanted = moment.named["belief"], moment.named["goal"].argmax()
+    beliefs, wanted = moment.named["belief"].tolist(), moment.named["goal"].argmax()
     view = View(place, palette.WHITE, (-0.7, len(beliefs) - 0.3), (-0.3, 1.35))
     view.caption(7, 11, "the machine's belief in each goal", palette.INK)
     for k, belief in enumerate(beliefs):

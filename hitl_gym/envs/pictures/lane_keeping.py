@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.drawing import palette
 from hitl_gym.drawing.view import View
-from hitl_gym.envs.pictures.charts import bands, safe_range
+from hitl_gym.envs.pictures.charts import bands
 from hitl_gym.envs.pictures.dashboard import side_by_side
 from hitl_gym.envs.pictures.general import ACROSS, Picture
 from hitl_gym.envs.pictures.moment import Moment
@@ -15,9 +15,22 @@ from hitl_gym.support.checks import Array
 _HALF_CAR = 0.9  # m
 _BEHIND, _ABOVE, _FOCUS = 20.0, 4.3, 900.0  # the camera: m, m and pixels
 _AHEAD = np.geomspace(14.0, 260.0, 36) - _BEHIND  # m along the road
-# The car from behind, in metres from its middle and the road.
-_BODY = np.array([(0.9, 0.2), (0.9, 0.8), (0.78, 0.92), (0.6, 1.38), (0.45, 1.44)])
-_GLASS = np.array([(0.64, 0.94), (0.52, 1.3)])
+
+
+def _mirrored(half: ArrayLike) -> Array:
+    return np.vstack([half, np.multiply(half, [-1, 1])[::-1]])
+
+
+# The car from behind, in metres from its middle and the road. The body has no colour of its own.
+_TYRE = np.array([(0.55, 0), (0.85, 0), (0.85, 0.3), (0.55, 0.3)])
+_CAR = (
+    (_TYRE, (20, 24, 32)),
+    (_TYRE * [-1, 1], (20, 24, 32)),
+    (_mirrored([(0.9, 0.2), (0.9, 0.8), (0.78, 0.92), (0.6, 1.38), (0.45, 1.44)]), None),
+    (_mirrored([(0.64, 0.94), (0.52, 1.3)]), palette.SKY),
+    (_mirrored([(0.84, 0.62), (0.84, 0.74)]), (240, 96, 96)),
+    (_mirrored([(0.2, 0.34), (0.2, 0.48)]), palette.RULE),
+)
 
 
 class LanePicture(Picture):
@@ -32,22 +45,21 @@ class LanePicture(Picture):
 
         def ground(ahead: Array, offset: ArrayLike) -> Array:
             """Where points so far ahead, and so far left of the lane's centre, are in the view."""
-            bent = offset + curvature * ahead**2 / 2
-            return np.column_stack([-bent, np.full_like(ahead, -_ABOVE)]) * (
-                _FOCUS / (ahead + _BEHIND)[:, None]
-            )
+            bent, pixels = offset + curvature * ahead**2 / 2, _FOCUS / (ahead + _BEHIND)
+            return np.stack([-bent * pixels, -_ABOVE * pixels], axis=-1)
 
         def strip(ahead: Array, low: ArrayLike, high: ArrayLike) -> Array:
-            return np.vstack([ground(ahead, low), ground(ahead, high)[::-1]])
+            return np.concatenate([ground(ahead, low), ground(ahead, high)[..., ::-1, :]], axis=-2)
 
         view.box(x, (y[0], ground(_AHEAD, 0.0)[-1, 1]), palette.GRASS)
-        low, high = np.add(safe_range(self.scenario, moment.state, 0), (-_HALF_CAR, _HALF_CAR))
+        low, high = np.add(moment.safe[0], (-_HALF_CAR, _HALF_CAR))
         view.polygon(strip(_AHEAD, low - 1.0, high + 1.0), (176, 112, 120))
         view.polygon(strip(_AHEAD, low, high), palette.ROAD)
-        for start in np.arange(-6 - SPEED * moment.time % 12, 150, 12):
-            for edge in (low, high):
-                dash = np.array([start, start + 6]).clip(_AHEAD[0])
-                view.polygon(strip(dash, edge - 0.06, edge + 0.06), palette.WHITE)
+        starts = np.arange(-6 - SPEED * moment.time % 12, 150, 12)
+        dashes = np.add.outer(starts, [0, 6]).clip(_AHEAD[0])
+        for edge in (low, high):
+            for dash in strip(dashes, edge - 0.06, edge + 0.06):
+                view.polygon(dash, palette.WHITE)
         for tube in moment.tubes:
             ahead = SPEED * self.scenario.plant.dt * np.arange(tube.shape[1])
             for (near, far), opacity in bands(tube[:, :, 0]):
@@ -57,17 +69,10 @@ class LanePicture(Picture):
         return [view, *self.charts(moment, {0: "m", 1: "m/s", 2: "rad", 3: "rad/s"}, right)]
 
     def _add_car(self, view: View, base: Array, moment: Moment) -> None:
-        def part(half: ArrayLike) -> Array:
-            return base + _FOCUS / _BEHIND * np.vstack([half, np.multiply(half, [-1, 1])[::-1]])
-
-        for side in (-1, 1):
-            tyre = np.array([(0.55, 0), (0.85, 0), (0.85, 0.3), (0.55, 0.3)]) * [side, 1]
-            view.polygon(base + _FOCUS / _BEHIND * tyre, (20, 24, 32))
-        view.polygon(part(_BODY), palette.UNSAFE if moment.violated else palette.INK)
-        view.polygon(part(_GLASS), palette.SKY)
-        view.polygon(part([(0.84, 0.62), (0.84, 0.74)]), (240, 96, 96))
-        view.polygon(part([(0.2, 0.34), (0.2, 0.48)]), palette.RULE)
-        pixels = 110 / self.scenario.plant.action_limits.high[0]
+        body = palette.UNSAFE if moment.violated else palette.INK
+        for outline, colour in _CAR:
+            view.polygon(base + _FOCUS / _BEHIND * outline, colour or body)
+        pixels = 110 / self.scenario.plant.machine_limits.high[0]
         for name, colour, drop in (("human", palette.HUMAN, 18), ("machine", palette.MACHINE, 38)):
             reach = -pixels * moment.named[f"{name}_input"][0]
             view.arrow(base - [0, drop], (reach, 0), colour, 6)

@@ -24,12 +24,12 @@ class MultirotorPicture(Picture):
 
     def views(self, moment: Moment) -> list[View]:
         left, right = side_by_side(STAGE.height)
-        view = plane(self.scenario, moment, left, _X, _Z)
+        view = plane(moment, left, _X, _Z)
         view.box(_X, (_Z[0], -_LEGS), palette.GRASS)
         view.box((LANDED.low[0], LANDED.high[0]), (-_LEGS - 0.12, -_LEGS), palette.ROAD)
         add_motion(view, moment)
         _add_craft(view, moment)
-        limits = self.scenario.plant.action_limits.high
+        limits = self.scenario.plant.machine_limits.high
         for name, colour in (("machine", palette.MACHINE), ("human", palette.HUMAN)):
             thrust, tilt = 90 * moment.named[f"{name}_input"] / limits
             view.arrow(moment.state[:2], (tilt, thrust), colour)

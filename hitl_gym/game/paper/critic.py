@@ -86,7 +86,7 @@ class PaperCritic(Critic):
 
     def observe(self, x: Array, measured: Terms, duration: float) -> None:
         """Follow the law for `duration` (times the learning rate), from what was measured at x."""
-        current = Records(measured, *self.law.basis(x))
+        current = Records(measured, self.law.features(x), self.law.slopes(x))
         weights = self.law.step(self.weights, duration, self._stacked, current)
         if self.law.is_positive(weights, self._stacked):  # else it would stop stabilising
             self.weights = weights
@@ -109,8 +109,12 @@ class PaperCritic(Critic):
                 return not barrier.inside(both[size:])
             return law.distance(both, self._stacked) < _SETTLED
 
-        span = (self.times[-1], until)
-        times, values, sound = integrate(derivative, np.append(self.weights, state), span, done)
+        def jacobian(weights: Array) -> Array:
+            return -rate * law.stiffness(weights, self._stacked)
+
+        first, span = np.append(self.weights, state), (self.times[-1], until)
+        known = None if state.size else jacobian
+        times, values, sound = integrate(derivative, first, span, done, known)
         self.weights = values[-1, :size].copy()
         self.times = np.append(self.times, times[1:])
         self.weight_history = np.vstack([self.weight_history, values[1:, :size]])
@@ -130,10 +134,10 @@ class PaperCritic(Critic):
         return Report(status, len(self.times) - 1, distance)
 
     def value(self, x: Array) -> Array:
-        return self.law.basis(x)[0] @ self.weights
+        return self.law.features(x) @ self.weights
 
     def gradient(self, x: Array) -> Array:
-        return self.weights @ self.law.basis(x)[1]
+        return self.weights @ self.law.slopes(x)
 
     def inputs(self, x: Array) -> Array:
         if not self.problem.game.discrete:

@@ -34,11 +34,16 @@ class LearningLaw:
         self.stretch = self.coordinates.jacobian(np.zeros(game.plant.n_states))  # ∂s/∂x at rest
         self._inverse = np.linalg.inv(problem.effort.weight)
 
-    def basis(self, x: Array) -> tuple[Array, Array]:
-        """φ (k, p) and ∂φ/∂x (k, p, n) at states (k, n)."""
+    def features(self, x: Array) -> Array:
+        """φ, (k, p), at states (k, n)."""
+        s, (i, j) = self.coordinates.transform(x, saturate=True), self.pairs
+        return s[:, i] * s[:, j]
+
+    def slopes(self, x: Array) -> Array:
+        """∂φ/∂x, (k, p, n)."""
         s, stretch = self.coordinates.transform(x, saturate=True), self.coordinates.jacobian(x)
         i, j = self.pairs
-        return s[:, i] * s[:, j], s[:, i, None] * stretch[:, j] + s[:, j, None] * stretch[:, i]
+        return s[:, i, None] * stretch[:, j] + s[:, j, None] * stretch[:, i]
 
     def matrix(self, weights: Array) -> Array:
         """P of V = sᵀPs."""
@@ -47,17 +52,16 @@ class LearningLaw:
         return (upper + upper.T) / 2
 
     def records(self, x: Array) -> Records:
-        return Records(self.problem.terms(x), *self.basis(x))
+        return Records(self.problem.terms(x), self.features(x), self.slopes(x))
 
     def inputs(self, weights: Array, records: Records) -> Array:
         """u = −½R⁻¹Gᵀ∇φᵀW, (k, m)."""
         drift, gain, _ = records.terms
         if not self.problem.game.discrete:
             return -0.5 * np.einsum("knm,kn->km", gain, weights @ records.slopes) @ self._inverse
-        lever = gain.swapaxes(1, 2) @ self.matrix(weights)
-        return -(
-            np.linalg.pinv(self.problem.effort.weight + lever @ gain) @ lever @ drift[..., None]
-        )[..., 0]
+        B = self.problem.linearisation.B
+        lever = B.T @ self.matrix(weights)
+        return -drift @ (np.linalg.pinv(self.problem.effort.weight + lever @ B) @ lever).T
 
     def motion(self, weights: Array, records: Records) -> tuple[Array, Array]:
         """ẋ (or x⁺) under the critic's inputs, (k, n), and the running cost, (k,)."""
@@ -70,7 +74,7 @@ class LearningLaw:
         """ω (k, p), and e = Wᵀω + r (k,), each divided by 1 + ωᵀω."""
         moved, cost = self.motion(weights, records)
         if self.problem.game.discrete:
-            omega = self.basis(moved)[0] - records.features
+            omega = self.features(moved) - records.features
         else:
             omega = np.einsum("kpn,kn->kp", records.slopes, moved)
         norm = 1 + (omega**2).sum(axis=1)
@@ -80,6 +84,11 @@ class LearningLaw:
         """Ẇ at a learning rate of 1."""
         omega, error = self.bellman_error(weights, records)
         return -error @ omega
+
+    def stiffness(self, weights: Array, records: Records) -> Array:
+        """−∂Ẇ/∂W, (p, p), leaving out terms that vanish with the errors."""
+        omega = self.bellman_error(weights, records)[0]
+        return omega.T @ omega
 
     def step(self, weights: Array, duration: float, stack: Records, current: Records) -> Array:
         """W after `duration`, by a linearly implicit step, which is stable however long.

@@ -1,19 +1,24 @@
 """What a fitted human's input depends on, and where that lies in the columns of its mixture."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from hitl_gym.geometry.box import Box
 from hitl_gym.logs.trials import Logs
 from hitl_gym.mixtures.mixture import standardisation
 from hitl_gym.plants.base import Plant
-from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.checks import Array, as_array, as_count
 from hitl_gym.support.limits import MAX_LAGS
 
 _MOST_LAGS = 4  # past inputs that are tried
 WORTHWHILE = 0.01  # the least gain in a row's log-likelihood for which a model may grow
 _ROWS, _KNOTS = 20_000, 16
+
+Context = Mapping[str, float] | ArrayLike | None
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,34 @@ class Cues:
         for j, (column, lag) in enumerate([(column, 0) for column in now] + lagged):
             table[:, j] = column[rows - lag]
         return table
+
+    def given_context(self, context: Context) -> tuple[list[bool], list[float]]:
+        """Which context columns a query gives, and their values."""
+        names = self.context
+        if context is None:
+            return [False] * len(names), []
+        if isinstance(context, Mapping):
+            if unknown := [name for name in context if name not in names]:
+                raise ValueError(
+                    f"this human has no context {unknown[0]!r}; it was fitted with {list(names)}"
+                )
+            given = [name in context for name in names]
+            context = [context[name] for name in names if name in context]
+        else:
+            given = [True] * len(names)
+        return given, as_array(context, f"the context {list(names)}", (sum(given),)).tolist()
+
+    def given_past(self, past_inputs: ArrayLike | None, limits: Box) -> list[float]:
+        """A query's past inputs that count, as executed: newest first, end to end."""
+        if past_inputs is None or (isinstance(past_inputs, list) and not past_inputs):
+            return []
+        past, m = as_array(past_inputs, "past_inputs"), limits.dimension
+        if past.size and past.shape[1:] != (m,) and (past.ndim, m) != (1, 1):
+            raise ValueError(
+                f"past_inputs must have shape (any, {m}), oldest first; got {past.shape}"
+            )
+        recent = past.reshape(-1, m)[: -self.lags - 1 : -1]
+        return np.minimum(np.maximum(recent, limits.low), limits.high).ravel().tolist()
 
     def __str__(self) -> str:
         past = [f"{self.lags} past input{'s' * (self.lags > 1)}"] * (self.lags > 0)

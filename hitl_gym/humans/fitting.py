@@ -72,7 +72,8 @@ def fit_human(
         raise ValueError(f"cues must be such as Cues(time=False, state=True, lags=2); got {cues!r}")
     if iterations is not None:
         iterations = as_count(iterations, "iterations", 1, MAX_EM_ITERATIONS)
-    logs, solve = as_logs(logs, plant), partial(_run_em, seed=seed, exactly=iterations)
+    logs = as_logs(logs, plant)
+    solve = partial(_run_em, seed=seed, exactly=iterations, progress=progress)
     if method == "censored":
         search = _Search(logs, solve, np.random.default_rng(seed), restarts, progress)
         return search.run(cues, names, components)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from hitl_gym.humans.censored import input_sizes
-from hitl_gym.humans.cues import Cues
+from hitl_gym.humans.cues import Cues, some_of
 from hitl_gym.humans.habits import sides_of
 from hitl_gym.logs.trials import Logs
 from hitl_gym.mixtures.mixture import Mixture, standardisation
@@ -30,7 +30,7 @@ _WIDTH = 1e-5  # of a component in an input, as a share of that input's size
 def fit_keys(logs: Logs, cues: Cues, rows: Array) -> tuple[Mixture, Cues] | None:
     """The joint mixture of `rows` and its cues, or None if the inputs take too many values."""
     limits, m = logs.plant.human_limits, logs.plant.n_human
-    rows = rows[:: len(rows) // _MOST_ROWS | 1]
+    rows = some_of(rows, _MOST_ROWS, np.random.default_rng(0))
     if any(len(np.unique(column[rows])) > _MOST_VALUES for column in logs.inputs.T):
         return None
     cues = replace(cues, lags=min(cues.lags, 1))

@@ -1,7 +1,6 @@
 """A human whose input is a Gaussian mixture regression on time, state, context and past inputs."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
 
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.humans.base import Forecast, Human, Seat
-from hitl_gym.humans.cues import Cues
+from hitl_gym.humans.cues import Context, Cues
 from hitl_gym.humans.habits import sides_of
 from hitl_gym.humans.input_belief import InputBelief
 from hitl_gym.humans.mixture_stages import MixtureStages
@@ -29,8 +28,6 @@ _FAR = 50.0  # a squared Mahalanobis distance, to which each coordinate adds 4
 _FARTHEST = 1e3  # logged ranges, past which a simulated human sees no difference
 _SIDES = np.array([[-1], [1]])
 _WIDENING = 4.0  # of the variances, away from the data
-
-Context = Mapping[str, float] | ArrayLike | None
 
 
 class MixtureHuman(Human):
@@ -96,12 +93,12 @@ class MixtureHuman(Human):
         """
         cues, censored = self.cues, self.method == "censored"
         state, time = as_array(x, "x", (self.n_states,)), 0.0 if t is None else _as_time(t)
-        named, setting = self._as_context(context)
+        named, setting = cues.given_context(context)
         timed = cues.time and t is not None
         timely = not timed or _between(self._times, time)
         regression = self._regression(timed and timely, cues.state, *named)
         values = [time] * (timed and timely) + state.tolist() * cues.state
-        values += setting + self._as_past(past_inputs)
+        values += setting + cues.given_past(past_inputs, self.limits)
         weights, means, covariances, distance = condition_one(*regression, np.array(values))
         near = distance / self.sharpness < _FAR + 4 * len(values)
         if censored:  # the paper's model knows nothing of the state
@@ -158,34 +155,6 @@ class MixtureHuman(Human):
             joint = self.mixture.marginal([*given, *wanted])
             self._regressions[kept] = regression_of(joint, len(given), self.sharpness)
         return self._regressions[kept]
-
-    def _as_context(self, context: Context) -> tuple[list[bool], list[float]]:
-        """Which context columns are given, and their values."""
-        names = self.cues.context
-        if context is None:
-            return [False] * len(names), []
-        if isinstance(context, Mapping):
-            if unknown := [name for name in context if name not in names]:
-                raise ValueError(
-                    f"this human has no context {unknown[0]!r}; it was fitted with {list(names)}"
-                )
-            given = [name in context for name in names]
-            context = [context[name] for name in names if name in context]
-        else:
-            given = [True] * len(names)
-        return given, as_array(context, f"the context {list(names)}", (sum(given),)).tolist()
-
-    def _as_past(self, past_inputs: ArrayLike | None) -> list[float]:
-        """The past inputs that count, as executed: newest first, end to end."""
-        if past_inputs is None or (isinstance(past_inputs, list) and not past_inputs):
-            return []
-        past, m = as_array(past_inputs, "past_inputs"), self.n_inputs
-        if past.size and past.shape[1:] != (m,) and (past.ndim, m) != (1, 1):
-            raise ValueError(
-                f"past_inputs must have shape (any, {m}), oldest first; got {past.shape}"
-            )
-        recent = past.reshape(-1, m)[: -self.cues.lags - 1 : -1]
-        return np.minimum(np.maximum(recent, self.limits.low), self.limits.high).ravel().tolist()
 
     def __repr__(self) -> str:
         return f"MixtureHuman({self.method}, {len(self.mixture)} components, given {self.cues})"

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +14,9 @@ from hitl_gym.mixtures.expectation import Sample
 from hitl_gym.mixtures.mixture import Mixture, standardisation
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_COMPONENTS
+from hitl_gym.support.progress import progress_bar
 
-_ROWS_FOR_A_START = 4_000
+_ROWS_FOR_A_START, _ROWS_FOR_RESTARTS = 4_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ def fit_mixture(
     sides: Array | None = None,
     within: Box | None = None,
     confidence: float = 0.997,
+    progress: bool = False,
 ) -> Fit:
     """Fit rows (n, d), from a mixture or from the best of `restarts` k-means with so many clusters.
 
@@ -65,15 +68,17 @@ def fit_mixture(
     if within is not None and limited:
         radius = confidence_radius(confidence, int(limited))
         region = (within.low - center) / scale, (within.high - center) / scale, radius
+    iterate = partial(_iterate, ridge, region, iterations, tolerance, progress)
     if isinstance(start, Mixture):
-        starts = [start.affine(np.diag(1 / scale), -center / scale)]
+        best = iterate(sample, start.affine(np.diag(1 / scale), -center / scale))
     else:
         rng, count = np.random.default_rng(seed), as_count(start, "components", 1, MAX_COMPONENTS)
         starts = [_cluster(rows, center, scale, count, ridge, rng) for _ in range(restarts)]
-    fits = [_iterate(sample, mixture, ridge, region, iterations, tolerance) for mixture in starts]
-    # Starts that reach one optimum differ by rounding alone, which must not pick among them.
-    highest = max(fit.log_likelihood for fit in fits)
-    best = next(fit for fit in fits if fit.log_likelihood >= highest - 1e-9)
+        if restarts > 1 and len(rows) > 2 * _ROWS_FOR_RESTARTS:  # they compete on some rows
+            some = rng.choice(len(rows), _ROWS_FOR_RESTARTS, replace=False)
+            part = Sample(rows[some], center, scale, None if sides is None else sides[some])
+            starts = [_likeliest([iterate(part, mixture) for mixture in starts]).mixture]
+        best = _likeliest([iterate(sample, mixture) for mixture in starts])
     log_likelihood = best.log_likelihood - sample.log_jacobian / len(rows)
     return Fit(
         best.mixture.affine(np.diag(scale), center), log_likelihood, best.iterations, len(rows)
@@ -107,25 +112,33 @@ def maximise(moments: Array) -> tuple[Array, Array, Array]:
 
 
 def _iterate(
-    sample: Sample,
-    mixture: Mixture,
     ridge: Array,
     region: tuple[Array, Array, float] | None,
     iterations: int,
     tolerance: float,
+    progress: bool,
+    sample: Sample,
+    mixture: Mixture,
 ) -> Fit:
     previous, done = -np.inf, 0
-    while True:
+    for _ in progress_bar(range(iterations), "iterations", shown=progress):
         total, moments = sample.expect(mixture)
         weights, means, covariances = maximise(moments)
         covariances += ridge
         if region is not None:
             means, covariances = confine(means, covariances, *region)
-        mixture, done = Mixture.unchecked(weights, means, covariances), done + 1
-        current = total / sample.size
-        if done >= iterations or abs(current - previous) < tolerance:
-            return Fit(mixture, current, done, sample.size)
+        mixture, current = Mixture.unchecked(weights, means, covariances), total / sample.size
+        done += 1
+        if abs(current - previous) < tolerance:
+            break
         previous = current
+    return Fit(mixture, current, done, sample.size)
+
+
+def _likeliest(fits: list[Fit]) -> Fit:
+    # Starts that reach one optimum differ by rounding alone, which must not pick among them.
+    highest = max(fit.log_likelihood for fit in fits)
+    return next(fit for fit in fits if fit.log_likelihood >= highest - 1e-9)
 
 
 def _cluster(

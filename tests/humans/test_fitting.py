@@ -227,6 +227,27 @@ def test_a_fit_that_cannot_be_made_is_refused(arguments, cause):
         hg.fit_human(hg.paper_logs(2), **arguments)
 
 
+def test_sizes_past_a_limit_are_refused(monkeypatch):
+    logs = hg.paper_logs(2)
+    human, large = hg.fit_human(logs, components=1), hg.LinearPlant(np.eye(64), np.eye(64, 16))
+    shapes = (64, 16, 16, 0)
+    wide = hg.Logs(
+        large, logs.t, *(np.ones((200, k)) for k in shapes), logs.bounds, *[logs.trials] * 2
+    )
+    monkeypatch.setattr(fitting, "MAX_LOG_NUMBERS", 500)
+    for call in (
+        lambda: hg.fit_human(logs),
+        lambda: hg.fit_human(wide, cues=Cues(state=True, lags=16)),
+        lambda: Cues(lags=17),
+        lambda: human.predict([0, 0]).sample(10**9),
+        lambda: simulate_logs(hg.ConstantHuman(), wide, 50_000, 1_000),
+        lambda: hg.GoalHuman([1, 0], np.zeros((10_001, 2)), 0.1),
+        lambda: hg.paper_logs(10**6),
+    ):
+        with pytest.raises(ValueError, match="past the limit"):
+            call()
+
+
 def test_the_script_that_checks_beliefs_counts_their_coverage(tmp_path):
     logs = hg.paper_logs(8)
     logs.to_frame().to_csv(tmp_path / "logs.csv", index=False)

@@ -195,6 +195,17 @@ def test_a_wrong_path_is_refused(plant, tmp_path):
         hg.read_logs(tmp_path / "absent.csv", plant)
 
 
+def test_too_many_columns_or_cells_are_refused(frame, plant, tmp_path, monkeypatch):
+    wide = frame[:3].join(pd.DataFrame(np.zeros((3, 10_000))))
+    with pytest.raises(ValueError, match=r"number of columns .* past the limit"):
+        hg.read_logs(wide, plant)
+    monkeypatch.setattr("hitl_gym.logs.cells.MAX_LOG_NUMBERS", 900)
+    frame.to_parquet(tmp_path / "logs.parquet")
+    for source in (frame, tmp_path / "logs.parquet", [frame[:120], frame[120:]]):
+        with pytest.raises(ValueError, match=r"rows × columns .* past the limit"):
+            hg.read_logs(source, plant)
+
+
 def test_too_many_rows_are_refused_before_they_are_read(plant, tmp_path, monkeypatch):
     monkeypatch.setattr("hitl_gym.logs.cells.MAX_ROWS", 100)
     (tmp_path / "logs.csv").write_text("t,gap,v_own,a\n" + "0,1,0,0\n" * 1000 + "ragged")

@@ -56,8 +56,7 @@ def for_each_row(value: ArrayLike, name: str, rows: Array) -> Array:
 
 def effort_weights(limits: Box, weight: float) -> Array:
     """The diagonal that makes an input at its larger limit cost `weight`."""
-    reach = np.maximum(-limits.low, limits.high)
-    return weight / np.where(reach > 0, reach, 1.0) ** 2
+    return weight / np.maximum(-limits.low, limits.high) ** 2
 
 
 @inlined

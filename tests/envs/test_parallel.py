@@ -3,7 +3,9 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
-from pettingzoo.test import parallel_api_test, parallel_seed_test
+from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test, render_test, seed_test
+from pettingzoo.test.state_test import state_test
+from pettingzoo.utils import parallel_to_aec
 
 from hitl_gym.envs.parallel import parallel_env
 from hitl_gym.envs.registry import SCENARIOS
@@ -17,6 +19,19 @@ SHIPPED = [name for name in SCENARIOS if name != "hitl/SharedControl-v0"]
 def test_pettingzoos_own_tests_pass(name):
     parallel_api_test(parallel_env(name), num_cycles=450)
     parallel_seed_test(lambda: parallel_env(name), num_cycles=20)
+
+
+@pytest.mark.filterwarnings(
+    "error", "ignore:.*(recommend agents|observation space|Observations are)"
+)
+def test_as_turns_it_passes_pettingzoos_other_tests():
+    def turns(**options):
+        return parallel_to_aec(parallel_env("hitl/HiddenGoal-v0", 20, **options))
+
+    api_test(turns(), num_cycles=50)
+    seed_test(turns, num_cycles=30)
+    state_test(turns(), parallel_env())
+    render_test(turns)
 
 
 def test_two_agents_move_the_plant_as_the_single_environment_does():

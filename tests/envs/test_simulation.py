@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import hitl_gym as hg
 from hitl_gym.envs.actions import ActionScale
+from hitl_gym.envs.arrival import UntilArrival
 from hitl_gym.humans.scripted import ConstantHuman
 from hitl_gym.plants.examples import game_plant, reachability_plant
 
@@ -120,6 +121,18 @@ def test_the_default_start_is_well_inside(bounds, start):
     assert own(safe_set=bounds).reset()[1]["state"].item() == start
 
 
+def test_a_scenario_takes_plain_bounds_and_starts_and_can_end_on_arrival():
+    reward = UntilArrival(hg.QuadraticReward(state=1.0), hg.Box([2.5], [3.5]))
+    env = hg.SharedControlEnv(hg.Scenario("Walk", LINE, ConstantHuman([1]), (-5, 5), [1], reward))
+    env.reset()
+    assert [env.step([0])[1:3] for _ in range(2)] == [(-4, False), (-9, True)]
+
+
+def scenario(**more):
+    given = ("Bad", LINE, ConstantHuman(), (-1, 1), [0], hg.QuadraticReward())
+    return hg.SharedControlEnv(hg.Scenario(*given, **more))
+
+
 def test_unseeded_environments_differ():
     starts = [own(start=hg.Box([0], [1])).reset()[0][0] for _ in range(2)]
     assert starts[0] != starts[1]
@@ -146,11 +159,29 @@ def test_a_bad_action_is_refused_and_changes_nothing(action):
         (lambda: own().reset(options={"start": [0]}), "must be one of 'state'"),
         (lambda: own().reset(options={"state": [np.nan]}), "NaN"),
         (lambda: gym.make_vec("hitl/Reachability-v0", 10**9), "past the limit"),
+        (lambda: gym.make_vec("hitl/Reachability-v0", max_episode_steps=2**40), "past the limit"),
+        (lambda: gym.make_vec("hitl/Reachability-v0", autoreset_mode="same"), "'SameStep'"),
+        (lambda: gym.make_vec("hitl/Reachability-v0", 2).reset(seed=[1]), "a list of 2"),
+        (lambda: own(reward=hg.QuadraticReward(state=[1, 2])), "state must be one number or 1"),
+        (lambda: own(reward=hg.QuadraticReward(machine=np.nan)), "machine holds NaN"),
+        (lambda: own(reward=lambda x: 0), r"must take \(x, u_human, u_machine\)"),
+        (lambda: own(reward=UntilArrival(hg.QuadraticReward(), ([0, 0], [1, 1]))), "target must"),
+        (lambda: own(start=hg.Box([0], [11]), terminate_on_violation=True), "outside the safe"),
+        (lambda: scenario(observation={"time": 1.0}), "begin with the state"),
+        (lambda: scenario(observation={"state": 1.0, "tim": 1.0}), "one of 'state', 'time'"),
     ],
 )
 def test_bad_arguments_name_their_fault(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize("value", [[1, 2], None, np.nan, "good"])
+def test_a_reward_function_must_return_one_number(value):
+    env = own(reward=lambda x, u_human, u_machine: value)
+    env.reset()
+    with pytest.raises(ValueError, match="reward function"):
+        env.step([0])
 
 
 @pytest.mark.parametrize("value", [[1, 2], None, [np.nan], "left"])

@@ -11,6 +11,7 @@ from .plants.backup import Backup as Backup
 
 from .game.game import Game as Game
 from .game.game import paper_game as paper_game
+from .game.reward import GameReward as GameReward
 from .game.critic import SolveStatus as SolveStatus
 from .game.solve import Solution as Solution
 from .game.solve import solve_game as solve_game
@@ -24,6 +25,7 @@ from .logs.identify import identify_plant as identify_plant
 
 from .humans.base import Human as Human
 from .humans.scripted import ScriptedHuman as ScriptedHuman
+from .humans.scripted import BatchScriptedHuman as BatchScriptedHuman
 from .humans.scripted import ConstantHuman as ConstantHuman
 from .humans.feedback import FeedbackHuman as FeedbackHuman
 from .humans.goal import GoalHuman as GoalHuman
@@ -40,6 +42,7 @@ from .humans.modifiers import Delayed as Delayed
 from .humans.modifiers import Distracted as Distracted
 from .humans.modifiers import Lagged as Lagged
 from .humans.modifiers import Noisy as Noisy
+from .humans.waves import Waves as Waves
 from .humans.replay import ReplayHuman as ReplayHuman
 
 from .reach.predictor import Predictor as Predictor
@@ -57,6 +60,8 @@ from .safety.status import NoGuaranteeError as NoGuaranteeError
 
 from .envs.scenario import Scenario as Scenario
 from .envs.rewards import QuadraticReward as QuadraticReward
+from .envs.goal_reward import GoalReward as GoalReward
+from .envs.arrival import UntilArrival as UntilArrival
 from .envs.single import SharedControlEnv as SharedControlEnv
 from .envs.vector import SharedControlVectorEnv as SharedControlVectorEnv
 from .envs.parallel import parallel_env as parallel_env

@@ -1,11 +1,14 @@
 """The arrays of many copies of one plant, which every stage of a simulation reads and writes."""
 
+import math
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage
+from hitl_gym.support.limits import MAX_BATCH_NUMBERS
 
 
 class Batch:
@@ -21,7 +24,7 @@ class Batch:
         self.size = size
         self.memories: list[Array] = []
         self.named: dict[str, Array] = {}
-        self._slots = 0
+        self._slots = self._numbers = 0
         self.state = self.memory(plant.n_states, "state")
         self.previous_state = self.memory(plant.n_states)
         self.time = self.memory(1, "time")  # seconds into the episode
@@ -33,7 +36,7 @@ class Batch:
         self.human_input = self.memory(plant.n_human, "human_input")
         self.machine_input = self.memory(plant.n_machine, "machine_input")
         self.disturbance = self.memory(plant.n_disturbances, "disturbance")
-        self.path = np.zeros((plant.substeps, plant.n_states, size))  # of the last step
+        self.path = self._zeros((plant.substeps, plant.n_states))  # of the last step
         self.steps = np.zeros(size, np.int64)  # taken in this episode
         self.keys = np.zeros(size, np.uint64)  # of this step's noise
         self.reward = np.zeros(size)
@@ -45,11 +48,22 @@ class Batch:
         self, rows: int | tuple[int, ...], name: str | None = None, dtype: DTypeLike = np.float64
     ) -> Array:
         """A new array of zeros, (*rows, size). With a name, observations and `info` can show it."""
-        array = np.zeros((*np.atleast_1d(rows).astype(int), self.size), dtype)
+        array = self._zeros(rows if isinstance(rows, tuple) else (rows,), dtype)
         self.memories.append(array)
         if name is not None:
             self.named[name] = array
         return array
+
+    def _zeros(self, rows: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+        numbers = self._numbers + math.prod(map(int, rows))
+        if numbers * self.size > MAX_BATCH_NUMBERS:
+            raise ValueError(
+                f"{self.size:,} copies of {numbers:,} numbers or more each pass the limit of "
+                f"{MAX_BATCH_NUMBERS:,} numbers; use fewer copies or samples, fewer substeps, or "
+                "a human who remembers less"
+            )
+        self._numbers = numbers
+        return np.zeros((*rows, self.size), dtype)
 
     def noise_slots(self, count: int) -> int:
         """The first of `count` slots of noise that nobody else draws from."""

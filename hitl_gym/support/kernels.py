@@ -69,7 +69,11 @@ def _kind(value: Any) -> Any:
 
 def in_order(*stages: Stage) -> Stage:
     """One stage that runs these in turn."""
-    return stages[0] if len(stages) == 1 else functools.partial(_run_all, stages)
+    flat: tuple[Stage, ...] = ()
+    for run in stages:
+        nested = isinstance(run, functools.partial) and run.func is _run_all
+        flat += run.args[0] if nested else (run,)  # type: ignore[attr-defined]
+    return flat[0] if len(flat) == 1 else functools.partial(_run_all, flat)
 
 
 def _run_all(stages: tuple[Stage, ...]) -> None:

@@ -14,6 +14,7 @@ MAX_RESTARTS = 1_000  # of a fit of a human
 MAX_EM_ITERATIONS = 100_000
 MAX_HYPOTHESES = 10_000  # of a belief, and so the goals of a human
 MAX_ENVIRONMENTS = 1_048_576
+MAX_BATCH_NUMBERS = 1_000_000_000  # remembered by all copies of a simulation together
 MAX_GRID_POINTS = 4_000_000
 MAX_SUBSTEPS = 1_000
 MAX_PATHS = 100_000

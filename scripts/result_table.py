@@ -1,4 +1,4 @@
-"""Make the result tables of docs/agents.md, as Markdown.
+"""Make the result tables of docs/results.md, as Markdown.
 
     python scripts/result_table.py [Reachability CooperativeGame ...] [--seeds 5] [--workers 2]
 
@@ -38,6 +38,7 @@ SHOWN = {
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("names", nargs="*", default=list(TABLES), help=", ".join(TABLES))
+parser.add_argument("--agents", nargs="+", help="only these, beside each table's first")
 parser.add_argument("--seeds", type=int, default=5)
 parser.add_argument("--episodes", type=int, default=100, help="for each seed")
 parser.add_argument("--steps", type=int, help="of training; default: each agent's tuned number")
@@ -65,7 +66,7 @@ for name in arguments.names:
     for shield, agents in TABLES[name].items():
         results = hg.evaluate(
             f"hitl/{name}-v0",
-            agents,
+            agents[:1] + [agent for agent in agents[1:] if agent in (arguments.agents or agents)],
             filters=shield,
             seeds=arguments.seeds,
             episodes=arguments.episodes,

@@ -1,6 +1,7 @@
 """Training folders. Each records what its run is, so that it resumes that run and no other."""
 
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ def _differences(earlier: dict[str, Any], run: dict[str, Any]) -> Iterator[str]:
     for name, then in earlier.items():
         now = run.get(name)
         if name == "sums" and now is not None:
-            if not np.allclose(*([sums[k] for k in then] for sums in (then, now)), 1e-6, 0):
+            if not all(math.isclose(total, now[k], rel_tol=1e-6) for k, total in then.items()):
                 yield "human, reward, start or safe set"
         elif name == "settings":
             yield from _differences(then, run[name])

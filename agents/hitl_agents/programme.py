@@ -63,7 +63,7 @@ class Programme:
                 ready = solver.setup(*problem, self._sense)[0] >= 0
             else:  # giving the sense again keeps one episode's solution from starting the next
                 ready = solver.update(None, gradient, None, bounds, self._lower, self._sense) >= 0
-            solution, _, status, _ = solver.solve() if ready else (None, None, -1, None)
+            solution, _, status, _ = solver.solve() if ready else (gradient, None, -1, None)
             yield solution if status > 0 else np.nan * gradient
 
 

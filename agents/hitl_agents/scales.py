@@ -32,7 +32,8 @@ def scale_of(scenario: Scenario) -> Array:
     """An input's larger limit, and a state's distance from the centre to the nearest face.
 
     A face may be absent or absurdly far, so no state's scale is more than 30 times what one full
-    input moves it by before some face is as near. What nothing measures has the scale 1.
+    input moves it by until some state has gone its distance. A state that no face bounds and no
+    input moves is measured by its starts, or else by 1.
     """
     plant, centre = scenario.plant, centre_of(scenario)
     inputs = np.concatenate([reach_of(plant.human_limits), reach_of(plant.action_limits)])
@@ -52,4 +53,6 @@ def scale_of(scenario: Scenario) -> Array:
         if ended and (step >= plant.n_states or moved.all()):
             break
     sizes = np.minimum(distances, np.where(moved > 0, _FARTHEST * moved, np.inf))
-    return np.concatenate([np.where(np.isfinite(sizes), sizes, 1.0), inputs])
+    starts = np.abs(scenario.starts.states).max(axis=0) + scenario.starts.spread
+    sizes = np.where(np.isfinite(sizes), sizes, np.where(starts > 0, starts, 1.0))
+    return np.concatenate([sizes, inputs])

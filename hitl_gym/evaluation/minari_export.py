@@ -4,11 +4,14 @@ import inspect
 import re
 import shutil
 import warnings
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from hitl_gym.evaluation.copies import vectorised
 from hitl_gym.evaluation.episodes import Actor, check_agent
 from hitl_gym.support.checks import as_choice, as_count
 from hitl_gym.support.extras import require
@@ -17,6 +20,7 @@ from hitl_gym.support.progress import progress_bar
 from hitl_gym.wrappers.base import time_limit_of
 
 _LARGEST_SEED = 2**62  # HDF5 stores each episode's seed in 64 bits
+_MOST_COPIES = 256  # that run at once
 _GIVEN_HERE = ("dataset_id", "buffer", "env", "action_space", "observation_space")
 
 
@@ -37,9 +41,9 @@ def export_minari(
     minari = require("minari", "minari")
     if not isinstance(env, gymnasium.Env):
         raise ValueError(f"env must be a single environment, from gym.make; got {env!r:.60}")
-    if time_limit_of(env) is None:
+    if (limit := time_limit_of(env)) is None:
         raise ValueError("the environment has no time limit; give it max_episode_steps")
-    as_count(time_limit_of(env), "the time limit", 1, MAX_EPISODE_STEPS)
+    as_count(limit, "the time limit", 1, MAX_EPISODE_STEPS)
     if agent is not None:
         check_agent(agent)
     count = as_count(episodes, "episodes", 1, MAX_EPISODES)
@@ -53,8 +57,10 @@ def export_minari(
     if folder.exists():
         raise ValueError(f"the dataset {dataset_id} exists, at {folder}; give a higher version")
 
-    seeds = progress_bar(range(seed, seed + count), "episodes")
-    buffers = (minari.data_collector.EpisodeBuffer(**_episode(env, agent, one)) for one in seeds)
+    envs = vectorised(env, min(count, _MOST_COPIES, MAX_EPISODE_STEPS // limit))
+    batches = (_episodes(envs, agent, s) for s in range(seed, seed + count, envs.num_envs))
+    played = progress_bar(islice(chain.from_iterable(batches), count), "episodes", total=count)
+    buffers = (minari.data_collector.EpisodeBuffer(**episode) for episode in played)
     metadata.setdefault("algorithm_name", "human alone" if agent is None else type(agent).__name__)
     metadata.setdefault("requirements", ["hitl-gym"])
     try:
@@ -73,28 +79,32 @@ def export_minari(
         raise
 
 
-def _episode(env: gymnasium.Env[Any, Any], agent: Any, seed: int) -> dict[str, Any]:
-    observation, info = env.reset(seed=seed)
-    observations, infos = [observation], [info]
-    steps: list[tuple[Any, ...]] = []
-    space: Any = env.action_space
+def _episodes(envs: Any, agent: Any, seed: int) -> Iterator[dict[str, Any]]:
+    """One episode of each copy, as the fields of Minari's buffer."""
+    observation, info = envs.reset(seed=seed)
+    observations, infos, steps = [observation], [info], []
+    space, ended = envs.action_space, np.zeros(envs.num_envs, np.bool_)
     action = np.zeros(space.shape, space.dtype)
-    act = None if agent is None else Actor(agent, (1, *space.shape))
-    while not steps or not any(steps[-1][2:]):
+    act = None if agent is None else Actor(agent, space.shape)
+    while not ended.all():
         if act is not None:
-            action = act(observation[None])[0].clip(space.low, space.high).astype(space.dtype)
-        observation, *outcome, info = env.step(action)
+            action = act(observation).clip(space.low, space.high).astype(space.dtype)
+        observation, reward, terminated, truncated, info = envs.step(action)
         observations.append(observation)
         infos.append(info)
-        steps.append((action, *outcome))
+        steps.append((action, reward, terminated, truncated))
+        ended |= terminated | truncated
     names = ("actions", "rewards", "terminations", "truncations")
-    shared = [name for name in infos[0] if name in infos[-1]]
-    return {
-        "seed": seed,
-        "observations": np.array(observations),
-        "infos": {name: np.array([info[name] for info in infos]) for name in shared},
-        **dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True)),
-    }
+    taken = dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True))
+    shown = [k for k in infos[0] if k[0] != "_" and isinstance(info.get(k), np.ndarray)]
+    columns, seen = {k: np.array([one[k] for one in infos]) for k in shown}, np.array(observations)
+    lengths = 1 + (taken["terminations"] | taken["truncations"]).argmax(axis=0)
+    for i, length in enumerate(lengths):
+        yield {name: values[:length, i] for name, values in taken.items()} | {
+            "seed": seed + i,
+            "observations": seen[: length + 1, i],
+            "infos": {name: values[: length + 1, i] for name, values in columns.items()},
+        }
 
 
 def _can_be_recovered(env: gymnasium.Env[Any, Any]) -> bool:

@@ -17,6 +17,7 @@ from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.envs.vector import SharedControlVectorEnv
+from hitl_gym.evaluation.copies import BUILT_IN
 from hitl_gym.humans.base import Human
 from hitl_gym.wrappers.base import face_of, time_limit_of
 from hitl_gym.wrappers.inner import wrappers_of
@@ -27,13 +28,7 @@ Wrap = Callable[[Any], Any]
 """Puts a wrapper around a single or vector environment."""
 
 # These change nothing that an agent sees or does, and the time limit is kept apart.
-_INERT = (
-    wrappers.TimeLimit,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
-    wrappers.vector.RecordEpisodeStatistics,
-)
+_INERT = (*BUILT_IN, wrappers.RecordEpisodeStatistics, wrappers.vector.RecordEpisodeStatistics)
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _samples(
     }
     if alone is not None:
         samples["gain"] = outcome["return"] - alone["return"]
-    if trained_here and len(episodes := outcome.get("history/episodes", [])):
+    if trained_here and len(episodes := outcome.get("history/episodes", np.zeros(0))):
         violations = outcome["history/violations"][-1]
         samples["training_violation_rate"] = np.arange(episodes[-1]) < violations
     if "stated" in outcome:

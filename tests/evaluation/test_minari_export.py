@@ -14,7 +14,7 @@ class Pusher:
 
     def predict(self, observation, state=None, episode_start=None, deterministic=True):
         self.steps -= 1
-        return np.array([1.0 if self.steps > 0 else np.nan]), state
+        return np.full((len(observation), 1), 1.0 if self.steps > 0 else np.nan), state
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +41,18 @@ def test_stored_episodes_replay_in_the_recovered_environment():
     assert episode.infos["intervened"].any()
 
 
+def test_episodes_of_different_lengths_are_those_of_a_plain_loop():
+    env = gym.make("hitl/CarFollowing-v0")
+    dataset = export_minari(env, "crashes-v0", Pusher(), episodes=4)
+    assert len({len(episode) for episode in dataset}) > 1
+    for seed, episode in enumerate(dataset):
+        env.reset(seed=seed)
+        *_, (observation, _, terminated, _, info) = map(env.step, episode.actions)
+        assert terminated and episode.terminations.sum() == episode.terminations[-1] == 1
+        assert np.array_equal(observation, episode.observations[-1])
+        np.testing.assert_equal({name: rows[-1] for name, rows in episode.infos.items()}, info)
+
+
 def test_an_environment_with_a_human_of_ones_own_exports_its_spaces():
     env = short_drive(human=ConstantHuman([0.5]))
     dataset = export_minari(env, "own-v0", episodes=1)
@@ -50,7 +62,7 @@ def test_an_environment_with_a_human_of_ones_own_exports_its_spaces():
 
 def test_a_failure_leaves_no_dataset_and_spares_an_earlier_one():
     with pytest.raises(ValueError, match="NaN"):
-        export_minari(short_drive(), "drive-v0", Pusher(steps=60), episodes=5)
+        export_minari(short_drive(), "drive-v0", Pusher(steps=60), episodes=257)
     export_minari(short_drive(), "drive-v0", episodes=1)
     with pytest.raises(ValueError, match="exists"):
         export_minari(short_drive(), "drive-v0", episodes=2)

@@ -21,8 +21,8 @@ _NONE, _TANH, _RELU = range(3)
 _ACTIVATIONS = {torch.nn.Tanh: _TANH, torch.nn.ReLU: _RELU}
 _ROWS_AT_ONCE = 512  # which stay in the processor's cache
 # Padé's approximant of tanh y is y·P(y²)/Q(y²). These are P/2 and Q, in x² = 4y².
-_P = tuple(np.float32(np.array([1 / 64, 378 / 16, 17325 / 4, 135135]) / 270270))  # type: ignore[arg-type]
-_Q = tuple(np.float32(np.array([28 / 64, 3150 / 16, 62370 / 4, 135135]) / 135135))  # type: ignore[arg-type]
+_P: Any = tuple(np.float32(c / 270270) for c in (1 / 64, 378 / 16, 17325 / 4, 135135))
+_Q: Any = tuple(np.float32(c / 135135) for c in (28 / 64, 3150 / 16, 62370 / 4, 135135))
 
 
 def actor_of(policy: Any) -> list[torch.nn.Module]:

@@ -19,11 +19,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from hitl_agents.base import Agent
 from hitl_agents.sb3.forward import Forward, actor_of
 from hitl_agents.sb3.normalising import Normaliser
-from hitl_agents.sb3.rounds import Rounds, fixed_copies_of, vectorised
+from hitl_agents.sb3.rounds import Rounds
 from hitl_agents.sb3.tuned import check_sizes, settings_for
 from hitl_agents.sb3.watching import Watcher, deferred_interruptions
 from hitl_agents.sb3.weights import restore_weights, weight_arrays
 from hitl_agents.task import AnyEnv
+from hitl_gym.evaluation.copies import fixed_copies_of, vectorised
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.files import PathLike
 from hitl_gym.support.limits import MAX_EPISODE_STEPS
@@ -138,7 +139,12 @@ class Learner(Agent):
             filter(None, (self.settings["episode_steps"], limit)), default=_UNLIMITED
         )
         as_count(episode_steps, "the time limit or episode_steps", 1, MAX_EPISODE_STEPS)
-        copies = vectorised(self.env, self.settings["copies"])
+        copies = vectorised(self.env, wanted := self.settings["copies"])
+        if copies.num_envs != wanted:
+            raise ValueError(
+                f"this agent trains on {wanted} copies, but its environment has {copies.num_envs}; "
+                f"give it a vector of {wanted}, or one environment with only hitl_gym's wrappers"
+            )
         rounds = Rounds(copies, self._plan_round(episode_steps), episode_steps)
         envs = self._training_env(rounds)
         self.model.observation_space = envs.observation_space

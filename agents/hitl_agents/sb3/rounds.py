@@ -4,50 +4,12 @@ A round begins with a seeded reset and ends by truncating every episode. Nothing
 outlives it, so a checkpoint between rounds resumes bit for bit, whatever the human and the filter.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.vector import VectorEnv, VectorWrapper
 
-from hitl_agents.task import AnyEnv
-from hitl_gym.envs.vector import SharedControlVectorEnv
 from hitl_gym.support.checks import Array
-from hitl_gym.wrappers.base import LayerWrapper, time_limit_of
-from hitl_gym.wrappers.inner import wrappers_of
-
-_BUILT_IN = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
-
-
-def fixed_copies_of(env: AnyEnv) -> int | None:
-    """How many copies `env` has to be used with, or None if any number can be made of it."""
-    if isinstance(env, VectorEnv):
-        return env.num_envs
-    ours = all(isinstance(layer, (LayerWrapper, *_BUILT_IN)) for layer in wrappers_of(env))
-    return None if ours else 1
-
-
-def vectorised(env: AnyEnv, copies: int) -> VectorEnv:
-    """`env` as a vector. A single one becomes native, unless it has someone else's wrapper."""
-    if (fixed := fixed_copies_of(env)) not in (None, copies):
-        raise ValueError(
-            f"this agent trains on {copies} copies, but its environment has {fixed}; give it a "
-            f"vector of {copies}, or a single environment with only hitl_gym's wrappers"
-        )
-    if isinstance(env, VectorEnv):
-        return env
-    if fixed is not None:
-        return SyncVectorEnv([partial(_itself, env)])
-    envs: Any = SharedControlVectorEnv(env.unwrapped.scenario, copies, time_limit_of(env))
-    for layer in reversed(list(wrappers_of(env))):
-        if "rewrap" in vars(layer):
-            envs = layer.rewrap(envs)
-    return envs
-
-
-def _itself(env: AnyEnv) -> AnyEnv:
-    return env
 
 
 class Rounds(VectorWrapper):

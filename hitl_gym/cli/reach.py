@@ -2,23 +2,13 @@
 
 import argparse
 import math
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hitl_gym.cli.log_arguments import add_log_arguments, load_logs
 from hitl_gym.support.checks import as_count, as_probability
 from hitl_gym.support.files import replacing
 from hitl_gym.support.limits import MAX_HORIZON
-
-if TYPE_CHECKING:
-    from hitl_gym.logs.trials import Logs
-    from hitl_gym.reach.coverage import Coverage
-    from hitl_gym.reach.tube import Tube
-
-    Counting = tuple[Callable[[int], Tube], Coverage, list[str]]
-
-_PROPAGATED_WINDOWS, _DRAWN = 300, 4
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,62 +34,51 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    import numpy as np
-
-    from hitl_gym.reach.coverage import count_arx, window_rows
-    from hitl_gym.reach.worst_case import WorstCase, output_indices, widened_by
-    from hitl_gym.views.tubes import plot_tubes
+    from hitl_gym.humans.mixture import load_human
+    from hitl_gym.reach.study import Study
+    from hitl_gym.views.tubes import describe_study, plot_study
 
     calibrated = arguments.human is None and arguments.method == "calibrated"
     _check(arguments, calibrated)
+    human = arguments.human and load_human(arguments.human)
     covers = arguments.covers or ("path" if calibrated else "step")
-    horizon, confidence = arguments.horizon, arguments.confidence
-    logs = load_logs(arguments)
-    plant: Any = logs.plant
-    shown = output_indices(plant, arguments.outputs and _names(arguments.outputs))
-    outputs = [plant.states[index] for index in shown]
-    fitting, held_out = logs.split(arguments.held_out, arguments.seed)
-    rows = window_rows(held_out, horizon)
-    count = _count_predictor if calibrated else _count_propagated
-    tube_at, counted, remarks = count(arguments, fitting, held_out, outputs, covers)
-    arx = count_arx(fitting, held_out, horizon, shown, confidence, covers)
-    worst = WorstCase(widened_by(plant, fitting), outputs).at(horizon, held_out.states[0]).volume()
-
-    stated = f"{100 * confidence:g}% by {covers}"
-    found = counted.path if covers == "path" else counted.step
-    drawn = np.sort(np.random.default_rng(arguments.seed).permutation(rows)[:_DRAWN])
-    paths = [held_out.states[row : row + horizon + 1, shown] for row in drawn]
-    title = f"Held-out moments, drawn at random. Stated {stated}, counted {found}"
+    logs = load_logs(arguments).split(arguments.held_out, arguments.seed)
+    outputs = arguments.outputs and _names(arguments.outputs)
+    study = Study(*logs, arguments.horizon, outputs, arguments.confidence, covers, arguments.seed)
+    if calibrated:
+        predictor = study.fit_predictor(_names(arguments.context))
+        remarks = [f"Cross-validation on the fitted groups had counted {predictor.coverage}."]
+        if arguments.save is not None:
+            predictor.save(arguments.save)
+            remarks.append(f"Saved the predictor to {arguments.save}.")
+        found = study.count_predictor(predictor)
+    else:
+        found = study.count_human(human or study.fit_papers_human())
+        remarks = ["These sets are a model's own, with no calibration."]
+        if human is not None:
+            remarks.append(
+                f"If {arguments.human} was fitted on these logs it has seen the counted trials, "
+                "and the count flatters it."
+            )
     with replacing(arguments.plot) as scratch:
-        plot_tubes(list(map(tube_at, drawn)), paths, plant.dt, title).savefig(scratch, dpi=110)
-
-    label = "predictor" if calibrated else "propagated"
-    lines = [
-        f"Sets of {', '.join(outputs)} for {horizon} steps ({horizon * plant.dt:.3g} s).",
-        f"Fitted on {fitting}; counted on {held_out}.",
-        f"Stated {stated}; counted {found}, and {counted.last_step} at step {horizon} alone.",
-        *remarks,
-        "",
-        *_table({label: counted, "ARX": arx}, worst, horizon),
-        "",
-        f"Drew the sets over held-out paths in {arguments.plot}.",
-    ]
+        plot_study(study, found).savefig(scratch, dpi=110)
     document = {
-        "sets": label,
-        "outputs": outputs,
-        "horizon": horizon,
+        "sets": found.label,
+        "outputs": study.outputs,
+        "horizon": study.horizon,
         "covers": covers,
-        "stated": confidence,
-        "counted": found.share,
-        "interval": [found.low, found.high],
-        **_as_json(counted),
-        "arx": _as_json(arx),
-        "worst_case_volume": worst if math.isfinite(worst) else None,
+        "stated": study.confidence,
+        "counted": found.headline.share,
+        "interval": [found.headline.low, found.headline.high],
+        **_as_json(found.sets),
+        "arx": _as_json(found.arx),
+        "worst_case_volume": found.worst_volume if math.isfinite(found.worst_volume) else None,
         "remarks": remarks,
         "plot": arguments.plot,
         "saved": arguments.save,
     }
-    return document, "\n".join(lines)
+    text = describe_study(study, found, remarks)
+    return document, f"{text}\n\nDrew the sets over held-out paths in {arguments.plot}."
 
 
 def _check(arguments: argparse.Namespace, calibrated: bool) -> None:
@@ -120,89 +99,7 @@ def _check(arguments: argparse.Namespace, calibrated: bool) -> None:
             raise ValueError(f"{file} is a folder or a file in use; give another name")
 
 
-def _count_predictor(
-    arguments: argparse.Namespace,
-    fitting: "Logs",
-    held_out: "Logs",
-    outputs: list[str],
-    covers: str,
-) -> "Counting":
-    from hitl_gym.reach.coverage import count_predictor, logged_tube
-    from hitl_gym.reach.fitting import fit_predictor
-
-    settings = (arguments.horizon, outputs, arguments.confidence, covers, arguments.seed)
-    names = _names(arguments.context)
-    predictor = fit_predictor(fitting, None, *settings, context=names, progress=True)
-    remarks = [f"Cross-validation on the fitted groups had counted {predictor.coverage}."]
-    if arguments.save is not None:
-        predictor.save(arguments.save)
-        remarks.append(f"Saved the predictor to {arguments.save}.")
-    context = held_out.context_columns(predictor.context)
-    counted = count_predictor(predictor, held_out)
-    return lambda row: logged_tube(predictor, held_out, row, context), counted, remarks
-
-
-def _count_propagated(
-    arguments: argparse.Namespace,
-    fitting: "Logs",
-    held_out: "Logs",
-    outputs: list[str],
-    covers: str,
-) -> "Counting":
-    from tqdm import tqdm
-
-    from hitl_gym.humans.fitting import fit_human
-    from hitl_gym.humans.mixture import load_human
-    from hitl_gym.reach.coverage import count_tubes, window_rows
-    from hitl_gym.reach.propagation import propagate
-    from hitl_gym.reach.worst_case import output_indices
-
-    plant, horizon = held_out.plant, arguments.horizon
-    remarks = ["These sets are a model's own, with no calibration."]
-    if arguments.human is None:
-        human = fit_human(fitting, seed=arguments.seed, method="paper", progress=True)
-    else:
-        human = load_human(arguments.human)
-        remarks.append(
-            f"If {arguments.human} was fitted on these logs it has seen the counted trials, and "
-            "the count flatters it."
-        )
-
-    def tube_at(row: int) -> "Tube":
-        return propagate(
-            plant,
-            human,
-            held_out.states[row],
-            held_out.t[row],
-            horizon,
-            outputs=outputs,
-            confidence=arguments.confidence,
-            past_inputs=held_out.inputs[row - held_out.rows_before[row] : row],
-            seed=arguments.seed,
-        )
-
-    rows = window_rows(held_out, horizon, _PROPAGATED_WINDOWS)
-    tubes = map(tube_at, tqdm(rows, "propagating", leave=False))
-    return (
-        tube_at,
-        count_tubes(tubes, held_out, rows, horizon, output_indices(plant, outputs)),
-        remarks,
-    )
-
-
-def _table(counts: dict[str, "Coverage"], worst: float, horizon: int) -> list[str]:
-    heads = ("by step", f"at step {horizon}", "by path")
-    lines = [f"{'':12}{''.join(f'{head:27}' for head in heads)}mean size at step {horizon}"]
-    yardstick = counts["ARX"].volume
-    for name, each in counts.items():
-        ratio = f" ({each.volume / yardstick:.2f}x ARX)" if name != "ARX" and yardstick else ""
-        shares = "".join(f"{share!s:27}" for share in each[:3])
-        lines.append(f"{name:12}{shares}{each.volume:.4g}{ratio}")
-    size = f"{worst:.4g}" if math.isfinite(worst) else "unbounded, since an input has no limits"
-    return [*lines, f"{'worst case':{12 + 3 * 27}}{size}"]
-
-
-def _as_json(counted: "Coverage") -> dict[str, Any]:
+def _as_json(counted: Any) -> dict[str, Any]:
     shares = {name: getattr(counted, name)._asdict() for name in ("step", "last_step", "path")}
     return {"coverage": shares, "volume": counted.volume}
 

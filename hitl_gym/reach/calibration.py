@@ -6,48 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.logs.trials import Logs
+from hitl_gym.reach.counting import Counted
 from hitl_gym.reach.density import Mixtures
 from hitl_gym.reach.forecaster import Forecaster, level_terms, log_density
 from hitl_gym.reach.moments import spread_out
+from hitl_gym.reach.tails import fit_tails
 from hitl_gym.support.checks import Array
 
 COVERS = ("path", "step")
 _WINDOWS, _MISSES = 5000, 60  # a view is calibrated on so many windows, or enough for these misses
-_CAUTION = 0.8  # the power that the persistence is raised to, which errs toward a higher risk
 _ALWAYS = 1e6  # the score of an outcome that every set holds
-_TAIL = 0.04  # the chance, on both sides together, at which the risk is made exact
-
-
-class Counted(NamedTuple):
-    """How often sets held, with a 95% interval that allows for a group's windows being alike."""
-
-    share: float
-    low: float
-    high: float
-
-    @classmethod
-    def over(cls, hits: Array, groups: Array) -> "Counted":
-        """Wilson's interval, at the sample size that the spread between groups implies."""
-        from scipy.special import stdtrit
-
-        share, labels = float(hits.mean()), np.unique(groups, return_inverse=True)[1]
-        count = labels.max() + 1
-        spread = np.bincount(labels, hits - share) / len(hits)
-        variance = (spread**2).sum() * count / max(count - 1, 1)
-        size = min(share * (1 - share) / variance, len(hits)) if variance > 1e-20 else count
-        square = stdtrit(max(count - 1, 1), 0.975) ** 2 / size
-        half = np.sqrt(square * share * (1 - share) + square**2 / 4)
-        low, high = np.clip((share + square / 2 + np.array([-half, half])) / (1 + square), 0, 1)
-        return cls(share, min(float(low), share), max(float(high), share))
-
-    def __str__(self) -> str:
-        return f"{self.share:.1%} ({self.low:.1%} to {self.high:.1%})"
 
 
 class Calibration(NamedTuple):
     thresholds: Array  # (views, 2, horizon), for `level_terms`: usually, and as a trial starts
     inflation: Array  # as in `Tails`
     persistence: Array
+    hazards: Array
 
 
 def calibrate(
@@ -81,9 +56,10 @@ def calibrate(
         sides, blocks = divmod(view, len(edges))
         usable = before >= min(edges[blocks], before.max())
         windows, scores, sure, depths = judge(spread_out(np.flatnonzero(usable), most), view)
+        groups = logs.groups[logs.run_of_row[rows[windows]]]
         if view == fullest:
             miss, hits = _choose_miss(scores, sure, folds[windows], 1 - confidence, covers)
-            counted = Counted.over(hits, logs.groups[logs.run_of_row[rows[windows]]])
+            counted = Counted.over(hits, groups)
         usual = fresh = _thresholds(scores, sure, miss, covers)
         early = np.flatnonzero(usable & (before < edges[min(blocks + 1, fullest)]))
         if sides % 2 == 0 and len(early):
@@ -94,7 +70,7 @@ def calibrate(
             stricter = miss * max(0.5, 1 - 6 * doubt)
             if trials * stricter >= 1:  # enough trials to count: go no further than they call for
                 fresh = _thresholds(early_scores, early_sure, stricter, covers).clip(fresh, usual)
-        found[view] = (np.array([usual, fresh]), *_fit_tails(depths))
+        found[view] = (np.array([usual, fresh]), *fit_tails(depths, groups))
         tick()
     return Calibration(*map(np.array, zip(*map(found.get, range(views)), strict=True))), counted
 
@@ -150,20 +126,3 @@ def _choose_miss(
         if 1 - hits.mean() <= allowed:
             break
     return miss, hits
-
-
-def _fit_tails(depths: Array) -> tuple[Array, Array]:
-    """Inflation and persistence (outputs, steps), from tails (windows, outputs, steps)."""
-    from scipy.special import ndtri
-
-    edge, rare = np.quantile(depths, [_TAIL, 0.1], axis=0)
-    inflation = np.clip(ndtri(edge) / ndtri(_TAIL / 2), 0.7, 4.0)
-    # Under the copula, each step adds 2^(1/r) − 1 times its own hazard to the path's.
-    outside = depths < rare
-    staying = np.logical_and.accumulate(~outside, axis=2).mean(axis=0)
-    added = np.diff(-np.log(np.maximum(staying, 1e-12)), axis=1, prepend=0.0) / -np.log(0.9)
-    # Once few paths are left the count says nothing; pairs of steps then give the answer.
-    paired = (outside[:, :, 1:] & ~outside[:, :, :-1]).mean(axis=0) / 0.09
-    added[:, 1:] = np.where(staying[:, :-1] * len(depths) < 500, paired, added[:, 1:])
-    # A path crosses a fixed bound at more distinct times than its own errors' quantiles show.
-    return inflation.astype(float), np.log2(1 + np.clip(added, 0.01, 1.0)) ** -_CAUTION

@@ -11,12 +11,12 @@ from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.reach.calibration import Counted
+from hitl_gym.reach.counting import Counted
 from hitl_gym.reach.forecaster import log_density
 from hitl_gym.reach.moments import outcomes_of, spread_out
 from hitl_gym.reach.predictor import Predictor
+from hitl_gym.reach.residuals import admissible_residuals, residual_bounds
 from hitl_gym.reach.tube import Tube
-from hitl_gym.reach.worst_case import admissible_residuals, residual_bounds
 from hitl_gym.reach.yardstick import Arx
 from hitl_gym.support.checks import Array
 from hitl_gym.support.status import Status

@@ -98,67 +98,80 @@ def in_views(moments: Moments, edges: Array, views: Array | int) -> Moments:
     )
 
 
-@kernel
-def describe(
-    features: Features, moments: Moments, i: int, rows: Array, beyond: Array, signals: Array
-) -> tuple[int, bool, bool]:
-    """Read moment `i`. Returns its view, whether its time is outside the logs, and whether its
-    history is short because the trial has only just begun.
+class Descriptions(NamedTuple):
+    """What `describe` reads from each of a batch of moments."""
 
-    `rows` gets the whitened columns, held to their ranges, and `beyond` what that took off.
-    `signals` gets the network's input.
-    """
-    edges, times, raw = features.edges, features.times, beyond
+    rows: Array  # (batch, rows): the whitened columns, held to their ranges
+    beyond: Array  # (batch, rows): what that holding took off
+    signals: Array  # (batch, signals) of float32: the network's input
+    # (3, batch) of int64: the view; whether the time is outside the logs; and whether the history
+    # is short because the trial has only just begun
+    flags: Array
+
+    @classmethod
+    def empty(cls, features: Features, size: int) -> "Descriptions":
+        rows, beyond = (np.empty((size, features.matrix.shape[1])) for _ in range(2))
+        signals = np.empty((size, features.n_signals), np.float32)
+        return cls(rows, beyond, signals, np.empty((3, size), np.int64))
+
+
+def whitened(features: Features, moments: Moments) -> tuple[Array, Array]:
+    """1 and the whitened columns (batch, 1 + columns), and the network's signals."""
+    out = Descriptions.empty(features, len(moments.known))
+    describe(features, moments, out)
+    return np.insert(out.rows[:, : len(features.center)], 0, 1.0, axis=1), out.signals
+
+
+@kernel
+def describe(features: Features, moments: Moments, out: Descriptions) -> None:
+    """Read every moment."""
+    edges, times, flags = features.edges, features.times, out.flags
     n, m, columns = len(moments.state), moments.past.shape[1], len(features.center)
-    for c in range(columns):
-        raw[c] = features.center[c]
-    for r in range(n):
-        raw[r] = moments.state[r, i]
-    blocks = 0
-    while blocks + 1 < len(edges) and edges[blocks + 1] <= moments.known[i]:
-        for r in range(m):
-            total = 0.0
-            for lag in range(edges[blocks], edges[blocks + 1]):
-                total += moments.past[lag, r, i]
-            raw[n + blocks * m + r] = total / (edges[blocks + 1] - edges[blocks])
-        blocks += 1
-    time, clock = moments.time[0, i], columns - len(moments.context) - 1
-    timely = times[0] - times[2] <= time <= times[1] + times[2]
-    if timely:
-        raw[clock] = time
-    blind = len(moments.context) > 0 and math.isnan(moments.context[0, i])
-    for r in range(0 if blind else len(moments.context)):
-        raw[clock + 1 + r] = moments.context[r, i]
-    view = blocks + len(edges) * ((not timely) + 2 * blind)
+    for i in range(len(moments.known)):
+        rows, beyond, signals = out.rows[i], out.beyond[i], out.signals[i]
+        raw = beyond  # as scratch
+        for c in range(columns):
+            raw[c] = features.center[c]
+        for r in range(n):
+            raw[r] = moments.state[r, i]
+        blocks = 0
+        while blocks + 1 < len(edges) and edges[blocks + 1] <= moments.known[i]:
+            for r in range(m):
+                total = 0.0
+                for lag in range(edges[blocks], edges[blocks + 1]):
+                    total += moments.past[lag, r, i]
+                raw[n + blocks * m + r] = total / (edges[blocks + 1] - edges[blocks])
+            blocks += 1
+        time, clock = moments.time[0, i], columns - len(moments.context) - 1
+        timely = times[0] - times[2] <= time <= times[1] + times[2]
+        if timely:
+            raw[clock] = time
+        blind = len(moments.context) > 0 and math.isnan(moments.context[0, i])
+        for r in range(0 if blind else len(moments.context)):
+            raw[clock + 1 + r] = moments.context[r, i]
+        view = blocks + len(edges) * ((not timely) + 2 * blind)
 
-    count = len(rows)
-    for j in range(count):
-        rows[j] = 0.0
-    for c in range(columns):
-        value = clamp(raw[c], -LARGEST_STATE, LARGEST_STATE) - features.center[c]
+        count = len(rows)
         for j in range(count):
-            rows[j] += value * features.matrix[c, j]
-    for j in range(count):
-        value = rows[j] * features.shown[view, j]
-        rows[j] = clamp(value, features.ranges[0, j], features.ranges[1, j])
-        beyond[j] = value - rows[j]
-    for j in range(count):  # asinh, so that a rare large value does not swamp the rest
-        size = abs(rows[j])
-        signals[j] = math.copysign(log(size + math.sqrt(size * size + 1.0)), rows[j])
-    for j in range(n + _SINGLE_LAGS * m, clock):
-        signals[j] = 0.0  # the older blocks do better as changes from the last input alone
-    steps = max(time - times[0], 0.0) / times[2] if timely else 0.0
-    signals[count] = 3.0 / (1.0 + 0.25 * steps) if timely else 0.0  # people start differently
-    signals[count + 1] = 1.0 - blocks / (len(edges) - 1)
-    signals[count + 2] = blocks == 0
-    signals[count + 3] = not timely
-    signals[count + 4] = blind
-    fresh = timely and blocks + 1 < len(edges) and steps < edges[blocks + 1] - 0.5
-    return view, not (timely or math.isnan(time)), fresh
-
-
-@kernel
-def describe_all(features: Features, moments: Moments, rows: Array, signals: Array) -> None:
-    """`describe` each moment, into `rows` (2, batch, rows) and `signals` (batch, signals)."""
-    for i in range(len(signals)):
-        describe(features, moments, i, rows[0, i], rows[1, i], signals[i])
+            rows[j] = 0.0
+        for c in range(columns):
+            value = clamp(raw[c], -LARGEST_STATE, LARGEST_STATE) - features.center[c]
+            for j in range(count):
+                rows[j] += value * features.matrix[c, j]
+        for j in range(count):
+            value = rows[j] * features.shown[view, j]
+            rows[j] = clamp(value, features.ranges[0, j], features.ranges[1, j])
+            beyond[j] = value - rows[j]
+        for j in range(count):  # asinh, so that a rare large value does not swamp the rest
+            size = abs(rows[j])
+            signals[j] = math.copysign(log(size + math.sqrt(size * size + 1.0)), rows[j])
+        for j in range(n + _SINGLE_LAGS * m, clock):
+            signals[j] = 0.0  # the older blocks do better as changes from the last input alone
+        steps = max(time - times[0], 0.0) / times[2] if timely else 0.0
+        signals[count] = 3.0 / (1.0 + 0.25 * steps) if timely else 0.0  # people start differently
+        signals[count + 1] = 1.0 - blocks / (len(edges) - 1)
+        signals[count + 2] = blocks == 0
+        signals[count + 3] = not timely
+        signals[count + 4] = blind
+        flags[0, i], flags[1, i] = view, not (timely or math.isnan(time))
+        flags[2, i] = timely and blocks + 1 < len(edges) and steps < edges[blocks + 1] - 0.5

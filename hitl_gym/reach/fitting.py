@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from hitl_gym.logs.given import as_logs
 from hitl_gym.logs.trials import Logs
@@ -16,10 +15,12 @@ from hitl_gym.reach.calibration import COVERS, calibrate
 from hitl_gym.reach.learning import learn
 from hitl_gym.reach.policy_paths import Excerpts
 from hitl_gym.reach.predictor import Predictor
+from hitl_gym.reach.residuals import widened_by
 from hitl_gym.reach.surprise import fit_surprise
-from hitl_gym.reach.worst_case import output_indices, widened_by
+from hitl_gym.reach.worst_case import output_indices
 from hitl_gym.support.checks import Array, as_choice, as_count, as_probability
-from hitl_gym.support.limits import MAX_HORIZON, MAX_OUTPUTS
+from hitl_gym.support.limits import MAX_HORIZON, MAX_OUTPUTS, MAX_PATH_NUMBERS, MAX_STATES
+from hitl_gym.support.progress import progress_bar
 
 _FOLDS = 4
 _FEWEST_WINDOWS = 50
@@ -51,18 +52,19 @@ def fit_predictor(
     shown = output_indices(logs.plant, outputs)
     as_count(len(shown), "the number of outputs", 1, MAX_OUTPUTS)
     names = (context,) if isinstance(context, str) else tuple(dict.fromkeys(context or ()))
+    as_count(len(names), "the number of context columns", 0, MAX_STATES)
     setting = logs.context_columns(names)
     rows, run_folds = _windows(logs, horizon, confidence)
     most = min(_MOST_WINDOWS, max(_MOST_NUMBERS // (horizon * len(shown)), 5000))
     most = max(most, math.ceil(10 / (1 - confidence)))
     if len(rows) > most:
         rows = np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+    numbers = len(rows) * horizon * len(shown)
+    as_count(numbers, "windows × horizon × outputs", 1, MAX_PATH_NUMBERS)
     folds = run_folds[logs.run_of_row[rows]]
     if folds.min() == folds.max():
         raise ValueError("nearly all of the logs are in one group; cut it into several")
-    with tqdm(
-        desc="fitting the predictor", unit=" rounds", disable=not progress, leave=False
-    ) as bar:
+    with progress_bar(None, "fitting the predictor", shown=progress) as bar:
         final, others = learn(logs, rows, folds, horizon, shown, setting, seed, bar.update)
         calibration, coverage = calibrate(
             others, logs, rows, folds, setting, confidence, covers, bar.update

@@ -8,9 +8,10 @@ import numpy as np
 
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
-from hitl_gym.reach.density import COMPONENTS, Density, Mixtures, Scratch, predict_all
-from hitl_gym.reach.features import Features, in_views
-from hitl_gym.reach.moments import Baseline, Coasting, Moments, moments_of, outcomes_of
+from hitl_gym.reach.density import COMPONENTS, Density, Mixtures
+from hitl_gym.reach.features import Descriptions, Features, describe, in_views
+from hitl_gym.reach.moments import Baseline, Coasting, Moments, coast, moments_of, outcomes_of
+from hitl_gym.reach.shaping import Scratch, shape_mixtures
 from hitl_gym.support.checks import Array
 
 # One density level for every moment gives the least mean volume, but holds less often just when
@@ -35,10 +36,10 @@ class Forecaster:
         size, d = len(moments.known), len(self.coasting.outputs)
         baseline = Baseline.empty(self.plant, self.horizon, d, size)
         mixtures = Mixtures.empty(size, d, self.horizon, self.plant.n_human)
-        scratch = Scratch.empty(self.features, self.density)
-        predict_all(
-            self.coasting, self.features, self.density, moments, baseline, scratch, mixtures
-        )
+        described, scratch = Descriptions.empty(self.features, size), Scratch.empty(self.density)
+        coast(self.coasting, moments, baseline)
+        describe(self.features, moments, described)
+        shape_mixtures(self.density, described, baseline[:2], 0, scratch, mixtures)
         return mixtures, baseline
 
     def replay(
@@ -46,12 +47,17 @@ class Forecaster:
     ) -> Iterator[tuple[Mixtures, Array]]:
         """Block by block, the mixtures at `rows` and their `outcomes_of`."""
         edges, outputs = self.features.edges, self.coasting.outputs
-        size = max(16, _BLOCK // (COMPONENTS * len(outputs) ** 2 * self.horizon))
+        size = max(16, slots_at_once(len(outputs), self.horizon))
         for first in range(0, len(rows), size):
             block = rows[first : first + size]
             moments = moments_of(logs, block, edges[-1], self.horizon, context)
             mixtures, _ = self.predict(moments if view is None else in_views(moments, edges, view))
             yield mixtures, outcomes_of(logs, block, self.horizon, outputs)
+
+
+def slots_at_once(outputs: int, horizon: int) -> int:
+    """How many moments' mixtures stay in the cache."""
+    return max(1, _BLOCK // (COMPONENTS * outputs**2 * horizon))
 
 
 def log_density(mixtures: Mixtures, outcomes: Array) -> Array:

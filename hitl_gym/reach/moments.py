@@ -87,10 +87,7 @@ def moment_at(
 ) -> Moments:
     """A batch of one moment, from a caller's arguments. `names` are those of the context."""
     m, state = plant.n_human, as_array(x, "x", (plant.n_states,))
-    given = as_array([] if past_inputs is None else past_inputs, "past_inputs")
-    if given.size and given.shape[1:] != (m,) and (given.ndim, m) != (1, 1):
-        raise ValueError(f"past_inputs must have shape (any, {m}), oldest first; got {given.shape}")
-    recent, past = given.reshape(-1, m)[: -memory - 1 : -1], np.zeros((memory, m, 1))
+    recent, past = as_past(past_inputs, m)[: -memory - 1 : -1], np.zeros((memory, m, 1))
     past[: len(recent), :, 0] = recent
     if isinstance(context, Mapping):
         if set(context) != set(names):
@@ -109,6 +106,14 @@ def moment_at(
         setting.reshape(-1, 1),
         machine.reshape(len(machine), -1, 1),
     )
+
+
+def as_past(past_inputs: ArrayLike | None, m: int) -> Array:
+    """A caller's past inputs as (any, m), oldest first."""
+    given = as_array([] if past_inputs is None else past_inputs, "past_inputs")
+    if given.size and given.shape[1:] != (m,) and (given.ndim, m) != (1, 1):
+        raise ValueError(f"past_inputs must have shape (any, {m}), oldest first; got {given.shape}")
+    return given.reshape(-1, m)
 
 
 def outcomes_of(logs: Logs, rows: Array, horizon: int, outputs: Array) -> Array:

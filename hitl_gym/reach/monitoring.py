@@ -10,20 +10,33 @@ from hitl_gym.geometry.polytope import SafeSet, as_safe_set
 from hitl_gym.humans.misfit import memory_rows
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
-from hitl_gym.reach.density import Density, Mixtures, Scratch, predict_one
-from hitl_gym.reach.features import Features
-from hitl_gym.reach.forecaster import Forecaster
-from hitl_gym.reach.moments import Baseline, Coasting, Moments, coast
-from hitl_gym.reach.risk import Slabs, Tails, path_risk, risk_scratch
+from hitl_gym.reach.density import Mixtures
+from hitl_gym.reach.features import Descriptions, describe
+from hitl_gym.reach.forecaster import Forecaster, slots_at_once
+from hitl_gym.reach.moments import Baseline, Moments, coast
+from hitl_gym.reach.risk import Slabs, Tails, path_risks, risk_scratch
 from hitl_gym.reach.seating import input_sources
+from hitl_gym.reach.shaping import Scratch, shape_mixtures
 from hitl_gym.reach.surprise import WARM_UP, Surprise, surprised
 from hitl_gym.reach.tube import Tube
-from hitl_gym.reach.watch import Watch
 from hitl_gym.support.checks import Array, as_count
-from hitl_gym.support.kernels import kernel, stage
+from hitl_gym.support.kernels import Stage, in_order, kernel, stage
+from hitl_gym.support.limits import MAX_PATH_NUMBERS
 from hitl_gym.support.status import Status
 
 _OK, _EXTRAPOLATING, _MISFIT = map(int, (Status.OK, Status.EXTRAPOLATING, Status.MISFIT))
+
+
+class Watch(NamedTuple):
+    """`update` is called once after each reset and each step. Arrays are (1, batch)."""
+
+    # The chance that the path leaves the safe set within the horizon, if the machine holds its
+    # last executed input.
+    risk: Array
+    status: Array  # of int64, each a `Status`
+    misfit: Array
+    update: Stage
+    tube: Callable[[int], Tube]  # builds the tube of one copy, as of the last update
 
 
 class _Reading(NamedTuple):
@@ -37,8 +50,8 @@ class _Reading(NamedTuple):
 
 
 class _Findings(NamedTuple):
-    risk: Array
     status: Array
+    misfit: Array
     guesses: Array  # of the next input
     scores: Array
     evidence: Array
@@ -54,8 +67,14 @@ def bind_watch(
     tube_at: Callable[[Moments, int, Status], Tube],
 ) -> Watch:
     """A batch holds no context, so the risk is that of the view which does without it."""
-    plant, features, density = forecaster.plant, forecaster.features, forecaster.density
+    plant, features, density = (
+        forecaster.plant,
+        forecaster.features,
+        forecaster.density.shortened(horizon),
+    )
     outputs, m, size = forecaster.coasting.outputs, plant.n_human, batch.size
+    numbers = size * (horizon * len(outputs) + int(features.edges[-1]) * m)
+    as_count(numbers, "copies × (horizon × outputs + past inputs)", 1, MAX_PATH_NUMBERS)
     slabs = _of_outputs(as_safe_set(safe_set, plant.n_states), plant, outputs)
     context = len(features.center) - plant.n_states - m * (len(features.edges) - 1) - 1
     moments = Moments(
@@ -68,27 +87,31 @@ def bind_watch(
     )
     executed = (batch.human_input, batch.disturbance, batch.machine_input)
     findings = _Findings(
-        batch.memory(1),
         batch.memory(1, dtype=np.int64),
+        batch.memory(1, dtype=np.bool_),
         batch.memory(m),
         np.zeros((m, size)),
         batch.memory(memory_rows(m)),
     )
-    update = stage(
-        _update,
-        (forecaster.coasting, features, density, tails, test, slabs),
-        _Reading(batch.steps, *executed, input_sources(plant, batch.plant)),
-        moments,
-        Baseline.empty(plant, forecaster.horizon, len(outputs), size),
-        (
-            Scratch.empty(features, density),
-            Mixtures.empty(1, len(outputs), forecaster.horizon, m),
-            risk_scratch(horizon),
-        ),
-        findings,
-    )
+    reading = _Reading(batch.steps, *executed, input_sources(plant, batch.plant))
+    baseline, risk = Baseline.empty(plant, horizon, len(outputs), size), batch.memory(1)
+    described, slots = Descriptions.empty(features, size), slots_at_once(len(outputs), horizon)
+    mixtures = Mixtures.empty(min(slots, size), len(outputs), horizon, m)
+    scratch, hazards, coasted = Scratch.empty(density), risk_scratch(horizon), baseline[:2]
+    expected = (mixtures.next_input, mixtures.widening)
+    stages = [
+        stage(_remember, reading, moments.past, moments.known, moments.machine),
+        stage(coast, forecaster.coasting, moments, baseline),
+        stage(describe, features, moments, described),
+    ]
+    for first in range(0, size, slots):
+        stages += [
+            stage(shape_mixtures, density, described, coasted, first, scratch, mixtures),
+            stage(path_risks, tails, slabs, mixtures, coasted, first, hazards, risk),
+            stage(_judge, test, batch.steps, moments.past, expected, first, findings),
+        ]
     tube = partial(_tube_of, tube_at, moments, horizon, findings.status)
-    return Watch(findings.risk, findings.status, update, tube)
+    return Watch(risk, findings.status, findings.misfit, in_order(*stages), tube)
 
 
 def _of_outputs(safe_set: SafeSet, plant: Plant, outputs: Array) -> Slabs:
@@ -116,8 +139,8 @@ def _tube_of(
 
 
 @kernel
-def _remember(reading: _Reading, moments: Moments) -> None:
-    past, count, humans = moments.past, len(reading.steps), len(reading.human_input)
+def _remember(reading: _Reading, past: Array, known: Array, machine: Array) -> None:
+    count, humans = len(reading.steps), len(reading.human_input)
     for lag in range(len(past) - 1, 0, -1):
         for r in range(past.shape[1]):
             for i in range(count):
@@ -130,33 +153,28 @@ def _remember(reading: _Reading, moments: Moments) -> None:
             past[0, r, i] = row[i]
     for r in range(len(reading.machine_input)):
         for i in range(count):
-            moments.machine[0, r, i] = reading.machine_input[r, i]
+            machine[0, r, i] = reading.machine_input[r, i]
     for i in range(count):
-        moments.known[i] = min(moments.known[i] + 1, reading.steps[i], len(past))
+        known[i] = min(known[i] + 1, reading.steps[i], len(past))
 
 
 @kernel
-def _update(
-    model: tuple[Coasting, Features, Density, Tails, Surprise, Slabs],
-    reading: _Reading,
-    moments: Moments,
-    baseline: Baseline,
-    work: tuple[Scratch, Mixtures, tuple[Array, Array]],
+def _judge(
+    test: Surprise,
+    steps: Array,
+    past: Array,
+    expected: tuple[Array, Array],
+    first: int,
     findings: _Findings,
 ) -> None:
-    coasting, features, density, tails, test, slabs = model
-    scratch, mixtures, hazards = work
-    risk, status, guesses, scores, evidence = findings
-    _remember(reading, moments)
-    coast(coasting, moments, baseline)
-    for i in range(len(reading.steps)):
-        seen = reading.steps[i] - WARM_UP
-        misfit = seen >= 0 and (
-            status[0, i] == _MISFIT
-            or surprised(test, moments.past, guesses, scores, evidence, i, seen)
+    """Test the last guesses of the copies from `first` on, and take new ones from their slots."""
+    (status, misfit, guesses, scores, evidence), (next_input, widening) = findings, expected
+    for slot in range(min(len(widening), len(steps) - first)):
+        i = first + slot
+        seen = steps[i] - WARM_UP
+        misfit[0, i] = seen >= 0 and (
+            misfit[0, i] or surprised(test, past, guesses, scores, evidence, i, seen)
         )
-        predict_one(features, density, moments, baseline, i, scratch, mixtures, 0)
+        status[0, i] = _MISFIT if misfit[0, i] else _EXTRAPOLATING if widening[slot, 0] > 1 else _OK
         for r in range(len(guesses)):
-            guesses[r, i] = mixtures.next_input[0, r]
-        risk[0, i] = path_risk(tails, slabs, mixtures, 0, baseline, i, hazards)
-        status[0, i] = _MISFIT if misfit else _EXTRAPOLATING if mixtures.widening[0, 0] > 1 else _OK
+            guesses[r, i] = next_input[slot, r]

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hitl_gym.logs.trials import Logs
-from hitl_gym.reach.features import Features
+from hitl_gym.reach.features import Features, whitened
 from hitl_gym.reach.forecaster import Forecaster
-from hitl_gym.reach.learning import whitened
 from hitl_gym.reach.moments import Moments, moments_of, spread_out
 from hitl_gym.support.checks import Array, as_array
 
@@ -81,21 +80,3 @@ def policy_paths(
         moved = np.where(np.isnan(moved), states[-1], moved)
         states.append(plant.state_limits.clip(moved + pushes[:, k, m:]))
     return np.stack(states[1:], axis=1)[:, :, forecaster.coasting.outputs]
-
-
-def ellipsoids_around(paths: Array, confidence: float, covers: str) -> tuple[Array, Array, Array]:
-    """Each step's mean, covariance and log level, such that `confidence` of `paths` are held."""
-    from scipy.special import chdtri
-
-    d, means = paths.shape[2], paths.mean(axis=0)
-    offsets = paths - means
-    covariances = np.einsum("wki,wkj->kij", offsets, offsets) / len(paths)
-    thickness = 1e-8 * np.einsum("kii->ki", covariances) + (1e-9 * means) ** 2 + 1e-30
-    covariances += thickness[:, :, None] * np.eye(d)
-    distances = np.einsum("wki,kij,wkj->wk", offsets, np.linalg.inv(covariances), offsets)
-    if covers == "path":
-        distances = distances.max(axis=1, keepdims=True)
-    # Excerpts overlap, so their extreme quantiles fall short; never go below a Gaussian's.
-    reach = np.quantile(distances, confidence, axis=0, method="higher")
-    reach = np.maximum(reach, chdtri(d, 1 - confidence))
-    return means, covariances, -(np.linalg.slogdet(2 * np.pi * covariances)[1] + reach) / 2

@@ -1,7 +1,7 @@
 """Calibrated tubes of where a person will take a plant."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,19 +13,20 @@ from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.reach.calibration import Calibration, Counted
+from hitl_gym.reach.calibration import Calibration
+from hitl_gym.reach.counting import Counted
 from hitl_gym.reach.density import Mixtures
 from hitl_gym.reach.forecaster import Forecaster, level_terms
 from hitl_gym.reach.moments import Moments, moment_at
-from hitl_gym.reach.monitoring import bind_watch
-from hitl_gym.reach.policy_paths import Excerpts, Policy, ellipsoids_around, policy_paths
+from hitl_gym.reach.monitoring import Watch, bind_watch
+from hitl_gym.reach.policy_paths import Excerpts, Policy, policy_paths
 from hitl_gym.reach.regions import Region
-from hitl_gym.reach.risk import Slabs, Tails, path_risk, risk_scratch
-from hitl_gym.reach.seating import departure, driven_like
+from hitl_gym.reach.risk import Slabs, Tails, path_risks, risk_scratch
+from hitl_gym.reach.sampled_tube import sampled_tube
+from hitl_gym.reach.seating import check_departure, departure, driven_like
 from hitl_gym.reach.storage import load_fields, save_fields
 from hitl_gym.reach.surprise import Surprise
 from hitl_gym.reach.tube import Tube
-from hitl_gym.reach.watch import Watch
 from hitl_gym.reach.worst_case import WorstCase, machine_sequence
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.files import PathLike
@@ -89,7 +90,11 @@ class Predictor:
         moment = moment_at(
             self.plant, x, t, past_inputs, self.memory, self.context, context, inputs
         )
-        return self._under(machine, moment) if callable(machine) else self.tube_at(moment)
+        if not callable(machine):
+            return self.tube_at(moment)
+        paths = policy_paths(self.forecaster, self.excerpts, moment, machine)
+        stated = (self.outputs, self.confidence, self.covers, Status.UNCALIBRATED)
+        return sampled_tube(paths, *stated, self._stops, overlapping=True)
 
     def watch(self, batch: Batch, safe_set: SafeSet, horizon: int | None = None) -> Watch:
         """The risk that each copy of `batch` leaves `safe_set`, a set of the whole state."""
@@ -100,7 +105,8 @@ class Predictor:
                 "or fit a predictor with a longer one"
             )
         seated = replace(self, forecaster=driven_like(self.forecaster, batch.plant))
-        self._check_dynamics(batch.plant, steps)
+        if (apart := departure(self.forecaster, self.excerpts, batch.plant, steps)).any():
+            check_departure(self.outputs, apart, self._typical_reach(steps), steps)
         parts = (seated.forecaster, seated.tails, seated.surprise, seated.tube_at)
         return bind_watch(batch, safe_set, steps, *parts)
 
@@ -122,25 +128,27 @@ class Predictor:
             return Region(weights, means, covariances, None, within, log_level=levels[step - 1])
 
         def risk(safe_set: SafeSet) -> float:
-            work = risk_scratch(horizon)
-            return path_risk(self.tails, Slabs.of(safe_set), mixtures, 0, baseline, 0, work)
+            slabs, work, found = Slabs.of(safe_set), risk_scratch(horizon), np.empty((1, 1))
+            path_risks(self.tails, slabs, mixtures, baseline[:2], 0, work, found)
+            return found.item()
 
         if mixtures.widening[0, 0] > 1:
             status = max(status, Status.EXTRAPOLATING)
-        return self._tube(horizon, region, risk, status)
+        return Tube(horizon, region, risk, self.outputs, self.confidence, self.covers, status)
 
     def log_levels(self, mixtures: Mixtures) -> Array:
         """The calibrated level of each set, (slots, horizon)."""
         offset, cap = level_terms(mixtures, self.confidence)
         return np.minimum(self.calibration.thresholds[mixtures.views, mixtures.fresh] + offset, cap)
 
-    def bounds_at(self, step: int, x: Array, machine: Array | None) -> list[Zonotope | Box]:
-        """The worst-case set, where the plant is linear, and the plant's stops."""
-        stops = self.tails.stops
-        bounds: list[Zonotope | Box] = [Box(*stops)] if np.isfinite(stops).any() else []
-        if self.worst_case is not None and machine is not None:
-            bounds.append(self.worst_case.at(step, x, machine))
-        return bounds
+    def bounds_at(self, step: int, x: Array, machine: Array) -> list[Zonotope | Box]:
+        """The plant's stops, and the worst-case set where the plant is linear."""
+        worst = [] if self.worst_case is None else [self.worst_case.at(step, x, machine)]
+        return [*self._stops, *worst]
+
+    @functools.cached_property
+    def _stops(self) -> list[Box]:
+        return [Box(*self.tails.stops)] if np.isfinite(self.tails.stops).any() else []
 
     @functools.cached_property
     def worst_case(self) -> WorstCase | None:
@@ -157,56 +165,13 @@ class Predictor:
         if self.worst_case is not None:
             reach = self.worst_case.reach(self.horizon)
         stops = np.array([limits.low[outputs], limits.high[outputs]])
-        return Tails(self.calibration.inflation, self.calibration.persistence, *reach, stops)
+        return Tails._make([*self.calibration[1:], *reach, stops])
 
-    def _check_dynamics(self, plant: Plant, steps: int) -> None:
-        """Refuse a plant that alone would carry most paths out of a typical tube."""
-        apart = departure(self.forecaster, self.excerpts, plant, steps)
-        if not apart.any():
-            return
+    def _typical_reach(self, steps: int) -> Array:
+        """Half the width of a typical set, for each output."""
         features, usual = self.forecaster.features, self.forecaster.coasting.inputs[2]
-        x, t = features.center[: plant.n_states], features.times[:2].mean()
-        box = self.predict(x, t, [usual] * self.memory).at(steps).bounding_box()
-        for name, distance, reach in zip(
-            self.outputs, apart, (box.high - box.low) / 2, strict=True
-        ):
-            if distance > reach:
-                raise ValueError(
-                    f"this plant moves unlike the predictor's: the logged inputs take {name} "
-                    f"{distance:.3g} away by step {steps}, and a tube reaches {reach:.3g}. Fit a "
-                    "predictor on logs of this plant"
-                )
-
-    def _under(self, policy: Policy, moment: Moments) -> Tube:
-        paths = policy_paths(self.forecaster, self.excerpts, moment, policy)
-        means, covariances, levels = ellipsoids_around(paths, self.confidence, self.covers)
-        within = self.bounds_at(1, moment.state[:, 0], None)
-
-        def region(step: int) -> Region:
-            k = slice(step - 1, step)
-            return Region([1], means[k], covariances[k], None, within, log_level=levels[step - 1])
-
-        def risk(safe_set: SafeSet) -> float:
-            return 1 - safe_set.contains(paths).all(axis=1).mean()
-
-        return self._tube(self.horizon, region, risk, Status.UNCALIBRATED)
-
-    def _tube(
-        self,
-        horizon: int,
-        region: Callable[[int], Region],
-        risk: Callable[[SafeSet], float],
-        status: Status,
-    ) -> Tube:
-        return Tube(
-            horizon,
-            region,
-            risk,
-            outputs=self.outputs,
-            confidence=self.confidence,
-            covers=self.covers,
-            status=status,
-        )
+        x, t = features.center[: self.plant.n_states], features.times[:2].mean()
+        return self.predict(x, t, [usual] * self.memory).at(steps).bounding_box().half_widths
 
     def save(self, path: PathLike) -> None:
         """Write the NPZ file that `load_predictor` reads."""

@@ -1,53 +1,34 @@
 """The reachability paper's sets: a human model pushed through the plant, with no calibration."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import as_box
-from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.humans.base import Human, seat_occupants
 from hitl_gym.humans.mixture import MixtureHuman
-from hitl_gym.mixtures.mixture import Mixture
-from hitl_gym.mixtures.reduction import reduce_mixture
+from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.plants.motion import bind_motion
+from hitl_gym.reach.disturbances import as_logged, within_limits
+from hitl_gym.reach.laws import disturbed_laws, state_laws
+from hitl_gym.reach.moments import as_past
 from hitl_gym.reach.regions import Region
-from hitl_gym.reach.rollout import Outlook, Rollouts
+from hitl_gym.reach.rollout import check_size
+from hitl_gym.reach.sampled_tube import sampled_tube, share_leaving
 from hitl_gym.reach.tube import Tube
-from hitl_gym.reach.worst_case import output_indices
+from hitl_gym.reach.worst_case import machine_sequence, output_indices
 from hitl_gym.support.checks import Array, as_array, as_count, as_probability
-from hitl_gym.support.limits import MAX_COMPONENTS, MAX_HORIZON
+from hitl_gym.support.limits import MAX_HORIZON, MAX_KEPT_COMPONENTS
+from hitl_gym.support.noise import KEY_STRIDE
 from hitl_gym.support.status import Status
 
 _SAMPLES = 4096
 _LONGEST_PAST = 64
-
-
-def chapman_kolmogorov(plant: LinearPlant, state: Mixture, inputs: Mixture) -> Mixture:
-    """(6): the law of Ax + Bu for independent x and u. It has a component for each pair."""
-    drifted, pushed = state.affine(plant.A), inputs.affine(plant.B_human)
-    n = plant.n_states
-    return Mixture.unchecked(
-        np.outer(drifted.weights, pushed.weights).ravel(),
-        (drifted.means[:, None] + pushed.means).reshape(-1, n),
-        (drifted.covariances[:, None] + pushed.covariances).reshape(-1, n, n),
-    )
-
-
-def state_laws(
-    plant: LinearPlant, x: Array, inputs: Sequence[Mixture], components: int = 4
-) -> list[Mixture]:
-    """The law of the state after each of `inputs`, reduced to `components` at every step."""
-    laws = [Mixture([1.0], [x], np.zeros((1, len(x), len(x))))]
-    for law in inputs:
-        laws.append(reduce_mixture(chapman_kolmogorov(plant, laws[-1], law), components))
-    return laws[1:]
 
 
 def propagate(
@@ -60,89 +41,131 @@ def propagate(
     outputs: Sequence[str] | None = None,
     confidence: float = 0.95,
     past_inputs: ArrayLike | None = None,
+    machine: ArrayLike | None = None,
+    disturbance: Human | Logs | None = None,
     components: int = 4,
     seed: int = 0,
 ) -> Tube:
-    """Where `human` takes `plant` from the state `x` at time `t`, with no other input.
+    """Where `human` takes `plant` from the state `x` at time `t`.
 
     Each step's set has the mass `confidence` under the model. That holds for real people only as
     far as the model does; `fit_predictor` gives sets that are calibrated on them. The paper's
-    models on a linear plant go by `chapman_kolmogorov`, and anything else by sampled paths. The
-    tube's risk is always counted over sampled paths.
+    models on a linear plant go by `chapman_kolmogorov`, with `components` kept at each step, and
+    anything else by sampled paths. The tube's risk is always counted over sampled paths.
+
+    `machine` is one input to hold, or one for each step. `disturbance` is a `Human` that drives the
+    plant's disturbances, or `Logs`, whose disturbances and residuals are replayed. By default each
+    disturbance, a residual included, is drawn anew within its limits at every step.
     """
-    state, time = as_array(x, "x", (plant.n_states,)), float(as_array(t, "t", ()))
-    horizon = as_count(horizon, "horizon", 1, MAX_HORIZON)
-    components = as_count(components, "components", 1, MAX_COMPONENTS)
-    confidence, shown = as_probability(confidence, "confidence"), output_indices(plant, outputs)
-    names = [plant.states[index] for index in shown]
-    past = as_array([] if past_inputs is None else past_inputs, "past_inputs")
-    if past.size and past.shape[1:] != (plant.n_human,) and (past.ndim, plant.n_human) != (1, 1):
-        raise ValueError(f"past_inputs must have shape (any, {plant.n_human}); got {past.shape}")
-    origin = Batch(plant, 1)
-    occupants = seat_occupants(origin, human, None)
-
-    @cache
-    def paths() -> Array:
-        origin.state[:, 0], origin.keys[0] = state, as_count(seed, "seed", 0)
-        recent = past[-_LONGEST_PAST:]
-        for step, executed in enumerate(recent):  # the human takes these for its own
-            origin.steps[0] = step
-            occupants[0].stage()
-            origin.human_choice[:, 0] = origin.human_input[:, 0] = executed
-        origin.steps[0], origin.time[0] = len(recent), time
-        origin.epoch[0] = time - len(recent) * plant.dt
-        anywhere = as_box(None, "anywhere", plant.n_states)
-        return Rollouts(Outlook(origin, occupants, anywhere, horizon), _SAMPLES).sample(0)[
-            ..., shown
-        ]
-
-    if not isinstance(human, MixtureHuman):
-        return sampled_tube(paths(), names, confidence)
-    if human.method == "censored" or not isinstance(plant, LinearPlant):
-        return sampled_tube(paths(), names, confidence, human.predict(state, time, past).status)
-    beliefs = [human.predict(state, time + step * plant.dt) for step in range(horizon)]
-    laws = state_laws(plant, state, [belief.mixture for belief in beliefs], components)
-
-    def region(step: int) -> Region:
-        law = laws[step - 1].marginal(shown)
-        return Region(law.weights, law.means, law.covariances, confidence)
-
-    return Tube(
-        horizon,
-        region,
-        lambda safe_set: _share_leaving(paths(), safe_set),
-        outputs=names,
-        confidence=confidence,
-        status=max(belief.status for belief in beliefs),
-    )
+    model = Propagator(plant, human, horizon, outputs, confidence, disturbance, components, seed)
+    return model.tube(x, t, past_inputs, machine)
 
 
-def sampled_tube(
-    paths: Array, outputs: Sequence[str], confidence: float, status: Status = Status.OK
-) -> Tube:
-    """Ellipsoids that each hold `confidence` of `paths` (samples, 1 + horizon, outputs)."""
+class Propagator:
+    """`propagate`, set up once for many moments."""
 
-    def region(step: int) -> Region:
-        from scipy.special import chdtr
+    def __init__(
+        self,
+        plant: Plant,
+        human: Human,
+        horizon: int,
+        outputs: Sequence[str] | None,
+        confidence: float,
+        disturbance: Human | Logs | None,
+        components: int = 4,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(plant, Plant):
+            raise ValueError(
+                f"plant must be a LinearPlant or ControlAffinePlant; got {plant!r:.60}"
+            )
+        self._horizon = as_count(horizon, "horizon", 1, MAX_HORIZON)
+        self._components = as_count(components, "components", 1, MAX_KEPT_COMPONENTS)
+        self._confidence = as_probability(confidence, "confidence")
+        self._shown = output_indices(plant, outputs)
+        self._names = [plant.states[index] for index in self._shown]
+        check_size(_SAMPLES, self._horizon, len(self._shown))
+        rng = np.random.default_rng(as_count(seed, "seed", 0))
+        self._keys = rng.integers(2**64, size=_SAMPLES, dtype=np.uint64)
+        driver, self._pushes = None, None
+        if disturbance is None:
+            self._pushes = within_limits(plant, self._horizon, _SAMPLES, rng)
+        elif isinstance(disturbance, Logs):
+            self._pushes = as_logged(plant, disturbance, self._horizon, _SAMPLES, rng)
+            plant = self._pushes.plant
+        else:
+            driver = disturbance.for_rollouts() if isinstance(disturbance, Human) else disturbance
+        self._plant, self._human, self._batch = plant, human, Batch(plant, _SAMPLES)
+        seated = human.for_rollouts() if isinstance(human, Human) else human
+        self._occupants = seat_occupants(self._batch, seated, driver)
+        self._move = bind_motion(self._batch, as_box(None, "anywhere", plant.n_states), False)
 
-        points = paths[:, step]
-        offsets = points - points.mean(axis=0)
-        # Left singular vectors are the points in coordinates where their covariance is 1/N.
-        whitened, sizes, _ = np.linalg.svd(offsets / (offsets.std(axis=0) + 1e-300), False)
-        wide = sizes > 1e-7 * sizes[0]
-        radius = np.quantile(len(points) * (whitened[:, wide] ** 2).sum(axis=1), confidence)
-        mass = float(np.clip(chdtr(max(1, wide.sum()), radius), 1e-9, 1 - 1e-15))
-        return Region([1.0], [points.mean(axis=0)], [offsets.T @ offsets / len(points)], mass)
+    def tube(
+        self, x: ArrayLike, t: float, past_inputs: ArrayLike | None, machine: ArrayLike | None
+    ) -> Tube:
+        plant, human, horizon = self._plant, self._human, self._horizon
+        state, time = as_array(x, "x", (plant.n_states,)), float(as_array(t, "t", ()))
+        past, inputs = (
+            as_past(past_inputs, plant.n_human),
+            machine_sequence(plant, machine, horizon),
+        )
+        memory = human.cues.lags if isinstance(human, MixtureHuman) else _LONGEST_PAST
+        paths = cache(lambda: self._paths(state, time, past[max(len(past) - memory, 0) :], inputs))
+        if not isinstance(human, MixtureHuman):
+            return sampled_tube(paths(), self._names, self._confidence)
+        if human.method == "censored" or not isinstance(plant, LinearPlant) or not self._pushes:
+            status: Status = human.predict(state, time, past).status
+            return sampled_tube(paths(), self._names, self._confidence, status=status)
+        beliefs = [human.predict(state, time + step * plant.dt) for step in range(horizon)]
+        laws = state_laws(plant, state, [belief.mixture for belief in beliefs], self._components)
+        shifts, spreads = self._disturbed
+        response, shifts = np.zeros_like(state), shifts.copy()
+        for shift, push in zip(shifts, inputs @ plant.B_machine.T, strict=True):
+            response = plant.A @ response + push
+            shift += response[self._shown]
 
-    return Tube(
-        paths.shape[1] - 1,
-        region,
-        lambda safe_set: _share_leaving(paths, safe_set),
-        outputs=outputs,
-        confidence=confidence,
-        status=status,
-    )
+        def region(step: int) -> Region:
+            k, law = step - 1, laws[step - 1].marginal(self._shown)
+            moved = (law.means + shifts[k], law.covariances + spreads[k])
+            return Region(law.weights, *moved, self._confidence)
 
+        return Tube(
+            horizon,
+            region,
+            lambda safe_set: share_leaving(paths(), safe_set),
+            outputs=self._names,
+            confidence=self._confidence,
+            status=max(belief.status for belief in beliefs),
+        )
 
-def _share_leaving(paths: Array, safe_set: SafeSet) -> float:
-    return float(1 - safe_set.contains(paths[:, 1:]).all(axis=1).mean())
+    @cached_property
+    def _disturbed(self) -> tuple[Array, Array]:
+        assert self._pushes is not None
+        return disturbed_laws(self._pushes, self._horizon, self._shown)
+
+    def _paths(self, state: Array, time: float, past: Array, machine: Array) -> Array:
+        """(samples, horizon, outputs)."""
+        batch, paths = self._batch, np.empty((self._horizon, len(self._shown), _SAMPLES))
+        for memory in batch.memories:
+            memory[...] = 0
+        batch.state.T[:], batch.keys[:] = state, self._keys
+        batch.epoch[:] = time - len(past) * self._plant.dt
+        # Each path lives through the past itself, so that each has a hidden memory of its own.
+        for step in range(len(past) + 1):
+            batch.steps[:], batch.time[0] = step, batch.epoch[0] + step * self._plant.dt
+            if step < len(past):
+                self._choose()
+                batch.human_choice.T[:] = batch.human_input.T[:] = past[step]
+                batch.keys += KEY_STRIDE
+        for k, held in enumerate(machine):
+            if self._pushes is not None:
+                batch.disturbance_choice[:] = self._pushes.at(k)
+            self._choose()
+            batch.machine_input.T[:] = held
+            self._move()
+            paths[k] = batch.state[self._shown]
+        return paths.transpose(2, 0, 1)
+
+    def _choose(self) -> None:
+        for occupant in self._occupants:
+            occupant.stage()

@@ -1,6 +1,5 @@
 """Confidence regions: where a Gaussian mixture's density is above a level."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,10 +10,11 @@ from numpy.typing import ArrayLike
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.reach.levels import log_density, squared_distances
-from hitl_gym.support.checks import Array, as_array, as_points, as_probability, frozen
+from hitl_gym.reach.points import ball_points, tail_points
+from hitl_gym.support.checks import Array, as_array, as_count, as_points, as_probability, frozen
+from hitl_gym.support.limits import MAX_PATHS
 
-_FLAT = 1e-7  # a direction is flat if its spread is below this share of the axes' own
-_LEVEL_POINTS = 2048
+FLAT = 1e-7  # a direction is flat if its spread is below this share of the axes' own
 _VOLUME_POINTS = 2048
 
 
@@ -57,7 +57,7 @@ class Region:
         points = as_points(y, "y", self.dimension)
         rows = points.reshape(-1, self.dimension)
         offsets = rows - self.center
-        inside = (np.abs(offsets @ self._to_flat) <= 10 * _FLAT).all(axis=1)
+        inside = (np.abs(offsets @ self._to_flat) <= 10 * FLAT).all(axis=1)
         inside &= self._log_density(self._distances(offsets @ self._to_span)) >= self.log_level
         inside = self._cut(rows, inside)
         return inside.reshape(points.shape[:-1]) if points.ndim > 1 else bool(inside[0])
@@ -67,18 +67,19 @@ class Region:
 
         The default is good to about 1%, and one uncut component is exact.
         """
-        d = self.dimension
+        d, points = self.dimension, as_count(points, "points", 1, MAX_PATHS)
         if len(self._from_span) < d:
             return 0.0
         # Draw from ellipsoids that together cover the region; a point in several counts once.
-        radii, total = self._covering_radii(), 0.0
-        for j in np.flatnonzero(radii):
-            drawn = self._offsets[j] + radii[j] * _ball_points(d, points) @ self._roots[j]
-            distances = self._distances(drawn)
-            inside = self._log_density(distances) >= self.log_level
-            inside = self._cut(self.center + drawn @ self._from_span, inside)
-            overlaps = np.maximum((distances <= radii[:, None] ** 2).sum(axis=0), 1)
-            total += radii[j] ** d * math.exp(self._log_sizes[j]) * (inside / overlaps).mean()
+        radii = self._covering_radii()
+        used = np.flatnonzero(radii)
+        drawn = self._drawn(radii, used, points)
+        distances = self._distances(drawn)
+        inside = self._log_density(distances) >= self.log_level
+        inside = self._cut(self.center + drawn @ self._from_span, inside)
+        overlaps = np.maximum((distances <= radii[:, None] ** 2).sum(axis=0), 1)
+        shares = (inside / overlaps).reshape(-1, points).mean(axis=1)
+        total = shares @ (radii[used] ** d * np.exp(self._log_sizes[used]))
         return float(total * math.pi ** (d / 2) / math.gamma(d / 2 + 1))
 
     def bounding_box(self) -> Box:
@@ -93,30 +94,33 @@ class Region:
 
     def scatter(self, points: int = _VOLUME_POINTS) -> Array:
         """Points (some, d) all over the region, out of so many tried for each component."""
-        radii, ball = self._covering_radii(), _ball_points(max(len(self._from_span), 1), points)
-        drawn = (
-            self._offsets[:, None]
-            + radii[:, None, None] * ball[:, : len(self._from_span)] @ self._roots
-        )
-        found = self.center + np.concatenate(drawn) @ self._from_span
+        points = as_count(points, "points", 1, MAX_PATHS)
+        drawn = self._drawn(self._covering_radii(), np.arange(len(self.weights)), points)
+        found = self.center + drawn @ self._from_span
         return found[self.contains(found)]
+
+    def _drawn(self, radii: Array, used: Array, points: int) -> Array:
+        """So many points of the span from the ellipsoid of each used component, end to end."""
+        rank = len(self._from_span)
+        ball = ball_points(max(rank, 1), points)[:, :rank]
+        drawn = self._offsets[used, None] + ball @ (radii[:, None, None] * self._roots)[used]
+        return drawn.reshape(len(used) * points, rank)
 
     def _factorise(self) -> None:
         """Find coordinates for the mixture's span in which its covariance is the identity."""
         offsets = self.means - self.center
         moments = self.covariances + offsets[:, :, None] * offsets[:, None, :]
         total = np.tensordot(self.weights, moments, 1)
-        scale = np.sqrt(np.abs(total.diagonal())) + 1e-6 * np.abs(self.center)
-        scale = np.where(scale > 0, scale, 1e-6)
+        scale = axis_scales(total, self.center)
         variances, axes = np.linalg.eigh(total / np.outer(scale, scale))
-        wide = variances > _FLAT**2
+        wide = variances > FLAT**2
         spreads = np.sqrt(variances[wide])
         self._to_flat = axes[:, ~wide] / scale[:, None]
         self._to_span = axes[:, wide] / scale[:, None] / spreads
         self._from_span = (axes[:, wide] * scale[:, None] * spreads).T
         self._offsets = offsets @ self._to_span
         variances, axes = np.linalg.eigh(self._to_span.T @ self.covariances @ self._to_span)
-        widths = np.sqrt(np.maximum(variances, _FLAT**2))
+        widths = np.sqrt(np.maximum(variances, FLAT**2))
         self._roots = (axes * widths[:, None, :]).transpose(0, 2, 1)
         self._whiteners = axes / widths[:, None, :]
         unit = np.linalg.slogdet(np.linalg.qr(self._from_span.T)[1])[1]
@@ -132,7 +136,7 @@ class Region:
         return log_density(self._log_peaks, distances)
 
     def _cut(self, points: Array, inside: Array) -> Array:
-        for bound in self.within:
+        for bound in self.within if inside.any() else ():
             inside[inside] = bound.contains(points[inside])
         return inside
 
@@ -150,7 +154,7 @@ class Region:
             return -1.0  # a point, whose density in no dimensions is 1
         if count == 1:
             return float(self._log_peaks[0] - chdtri(rank, 1 - confidence) / 2)
-        normal, shares = _tail_points(rank)
+        normal, shares = tail_points(rank)
         masses = np.outer(self.weights, shares).ravel()
         drawn = self._roots.transpose(2, 0, 1) @ normal + self._offsets.T[:, :, None]
         levels = self._log_density(self._distances(drawn.reshape(rank, -1).T))
@@ -161,34 +165,7 @@ class Region:
         return f"Region({len(self.weights)} components about {self.center.tolist()})"
 
 
-@functools.cache
-def _cube_points(dimension: int, count: int) -> Array:
-    from scipy.stats import qmc
-
-    return qmc.Halton(dimension, seed=0).random(count)
-
-
-@functools.cache
-def _normal_points(dimension: int, count: int) -> Array:
-    from scipy.special import ndtri
-
-    return ndtri(_cube_points(dimension, count))
-
-
-@functools.cache
-def _tail_points(dimension: int) -> tuple[Array, Array]:
-    """Points (d, some) of a widened normal, since levels lie in the tails, and their weights."""
-    widening = 1 + 1 / dimension
-    normal = widening * _normal_points(dimension, _LEVEL_POINTS)
-    masses = np.exp((normal**2).sum(axis=1) * (widening**-2 - 1) / 2)
-    return normal.T.copy(), masses / masses.sum()
-
-
-@functools.cache
-def _ball_points(dimension: int, count: int) -> Array:
-    """Evenly spread points of the unit ball."""
-    from scipy.special import chdtr
-
-    normal = _normal_points(dimension, count)
-    squares = (normal**2).sum(axis=1, keepdims=True)
-    return normal / np.sqrt(squares) * chdtr(dimension, squares) ** (1 / dimension)
+def axis_scales(covariance: Array, center: Array) -> Array:
+    """Each axis's own spread, against which `FLAT` is measured. Never zero."""
+    scale = np.sqrt(np.abs(covariance.diagonal())) + 1e-6 * np.abs(center)
+    return np.where(scale > 0, scale, 1e-6)

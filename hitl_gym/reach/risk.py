@@ -4,6 +4,9 @@ The mixtures give the chance pₖ of being outside a slab at each step. With haz
 hₖ = −log(1 − pₖ), a Gumbel copula joins each step to the one before, so the path leaves with chance
 1 − exp(−Σₖ [(hₖ₋₁ʳ + hₖʳ)^(1/r) − hₖ₋₁]). Independent steps have r = 1, and the sum of the
 hazards. A smooth path has a large r, and their peak. Slabs count as independent of each other.
+
+People differ, so real tails are heavier than a mixture's. Each hazard is first raised to
+gain·h·min(1, h/KNEE)^(power − 1), as calibration counted.
 """
 
 import math
@@ -14,10 +17,11 @@ import numpy as np
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.reach.density import COMPONENTS, Mixtures
-from hitl_gym.reach.moments import Baseline
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp, exp, log
 from hitl_gym.support.kernels import inlined, kernel
+
+KNEE = 0.1
 
 
 class Slabs(NamedTuple):
@@ -48,13 +52,14 @@ class Tails(NamedTuple):
 
     inflation: Array  # (views, outputs, horizon), of the components' spreads
     persistence: Array  # (views, outputs, horizon): r
+    hazards: Array  # (views, outputs, 2): the gain and the power
     bounds: Array  # with `gains`, from `WorstCase.reach`
     gains: Array
     stops: Array  # (2, outputs): the plant's state limits
 
 
 def risk_scratch(steps: int) -> tuple[Array, Array]:
-    """What `path_risk` works in, for the risk over so many steps."""
+    """What `path_risks` works in, for the risk over so many steps."""
     return np.empty((9, steps)), np.empty(2 * COMPONENTS * steps)
 
 
@@ -69,29 +74,35 @@ def upper_tail(z: float) -> float:
 
 @kernel
 def _read_tails(
-    tails: Tails, view: int, normal: Array, baseline: Baseline, i: int, work: Array
-) -> None:
-    """Write a slab's inflation, persistence and worst case. The most cautious output decides."""
+    tails: Tails, view: int, normal: Array, baseline: tuple[Array, Array], i: int, work: Array
+) -> tuple[float, float]:
+    """Write a slab's inflation, persistence and worst case, and return its gain and power.
+
+    The most cautious output decides.
+    """
     inflation, persistence, least, most, shift = work[0], work[1], work[2], work[3], work[4]
-    horizon = work.shape[1]
+    (coasted, inputs), horizon = baseline, work.shape[1]
     for k in range(horizon):
         inflation[k], persistence[k], least[k], most[k] = 0.0, 1e3, 0.0, 0.0
+    gain, power = 1.0, 1.0
     for o in range(len(normal)):
         slope, low, high = normal[o], tails.stops[0, o], tails.stops[1, o]
         if slope == 0.0:
             continue
+        gain, power = max(gain, tails.hazards[view, o, 0]), min(power, tails.hazards[view, o, 1])
         lower, upper = tails.bounds[int(slope < 0), o], tails.bounds[int(slope > 0), o]
         for k in range(horizon):
             inflation[k] = max(inflation[k], tails.inflation[view, o, k])
             persistence[k] = min(persistence[k], tails.persistence[view, o, k])
-            shift[k] = baseline.outputs[k, o, i]
-        for r in range(len(baseline.held)):
-            held = baseline.held[r, i]
+            shift[k] = coasted[k, o, i]
+        for r in range(len(inputs)):
+            held = inputs[r, i]
             for k in range(horizon):
                 shift[k] -= held * tails.gains[r, o, k]
         for k in range(horizon):
             least[k] += slope * clamp(shift[k] + lower[k], low, high)
             most[k] += slope * clamp(shift[k] + upper[k], low, high)
+    return gain, power
 
 
 @kernel
@@ -101,7 +112,7 @@ def _chances_outside(
     inflation, least, most, mean = work[0], work[2], work[3], work[4]
     variance, part, outside, horizon = work[5], work[6], work[7], work.shape[1]
     for k in range(horizon):
-        outside[k] = 1.0 if least[k] > high or most[k] < low else 0.0
+        outside[k] = 0.0
     count = 0
     for c in range(COMPONENTS):
         means, roots = mixtures.means[slot, c], mixtures.roots[slot, c]
@@ -136,32 +147,53 @@ def _chances_outside(
                     outside[k] += weights[k] * chances[k] * (sign * (extreme[k] - edge) > 0.0)
 
 
+@inlined
+def _path_hazard(gain: float, power: float, work: Array) -> float:
+    persistence, logs, outside, hazards = work[1], work[6], work[7], work[8]
+    for k in range(len(hazards)):
+        hazards[k] = -log(max(1.0 - outside[k], 1e-17))
+    for k in range(len(hazards)):
+        logs[k] = log(hazards[k] + 1e-300)
+    for k in range(len(hazards)):
+        raised = (power - 1.0) * min(logs[k] - math.log(KNEE), 0.0)
+        hazards[k], logs[k] = gain * hazards[k] * exp(raised), logs[k] + raised
+    outside[0] = hazards[0]
+    for k in range(1, len(hazards)):
+        ratio = exp(-persistence[k] * abs(logs[k] - logs[k - 1]))
+        joined = max(hazards[k - 1], hazards[k]) * exp(log(1.0 + ratio) / persistence[k])
+        outside[k] = joined - hazards[k - 1]
+    total = 0.0
+    for added in outside:
+        total += added
+    return total
+
+
 @kernel
-def path_risk(
+def path_risks(
     tails: Tails,
     slabs: Slabs,
     mixtures: Mixtures,
-    slot: int,
-    baseline: Baseline,
-    i: int,
+    baseline: tuple[Array, Array],
+    first: int,
     scratch: tuple[Array, Array],
-) -> float:
-    """The risk of `slot` over as many steps as `risk_scratch` was made for."""
+    risk: Array,
+) -> None:
+    """Write the slots' risks to `risk` (1, batch) from `first` on, over the scratch's steps."""
     work, flat = scratch
-    persistence, added, outside, hazards, total = work[1], work[6], work[7], work[8], 0.0
-    for s in range(len(slabs.low)):
-        normal, low, high = slabs.normals[s], slabs.low[s], slabs.high[s]
-        if math.isinf(low) and math.isinf(high):
-            continue
-        _read_tails(tails, mixtures.views[slot], normal, baseline, i, work)
-        _chances_outside(mixtures, slot, normal, low, high, work, flat)
-        for k in range(len(hazards)):
-            hazards[k] = -log(max(1.0 - outside[k], 1e-17))
-        added[0] = hazards[0]
-        for k in range(1, len(hazards)):
-            larger, smaller = max(hazards[k - 1], hazards[k]), min(hazards[k - 1], hazards[k])
-            ratio = exp(persistence[k] * log((smaller + 1e-300) / (larger + 1e-300)))
-            added[k] = larger * exp(log(1.0 + ratio) / persistence[k]) - hazards[k - 1]
-        for k in range(len(hazards)):
-            total += added[k]
-    return -math.expm1(-total) if total > 0.0 else 0.0
+    for slot in range(min(len(mixtures.views), risk.shape[1] - first)):
+        i, total = first + slot, 0.0
+        for s in range(len(slabs.low)):
+            normal, low, high = slabs.normals[s], slabs.low[s], slabs.high[s]
+            gain, power = _read_tails(tails, mixtures.views[slot], normal, baseline, i, work)
+            possible = certain = False
+            for k in range(work.shape[1]):
+                least, most = work[2, k], work[3, k]
+                possible |= (least < low) | (most > high)
+                certain |= (least > high) | (most < low)
+            if certain:
+                total = np.inf
+                break
+            if possible:
+                _chances_outside(mixtures, slot, normal, low, high, work, flat)
+                total += _path_hazard(gain, power, work)
+        risk[0, i] = -math.expm1(-total) if total > 0.0 else 0.0

@@ -72,3 +72,13 @@ def departure(forecaster: Forecaster, excerpts: Excerpts, plant: Plant, steps: i
         paths = np.nan_to_num(paths).clip(-LARGEST_STATE, LARGEST_STATE)
     apart = np.abs(paths[1:] - paths[0]).min(axis=0) - 1e-6 * np.abs(paths[0])
     return np.median(apart, axis=0).clip(0)[forecaster.coasting.outputs]
+
+
+def check_departure(outputs: list[str], apart: Array, reach: Array, steps: int) -> None:
+    """Refuse a plant that alone would carry most paths out of a tube that reaches so far."""
+    for o in np.flatnonzero(apart > reach):
+        raise ValueError(
+            f"this plant moves unlike the predictor's: the logged inputs take {outputs[o]} "
+            f"{apart[o]:.3g} away by step {steps}, and a tube reaches {reach[o]:.3g}. Fit a "
+            "predictor on logs of this plant"
+        )

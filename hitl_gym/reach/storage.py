@@ -7,7 +7,8 @@ import numpy as np
 
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.reach.calibration import COVERS, Calibration, Counted
+from hitl_gym.reach.calibration import COVERS, Calibration
+from hitl_gym.reach.counting import Counted
 from hitl_gym.reach.density import COMPONENTS, Density, count_parameters
 from hitl_gym.reach.features import Features
 from hitl_gym.reach.forecaster import Forecaster
@@ -103,7 +104,7 @@ def _check_shapes(
         (features[1:], [(columns,), (columns, rows), (views, rows), (2, rows), (3,)]),
         (density[:2], [(views, 1 + columns, d * horizon + m), (views, d, d, horizon)]),
         (density[2:5], [(1 + features.n_signals, width), (1 + width, width), (1 + width, last)]),
-        (calibration, [(views, 2, horizon), (views, d, horizon), (views, d, horizon)]),
+        (calibration, [(views, 2, horizon), *[(views, d, horizon)] * 2, (views, d, 2)]),
         ((*surprise[1:], forecaster.coasting.inputs), [(2, m), (m,), (1,), (3, m)]),
     ]
     if any([array.shape for array in arrays] != shapes for arrays, shapes in expected):

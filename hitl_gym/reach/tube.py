@@ -26,7 +26,6 @@ class Tube:
         horizon: int,
         region: Callable[[int], Region],
         risk: Callable[[SafeSet], float],
-        *,
         outputs: Sequence[str],
         confidence: float,
         covers: str = "step",

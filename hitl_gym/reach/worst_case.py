@@ -1,16 +1,16 @@
 """Where a linear plant can be if the human and the disturbances do anything within their limits."""
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.zonotope import Zonotope
-from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array, as_array, as_count
-from hitl_gym.support.limits import MAX_HORIZON
+from hitl_gym.support.limits import MAX_HORIZON, MAX_PATH_NUMBERS
 
 
 def output_indices(plant: Plant, outputs: Sequence[str] | None) -> Array:
@@ -46,38 +46,6 @@ def machine_sequence(
     return np.ascontiguousarray(plant.machine_limits.clip(np.broadcast_to(inputs, (horizon, size))))
 
 
-def admissible_residuals(plant: LinearPlant, logs: Logs) -> Array:
-    """What is left of each logged step once its inputs are held to the plant's limits."""
-    rows = np.flatnonzero(logs.rows_after > 0)
-    known, disturbances = ~plant.residual_columns, np.zeros((len(rows), plant.n_disturbances))
-    for column in np.flatnonzero(known):
-        logged = logs.plant.disturbances.index(plant.disturbances[column])
-        disturbances[:, column] = logs.disturbances[rows, logged]
-    return logs.states[rows + 1] - plant.step(
-        logs.states[rows],
-        plant.human_limits.clip(logs.inputs[rows]),
-        plant.machine_limits.clip(logs.machine_inputs[rows]),
-        plant.disturbance_limits.clip(disturbances) * known,
-    )
-
-
-def residual_bounds(plant: LinearPlant) -> tuple[Array, Array]:
-    """The least and greatest residual of each state that the plant allows for."""
-    columns, limits = plant.residual_columns, plant.disturbance_limits
-    gain = plant.B_disturbance[:, columns]
-    return gain @ limits.low[columns], gain @ limits.high[columns]
-
-
-def widened_by(plant: LinearPlant, logs: Logs) -> LinearPlant:
-    """`plant` with a residual that explains every step of the logs by inputs within the limits."""
-    residuals, (low, high) = admissible_residuals(plant, logs), residual_bounds(plant)
-    rounding = 1e-6 * logs.states.std(axis=0)  # so that a state in float32 is explained too
-    return plant.with_residual(
-        np.min([residuals.min(axis=0), low, -rounding], axis=0),
-        np.max([residuals.max(axis=0), high, rounding], axis=0),
-    )
-
-
 def has_stops(plant: Plant) -> bool:
     """Whether any state has a limit."""
     return len(plant.state_limits.halfspaces()[1]) > 0
@@ -96,9 +64,12 @@ def effect_bounds(plant: LinearPlant, directions: Array, horizon: int, limits: A
     """The least and the most, (2, horizon, directions), that the human and the disturbances
     add along each direction by each step, within their `limits` (2, inputs) and with no stops."""
     slopes = responses(plant, directions, horizon) @ np.hstack([plant.B_human, plant.B_disturbance])
-    ends = limits[:, None, None]
-    extremes = np.where(slopes > 0, ends, np.where(slopes < 0, ends[::-1], 0.0))
-    return (slopes * extremes).sum(axis=3).cumsum(axis=1)
+    return np.array([-_most(-slopes, limits), _most(slopes, limits)]).cumsum(axis=1)
+
+
+def _most(slopes: Array, limits: Array) -> Array:
+    """The greatest sᵀu within the limits, for each s along the last axis."""
+    return (slopes * np.where(slopes > 0, limits[1], np.where(slopes < 0, limits[0], 0.0))).sum(-1)
 
 
 class WorstCase:
@@ -126,12 +97,24 @@ class WorstCase:
         center = as_array(x, "x", (plant.n_states,))
         pushes = machine_sequence(plant, machine, step, longer=True) @ plant.B_machine.T
         if self._has_stops:
-            return self._grow(center, pushes)
+            return self._seen(*collections.deque(self._grow(center, pushes), 1).pop())
         if step not in self._from_rest:
-            self._from_rest[step] = self._grow(0 * center, 0 * pushes)
+            axes = np.eye(plant.n_states)[self._outputs]
+            generators = np.hstack(list(responses(plant, axes, step)[::-1] @ self._gain))
+            limits = np.tile([self._low, self._high], step)
+            self._from_rest[step] = Zonotope(np.zeros(len(axes)), generators, *limits)
         for push in pushes:
             center = plant.A @ center + push
         return self._from_rest[step].translated(center[self._outputs])
+
+    def up_to(self, horizon: int, x: ArrayLike, machine: ArrayLike | None = None) -> list[Zonotope]:
+        """The sets 1 to `horizon` steps after `x`. `machine` is held, or is (horizon, inputs)."""
+        plant, horizon = self.plant, as_count(horizon, "horizon", 1, MAX_HORIZON)
+        numbers = horizon**2 * len(self._outputs) * len(self._low) // 2
+        as_count(numbers, "horizon² × outputs × inputs / 2", 0, MAX_PATH_NUMBERS)
+        center = as_array(x, "x", (plant.n_states,))
+        pushes = machine_sequence(plant, machine, horizon) @ plant.B_machine.T
+        return [self._seen(*each) for each in self._grow(center, pushes)]
 
     def reach(self, horizon: int) -> tuple[Array, Array]:
         """Bounds (2, outputs, horizon) and gains G (inputs, outputs, horizon) that need no state.
@@ -145,20 +128,23 @@ class WorstCase:
         gains = (responses(plant, axes, horizon) @ plant.B_human).cumsum(axis=0)
         return bounds.transpose(0, 2, 1).copy(), gains.T.copy()
 
-    def _grow(self, center: Array, pushes: Array) -> Zonotope:
-        plant, axes = self.plant, np.eye(len(center))
-        generators, low, high = axes[:, :0], np.zeros(0), np.zeros(0)
+    def _grow(self, center: Array, pushes: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """The center, the generators and their limits (2, generators) after each push."""
+        plant, (normals, offsets) = self.plant, self.plant.state_limits.halfspaces()
+        generators, limits = self._gain[:, :0], np.zeros((2, 0))
         for push in pushes:
             center = plant.A @ center + push
             generators = np.hstack([plant.A @ generators, self._gain])
-            low, high = np.append(low, self._low), np.append(high, self._high)
+            limits = np.hstack([limits, [self._low, self._high]])
             if self._has_stops:
-                normals, offsets = plant.state_limits.halfspaces()
-                overshoot = Zonotope(center, generators, low, high).support(normals) - offsets
+                overshoot = normals @ center + _most(normals @ generators, limits) - offsets
                 met = overshoot > 0
                 generators = np.hstack([generators, -normals[met].T])
-                low, high = np.append(low, np.zeros(met.sum())), np.append(high, overshoot[met])
-        return Zonotope(center[self._outputs], generators[self._outputs], low, high)
+                limits = np.hstack([limits, [np.zeros(met.sum()), overshoot[met]]])
+            yield center, generators, limits
+
+    def _seen(self, center: Array, generators: Array, limits: Array) -> Zonotope:
+        return Zonotope(center[self._outputs], generators[self._outputs], *limits)
 
 
 def worst_case_sets(
@@ -169,6 +155,4 @@ def worst_case_sets(
     machine: ArrayLike | None = None,
 ) -> list[Zonotope]:
     """The `WorstCase` sets 1 to `horizon` steps after `x`. `machine` is a sequence, or is held."""
-    worst_case, horizon = WorstCase(plant, outputs), as_count(horizon, "horizon", 1, MAX_HORIZON)
-    inputs = machine_sequence(plant, machine, horizon)
-    return [worst_case.at(step, x, inputs) for step in range(1, horizon + 1)]
+    return WorstCase(plant, outputs).up_to(horizon, x, machine)

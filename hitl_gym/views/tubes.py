@@ -1,16 +1,52 @@
-"""Tubes drawn over the paths that happened."""
+"""Tubes drawn over the paths that happened, and the table of how often they held."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hitl_gym.reach.study import Findings, Study
 from hitl_gym.reach.tube import Tube
 from hitl_gym.support.checks import Array
 
 _SETS, _HELD, _MISSED = "tab:blue", "black", "tab:red"
-_MOST_OUTPUTS, _MOST_STEPS, _GRID = 4, 20, 90
+_MOST_OUTPUTS, _MOST_STEPS, _GRID, _DRAWN = 4, 20, 90, 4
+
+
+def describe_study(study: Study, found: Findings, remarks: Sequence[str]) -> str:
+    """What was stated and counted, and a table beside ARX and the worst case."""
+    horizon, seconds = study.horizon, study.horizon * study.fitting.plant.dt
+    heads = ("by step", f"at step {horizon}", "by path")
+    lines = [
+        f"Sets of {', '.join(study.outputs)} for {horizon} steps ({seconds:.3g} s).",
+        f"Fitted on {study.fitting}; counted on {study.held_out}.",
+        f"{_verdict(study, found)}, and {found.sets.last_step} at step {horizon} alone.",
+        *remarks,
+        "",
+        f"{'':12}{''.join(f'{head:27}' for head in heads)}mean size at step {horizon}",
+    ]
+    ratio = f" ({found.sets.volume / found.arx.volume:.2f}x ARX)" if found.arx.volume else ""
+    for name, each, note in ((found.label, found.sets, ratio), ("ARX", found.arx, "")):
+        shares = "".join(f"{share!s:27}" for share in each[:3])
+        lines.append(f"{name:12}{shares}{each.volume:.4g}{note}")
+    worst = found.worst_volume
+    size = f"{worst:.4g}" if math.isfinite(worst) else "unbounded, since an input has no limits"
+    return "\n".join([*lines, f"{'worst case':{12 + 3 * 27}}{size}"])
+
+
+def plot_study(study: Study, found: Findings) -> Figure:
+    """The tubes of a few held-out moments."""
+    logs, rng = study.held_out, np.random.default_rng(study.seed)
+    drawn = np.sort(rng.permutation(study.rows)[:_DRAWN])
+    paths = [logs.states[row : row + study.horizon + 1, study.shown] for row in drawn]
+    title = f"Held-out moments, drawn at random. {_verdict(study, found)}"
+    return plot_tubes(list(map(found.tube_at, drawn)), paths, logs.plant.dt, title)
+
+
+def _verdict(study: Study, found: Findings) -> str:
+    return f"Stated {100 * study.confidence:g}% by {study.covers}; counted {found.headline}"
 
 
 def plot_tubes(tubes: Sequence[Tube], paths: Sequence[Array], dt: float, title: str) -> Figure:
@@ -25,7 +61,7 @@ def plot_tubes(tubes: Sequence[Tube], paths: Sequence[Array], dt: float, title: 
     for column, tube, path in zip(grid.T, tubes, paths, strict=True):
         steps = _some_steps(tube.horizon, _MOST_STEPS)
         missed = np.array([k for k in steps if not tube.at(k).contains(path[k])], int)
-        clouds = [np.vstack([tube.at(k).center, tube.at(k).scatter()]) for k in steps]
+        clouds = [np.vstack([tube.at(k).center, tube.at(k).scatter(512)]) for k in steps]
         low, high = (np.array([path[0], *(end(c, 0) for c in clouds)]) for end in (np.min, np.max))
         for o, axes in enumerate(column[: len(names)]):
             times = dt * np.append(0, steps)

@@ -19,6 +19,7 @@ from hitl_gym.support.status import Status
 from hitl_gym.wrappers.base import Layer, LayerWrapper, face_of, single_observation_space
 
 _MISFIT, _OK = int(Status.MISFIT), int(Status.OK)
+_SAMPLES = 128  # by default, and the fewest that a tube is drawn around
 
 
 class _Monitor(Layer):
@@ -32,7 +33,7 @@ class _Monitor(Layer):
         *,
         model: Human | None = None,
         in_observation: bool = False,
-        samples: int = 128,
+        samples: int = _SAMPLES,
     ) -> None:
         face = face_of(env, "ReachabilityMonitor")
         if predictor is not None and not hasattr(predictor, "watch"):
@@ -51,14 +52,13 @@ class _Monitor(Layer):
         if in_observation:
             self.observation_space = _with_risk(single_observation_space(env))
         self.wanted = np.ones(self._batch.size, np.bool_)
-        misfit = self._batch.memory(1, dtype=np.bool_)
         shadow = self._bind_shadow(model)
         self._outlook = Outlook(
             self._batch, self._occupants, face.safe_set, self.horizon, face.scenario.human_first
         )
         if predictor is None:
             risk, status = self._batch.memory(1), self._batch.memory(1, dtype=np.int64)
-            stages = [self._bind_risk(risk)]
+            misfit, stages = self._batch.memory(1, dtype=np.bool_), [self._bind_risk(risk)]
             # The simulated human fits its own model by construction.
             if model is not None and (forecast := model.forecast(self._batch)) is not None:
                 test = bind_misfit(self._batch, forecast)
@@ -66,8 +66,8 @@ class _Monitor(Layer):
                 stages += [test.update, forecast.update, stage(_status_of, misfit, status)]
         else:
             self._watch = predictor.watch(self._batch, face.safe_set, self.horizon)
-            risk, status = self._watch.risk, self._watch.status
-            stages = [self._watch.update, stage(_misfit_of, status, misfit)]
+            risk, status, misfit = self._watch[:3]
+            stages = [self._watch.update]
         self.after = in_order(*shadow, *stages)
         self.numbers = {"risk": risk, "risk_status": status, "misfit": misfit}
         face.overlays.append(self.paths)
@@ -88,19 +88,23 @@ class _Monitor(Layer):
 
     @cached_property
     def _rollouts(self) -> Rollouts:
-        return Rollouts(self._outlook, self._samples)
+        return Rollouts(self._outlook, max(self._samples, _SAMPLES))
 
     def paths(self, index: int = 0) -> Array:
         """Sampled futures of one copy under the human model, (samples, horizon + 1, n)."""
-        return self._rollouts.sample(as_count(index, "index", 0, self._batch.size - 1))
+        return self._rollouts.sample(self._as_index(index))[: self._samples]
 
     def tube(self, index: int = 0) -> Any:
         """The `Tube` of one copy from its present state: the predictor's, or the model's at 95%."""
-        from hitl_gym.reach.propagation import sampled_tube
+        from hitl_gym.reach.sampled_tube import sampled_tube
 
         if self._predictor is not None:
-            return self._watch.tube(as_count(index, "index", 0, self._batch.size - 1))
-        return sampled_tube(self.paths(index), self._batch.plant.states, 0.95)
+            return self._watch.tube(self._as_index(index))
+        paths = self._rollouts.sample(self._as_index(index))
+        return sampled_tube(paths[:, 1:], self._batch.plant.states, 0.95)
+
+    def _as_index(self, index: int) -> int:
+        return as_count(index, "index", 0, self._batch.size - 1)
 
     def observe(self, observations: Array) -> Array:
         if self.observation_space is None:
@@ -137,9 +141,3 @@ def _with_risk(space: Any) -> spaces.Box:
 def _status_of(misfit: Array, status: Array) -> None:
     for i in range(misfit.shape[1]):
         status[0, i] = _MISFIT if misfit[0, i] else _OK
-
-
-@kernel
-def _misfit_of(status: Array, misfit: Array) -> None:
-    for i in range(misfit.shape[1]):
-        misfit[0, i] = status[0, i] == _MISFIT

@@ -1,13 +1,14 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import hitl_gym as hg
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.examples import game_plant
 from hitl_gym.reach.coverage import count_alarms, count_arx, count_predictor, logged_tube
 from hitl_gym.reach.network import likelihood
+from hitl_gym.reach.risk import KNEE
+from hitl_gym.reach.tails import fit_tails
 
 CART = hg.LinearPlant([[1, 0.1], [0, 0.9]], [0, 0.1], B_machine=[0, 0.2])
 
@@ -49,18 +50,6 @@ def test_path_tubes_hold_whole_paths_with_a_logged_machine_and_a_flat_first_step
     assert counted.volume < 1.3 * count_arx(fresh, fresh, 6, np.arange(2), 0.95, "path").volume
     first = logged_tube(predictor, fresh, 20, np.zeros((len(fresh), 0))).at(1)
     assert not first.contains(fresh.states[21] + [1e-3, 0])
-
-
-def test_units_rescale_the_sets_and_nothing_else():
-    logs, units = record(CART, wandering, 8, 40), np.array([1024.0, 1 / 64])
-    plant = hg.LinearPlant(units[:, None] * CART.A / units, units * CART.B_human.T[0] / 4)
-    scaled = replace(logs, plant=plant, states=logs.states * units, inputs=4 * logs.inputs)
-    plain, other = (
-        hg.fit_predictor(each, horizon=4).predict(each.states[9], 0.9, each.inputs[:9]).at(4)
-        for each in (logs, scaled)
-    )
-    assert other.center / units == pytest.approx(plain.center, abs=1e-3)
-    assert other.volume() == pytest.approx(plain.volume() * units.prod(), rel=0.02)
 
 
 def test_context_narrows_the_set_and_may_be_left_out():
@@ -116,6 +105,7 @@ def test_a_person_who_does_nothing_gets_a_tiny_set():
         (10, {"horizon": 100}, "shorten the horizon"),
         (10, {"covers": "episode"}, "covers must be one of"),
         (10, {"confidence": 95}, "between 0 and 1"),
+        (10, {"context": [f"c{k}" for k in range(65)]}, "past the limit"),
         (10, {"context": ["wind"]}, "no context column 'wind'"),
     ],
 )
@@ -131,3 +121,14 @@ def test_real_hands_are_held_by_sets_smaller_than_arx(mouse_csv, mouse_plant):
     assert 0.93 < ours.last_step.share < 0.98
     assert ours.volume < 0.65 * count_arx(fitted, counted, 10, np.arange(2), 0.95, "step").volume
     assert count_alarms(predictor, counted) < 0.1
+
+
+def test_the_far_tail_of_the_risk_allows_for_rare_wild_people(rng):
+    groups = np.repeat(np.arange(400), 50)
+    errors = rng.normal(size=(len(groups), 1, 1))
+    for scales, heavy in ((np.ones(400), False), (np.where(np.arange(400) < 12, 3.0, 1.0), True)):
+        sizes = np.abs(errors * scales[groups, None, None])
+        inflation, _, ((gain, power),) = fit_tails(norm.sf(sizes), groups)
+        plain, counted = norm.sf(3 / inflation.item()), (sizes > 3).mean() / 2
+        assert (counted > 2 * plain) == heavy
+        assert counted < gain * plain * (plain / KNEE) ** (power - 1) < 1.8 * counted

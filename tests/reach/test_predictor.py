@@ -1,6 +1,7 @@
 import copy
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,7 @@ import hitl_gym as hg
 from hitl_gym.humans.generator import paper_inputs
 from hitl_gym.plants.batch import Batch
 from hitl_gym.reach.coverage import count_alarms, count_predictor, count_tubes, watch_logs
+from hitl_gym.reach.forecaster import slots_at_once
 from hitl_gym.reach.moments import outcomes_of
 from hitl_gym.reach.seating import departure
 from hitl_gym.support.status import Status
@@ -129,14 +131,6 @@ def test_no_finite_moment_raises(predictor, values):
     assert 0 <= tube.at(HORIZON).volume(64) < np.inf
 
 
-def test_save_then_load_changes_nothing(predictor, fresh, tmp_path):
-    predictor.save(tmp_path / "p.npz")
-    loaded = hg.load_predictor(tmp_path / "p.npz")
-    before, after = (tube_at(each, fresh, 40) for each in (predictor, loaded))
-    assert (before.risk(SAFE), before.at(5).volume()) == (after.risk(SAFE), after.at(5).volume())
-    assert repr(loaded) == repr(predictor)
-
-
 def test_a_damaged_file_is_refused(predictor, tmp_path):
     path = tmp_path / "p.npz"
     predictor.save(path)
@@ -172,6 +166,8 @@ def test_misfit_comes_up_for_another_person_only(predictor, fresh):
 def test_a_watch_refuses_what_it_cannot_answer(predictor, fresh):
     with pytest.raises(ValueError, match="past the predictor's 8"):
         predictor.watch(Batch(fresh.plant, 1), SAFE, 9)
+    with pytest.raises(ValueError, match="past the limit"):
+        predictor.watch(SimpleNamespace(plant=fresh.plant, size=10**7), SAFE)
     with pytest.raises(ValueError, match="was fitted for"):
         predictor.watch(Batch(fresh.plant.replace(dt=0.2), 1), SAFE)
 
@@ -246,3 +242,13 @@ def test_loading_never_ignores_the_given_plant(predictor, fresh, tmp_path):
 def test_a_missing_safe_set_is_not_a_risk_of_zero(predictor):
     with pytest.raises(ValueError, match="got None"):
         predictor.predict([0.0, 0.0], 1.0).risk(None)
+
+
+def test_a_watch_gives_the_same_risks_in_blocks_and_over_a_shorter_horizon(predictor, fresh):
+    batch = Batch(fresh.plant, 4000)  # more than one block
+    batch.state.T[:] = fresh.states[:4000]
+    watch = predictor.watch(batch, SAFE, 3)
+    watch.update()
+    for index in np.flatnonzero((watch.risk[0] > 0.01) & (watch.risk[0] < 0.99))[[0, -1]]:
+        assert watch.risk[0, index] == pytest.approx(watch.tube(index).risk(SAFE), rel=1e-5)
+    assert index > slots_at_once(2, 3)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +12,8 @@ from hitl_gym.mixtures.mixture import Mixture
 from hitl_gym.mixtures.reduction import reduce_mixture
 from hitl_gym.plants.examples import reachability_plant
 from hitl_gym.reach import analysis
-from hitl_gym.reach.propagation import state_laws
+from hitl_gym.reach.laws import state_laws
+from hitl_gym.reach.sampled_tube import sampled_tube
 
 PLANT = reachability_plant()
 
@@ -128,3 +131,60 @@ def test_the_past_of_a_single_input_may_be_a_flat_list():
         for past in ([0.1, 0.2], [[0.1], [0.2]])
     )
     assert flat == column
+
+
+@pytest.mark.parametrize("method", ["paper", "censored"])
+def test_sets_take_in_the_logged_residual_and_the_machine(human, method, rng):
+    logs = hg.paper_logs(40, clip=False)
+    person = human if method == "paper" else hg.Noisy(hg.ConstantHuman(), 0.1)
+    states, wind = logs.states.reshape(40, -1, 2).copy(), rng.normal(size=(40, 2))
+    for k, inputs in enumerate(logs.inputs.reshape(40, -1, 2).transpose(1, 0, 2)[:-1]):
+        states[:, k + 1] = PLANT.step(states[:, k], inputs) + wind
+    logs = replace(logs, plant=PLANT.replace(human_limits=None), states=states.reshape(-1, 2))
+    x, winds, machine = np.zeros((4000, 2)), wind[rng.integers(40, size=4000)], [0.5, -1.7]
+    for k in range(6):
+        belief = human.predict([0, 0], 0.1 * k).mixture
+        inputs = belief.sample(4000, rng) if method == "paper" else rng.normal(0, 0.1, x.shape)
+        x = PLANT.step(x, inputs, machine) + winds
+    told, untold = (
+        hg.propagate(logs.plant, person, [0, 0], 0.0, 6, machine=machine, disturbance=given).at(6)
+        for given in (logs, None)
+    )
+    assert told.contains(x).mean() == pytest.approx(0.95, abs=0.03)
+    assert told.center == pytest.approx(x.mean(axis=0), abs=0.3)
+    assert untold.contains(x).mean() < 0.5
+
+
+def test_a_lopsided_residual_widens_the_set_without_moving_it():
+    plant = hg.LinearPlant([[1.0]], [1.0]).with_residual([-1.0], [3.0])
+    last = hg.propagate(plant, hg.ConstantHuman(), [0], horizon=25).at(25)
+    assert last.center == pytest.approx([0], abs=0.5)
+    # Each draw has a variance of 1·3/3.
+    assert last.volume() == pytest.approx(2 * 1.96 * 5, rel=0.05)
+
+
+def test_a_disturbance_without_limits_must_be_described():
+    plant = hg.LinearPlant([[1.0]], [1.0], B_disturbance=[1.0])
+    with pytest.raises(ValueError, match="nothing says how large"):
+        hg.propagate(plant, hg.ConstantHuman(), [0])
+    tube = hg.propagate(plant, hg.ConstantHuman(), [0], disturbance=hg.ConstantHuman([2.0]))
+    assert tube.at(3).center == pytest.approx([6])
+
+
+def test_a_hidden_goal_stays_unknown_after_past_inputs():
+    plant, person = hg.LinearPlant([[1.0]], [1.0]), hg.GoalHuman([1.0], [[-1], [1]], 0.01)
+    tube = hg.propagate(plant, person, [0], past_inputs=[0.0, 0.0])
+    assert tube.risk(hg.Box([-9], [0.5])) == pytest.approx(0.5, abs=0.03)
+
+
+def test_ellipsoids_around_few_paths_hold_new_ones_as_often_as_stated(rng):
+    names, new = list("abcdefghijkl"), rng.normal(size=(1000, 12))
+    tubes = (sampled_tube(rng.normal(size=(128, 1, 12)), names, 0.95) for _ in range(30))
+    assert np.mean([tube.at(1).contains(new) for tube in tubes]) == pytest.approx(0.95, abs=0.015)
+
+
+@pytest.mark.parametrize("arguments", [{"horizon": 1000}, {"horizon": 1001}, {"components": 17}])
+def test_too_large_a_propagation_is_refused(arguments):
+    plant = hg.LinearPlant(np.eye(64), np.ones(64))
+    with pytest.raises(ValueError, match="past the limit"):
+        hg.propagate(plant, hg.ConstantHuman(), np.zeros(64), **arguments)

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import norm
 
 from hitl_gym import Polytope
-from hitl_gym.reach.calibration import Counted
+from hitl_gym.reach.counting import Counted
 from hitl_gym.reach.risk import Slabs, upper_tail
 
 

@@ -56,3 +56,18 @@ def test_a_machine_input_is_held_and_limited_however_it_is_given(machine):
 def test_too_short_a_machine_sequence_is_refused():
     with pytest.raises(ValueError, match="one for each step"):
         WorstCase(reachability_plant()).at(5, [1, 1], np.zeros((3, 2)))
+
+
+@pytest.mark.parametrize("stops", [None, (-1.0, np.inf)])
+def test_one_set_is_the_same_as_the_last_of_many(stops, rng):
+    plant, directions = reachability_plant().replace(state_limits=stops), rng.normal(size=(9, 2))
+    one, many = (
+        WorstCase(plant).at(7, [1, 1], [0.1, 1]),
+        worst_case_sets(plant, [1, 1], 7, None, [0.1, 1]),
+    )
+    assert one.support(directions) == pytest.approx(many[-1].support(directions))
+
+
+def test_sets_that_would_fill_the_memory_are_refused():
+    with pytest.raises(ValueError, match="past the limit"):
+        worst_case_sets(LinearPlant(np.eye(64), np.ones((64, 16))), np.zeros(64), 1000)

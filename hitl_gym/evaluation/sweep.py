@@ -38,7 +38,7 @@ class Sweep:
         # Named before anything runs, since running may change an agent that cannot be copied.
         files = {cell: self._cell_file(cell) for cell in cells}
         outcomes: dict[Cell, Outcome] = {
-            cell: kept for cell, file in files.items() if (kept := _read(file))
+            cell: kept for cell, file in files.items() if (kept := read_cell(file))
         }
         missing = [cell for cell in cells if cell not in outcomes]
         trained = self._train(missing, workers)
@@ -117,7 +117,7 @@ class Sweep:
         return fingerprint(self._prints[0], *(self._prints[id(part)] for part in parts))
 
 
-def _read(file: Path | None) -> dict[str, Array] | None:
+def read_cell(file: Path | None) -> dict[str, Array] | None:
     """A finished cell. A damaged one counts as missing, and is run again."""
     if file is None:
         return None

@@ -1,6 +1,6 @@
 """Facts about the agents on random plants."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import control
 import gymnasium as gym
@@ -81,7 +81,8 @@ def test_lqr_has_the_riccati_gain_of_the_environments_reward(problem):
 
 @given(problems(), st.integers(1, 5))
 def test_mpc_finds_the_optimum_that_slsqp_does(problem, horizon):
-    """Up to a horizon of 5, each step has a move of its own."""
+    """Up to a horizon of 5, each step has a move of its own. Cheap states near faces touch them."""
+    problem = replace(problem, q=problem.q / 30, observations=1.6 * problem.observations)
     (n, m), P = problem.B.shape, problem.riccati()[1]
     _, memory = MPCAgent(problem.env(), horizon=horizon).predict(problem.observations)
 

@@ -61,6 +61,9 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
             "human_input" if part == "human_choice" else part: scale
             for part, scale in scenario.observation.items()
         }
+        # The environment observes for the human, and the machine gets the first part of that.
+        is_private = _PRIVATE in scenario.info and _PRIVATE not in seen
+        seen |= {_PRIVATE: 1.0} if is_private else {}
         at_once = replace(scenario, human=_AgentHuman(), human_first=False, observation=seen)
         self.env = env = SharedControlEnv(at_once, render_mode)
         self.metadata = {**env.metadata, "name": f"hitl_{scenario.name}_v0"}
@@ -68,21 +71,28 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
         self.max_episode_steps = as_time_limit(max_episode_steps)
         self.possible_agents = list(AGENTS)
         self.agents: list[str] = []
-        self._batch = batch = env.simulation.batch
-        self._private = batch.named.get(_PRIVATE)
-        self._human_action = batch.named["human_action"]
-        observations, actions = env.observation_space, env.action_space
-        bound = LARGEST_OBSERVATION
-        size = env.simulation.observations.shape[1] + len(batch.named.get(_PRIVATE, ()))
+        batch, bound = env.simulation.batch, LARGEST_OBSERVATION
+        size = env.simulation.observations.shape[1]
+        size -= len(batch.named[_PRIVATE]) if is_private else 0
         self.observation_spaces = {
-            "human": spaces.Box(-bound, bound, (size,), np.float32),
-            "machine": observations,
+            "human": env.observation_space,
+            "machine": spaces.Box(-bound, bound, (size,), np.float32),
         }
         self.action_spaces = {
             "human": spaces.Box(-1.0, 1.0, (env.plant.n_human,), np.float32),
-            "machine": actions,
+            "machine": env.action_space,
         }
         self.state_space = spaces.Box(-bound, bound, (env.plant.n_states,), np.float64)
+        self._batch, self._size = batch, size
+        self._take_views()
+
+    def _take_views(self) -> None:
+        self._human_action = self._batch.named["human_action"][:, 0]
+        self._machine_observation = self.env.simulation.observations[0, : self._size]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._take_views()
 
     def observation_space(self, agent: str) -> spaces.Space[Array]:
         return self.observation_spaces[agent]
@@ -92,37 +102,33 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Start an episode, in `options["state"]` if given. PettingZoo lets other keys pass."""
-        observation, info = self.env.reset(
-            seed=seed, options={"state": (options or {}).get("state")}
-        )
+        own = {"state": options["state"]} if options and "state" in options else None
+        observation, info = self.env.reset(seed=seed, options=own)
         self.agents = list(AGENTS)
-        return self._share(observation, info)
+        observations = {"human": observation, "machine": self._machine_observation.copy()}
+        return observations, {"human": info.copy(), "machine": info}
 
     def step(self, actions: dict[str, Array]) -> Any:
         if not self.agents:
             raise gymnasium.error.ResetNeeded("no episode is running; call reset before step")
-        if not isinstance(actions, dict) or actions.keys() != self.action_spaces.keys():
-            raise ValueError(f"actions must be a dict with the keys {AGENTS}; got {actions!r:.60}")
-        load_into(self._human_action[:, 0], actions["human"], "the human's action")
-        observation, reward, terminated, _, info = self.env.step(actions["machine"])
+        try:
+            human, machine = actions["human"], actions["machine"]
+        except (LookupError, TypeError):
+            raise ValueError(
+                f"actions must be a dict with the keys {AGENTS}; got {actions!r:.60}"
+            ) from None
+        load_into(self._human_action, human, "the human's action")
+        observation, reward, terminated, _, info = self.env.step(machine)
         truncated = self._batch.steps.item() == self.max_episode_steps
         if terminated or truncated:
             self.agents = []
-        observations, infos = self._share(observation, info)
         return (
-            observations,
+            {"human": observation, "machine": self._machine_observation.copy()},
             {"human": reward, "machine": reward},
             {"human": terminated, "machine": terminated},
             {"human": truncated, "machine": truncated},
-            infos,
+            {"human": info.copy(), "machine": info},
         )
-
-    def _share(self, observation: Array, info: dict[str, Any]) -> tuple[Any, Any]:
-        if self._private is None:
-            human = observation.copy()
-        else:
-            human = np.concatenate((observation, self._private[:, 0]), dtype=np.float32)
-        return {"human": human, "machine": observation}, {"human": info.copy(), "machine": info}
 
     def state(self) -> Array:
         return self._batch.state[:, 0].copy()

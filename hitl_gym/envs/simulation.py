@@ -14,7 +14,7 @@ from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.motion import bind_motion
 from hitl_gym.support.checks import Array, as_choice, as_points
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import Stage, in_order, kernel, stage
+from hitl_gym.support.kernels import in_order, kernel, stage
 from hitl_gym.support.noise import SLOTS, random_bits, uniform
 
 LARGEST_OBSERVATION = 1e30
@@ -60,7 +60,7 @@ class Simulation:
         )
         self._restart = stage(_restart, self._restarting, *episode)
         penalty = float(scenario.violation_penalty)
-        self._stages: tuple[Stage, ...] = (
+        stages = (
             stage(_read_actions, self.actions, self.action_scale, batch.machine_input),
             *disturbance,
             *([] if scenario.human_first else [human]),
@@ -70,18 +70,14 @@ class Simulation:
         )
         if time_limit is not None:
             ends = (batch.terminated, self.truncated, batch.idle)
-            self._stages += (
+            stages += (
                 stage(_restart, batch.idle, *episode),
                 *prepare,
                 stage(_mark_ends, time_limit, batch.steps, *ends),
             )
         else:
-            self._stages += tuple(prepare)
-        self._stages += (self._observe,)
-
-    def step(self) -> None:
-        for run in self._stages:
-            run()
+            stages += tuple(prepare)
+        self.step = in_order(*stages, self._observe)
 
     def reset(
         self,

@@ -27,7 +27,7 @@ class SharedControlEnv(Face, gymnasium.Env[Array, Array]):
         self._take_views()
 
     def _take_views(self) -> None:
-        self._batch = self.simulation.batch
+        self._batch, self._step = self.simulation.batch, self.simulation.step
         self._action = self.simulation.actions[0]
         self._observation = self.simulation.observations[0]
         self._columns = [(name, rows[:, 0]) for name, rows in self._shown.items()]
@@ -51,7 +51,7 @@ class SharedControlEnv(Face, gymnasium.Env[Array, Array]):
         if self._seeded_by is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
         load_into(self._action, action, "the action")
-        self.simulation.step()
+        self._step()
         batch = self._batch
         reward, terminated = batch.reward.item(), batch.terminated.item()
         return self._observation.copy(), reward, terminated, False, self._publish()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from hitl_gym.drawing.window import Window
 from hitl_gym.envs.pictures.dashboard import SIZE
@@ -17,6 +18,7 @@ from hitl_gym.envs.rendering import Renderer
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import as_count, as_positive
 from hitl_gym.support.files import PathLike
+from hitl_gym.support.limits import MAX_EPISODES
 from hitl_gym.views.devices import Devices
 from hitl_gym.views.person import Person
 from hitl_gym.wrappers.base import face_of
@@ -51,9 +53,9 @@ def play(
     logs. Each row is written at once, so closing the window or Ctrl-C loses nothing.
     """
     face, logs = face_of(env, "play"), Path(path)
-    if not isinstance(face.human, Person) or face.simulation.batch.size != 1:
+    if not isinstance(face.human, Person) or isinstance(env, VectorEnv):
         raise ValueError("play needs a single environment that was made with human=Person()")
-    count, pace = as_count(episodes, "episodes"), as_positive(speed, "speed")
+    count, pace = as_count(episodes, "episodes", 1, MAX_EPISODES), as_positive(speed, "speed")
     if logs.suffix.lower() != ".csv":
         raise ValueError(f"the logs are written as CSV; end the name {logs} in .csv")
     plant = face.plant

@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import ObservationWrapper, spaces
+from gymnasium.vector import VectorObservationWrapper
 from numpy.typing import ArrayLike
 
 from hitl_gym.envs.scenario import Scenario
@@ -12,6 +13,9 @@ from hitl_gym.geometry.barrier import Barrier, transform_columns
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import stage
 from hitl_gym.wrappers.base import Layer, LayerWrapper, single_observation_space
+from hitl_gym.wrappers.inner import wrappers_of
+
+_CHANGING = (ObservationWrapper, VectorObservationWrapper)
 
 
 class BarrierLayer(Layer):
@@ -19,7 +23,8 @@ class BarrierLayer(Layer):
 
     def __init__(self, env: Any, center: ArrayLike | None = None) -> None:
         face, space = env.unwrapped, single_observation_space(env)
-        if space != single_observation_space(face):
+        changed = any(isinstance(wrapper, _CHANGING) for wrapper in wrappers_of(env))
+        if changed or space != single_observation_space(face):
             raise ValueError(
                 "BarrierObservation replaces the state in the environment's own observation; "
                 "apply it before any other wrapper that changes observations"

@@ -7,6 +7,7 @@ from benchmarks.stepping import SIZES, against_envpool, against_pendulum
 from benchmarks.timing import worst_of
 
 import hitl_gym as hg
+from hitl_gym.humans.scripted import BatchScriptedHuman
 
 OWN = "hitl/SharedControl-v0"
 LIMITS = {"human_limits": (-1, 1), "machine_limits": (-1, 1), "dt": 0.1}
@@ -83,7 +84,14 @@ def rows():
             tasks[f"{n} states, a fitted human"] = task(plant, fitted(plant, human))
         yield from sweep(what, tasks)
     plant = linear(6, 2, rng)
-    human = hg.ScriptedHuman(lambda t, x, rng: -0.1 * x[:2])
-    yield against_pendulum("a `ScriptedHuman`, `gym.make`", gym.make(OWN, **task(plant, human)), 2)
-    envs = gym.make_vec(OWN, 256, **task(plant, human))
-    yield against_envpool("a `ScriptedHuman`, 256 copies", envs, 2, rounds=3)
+    each = task(plant, hg.ScriptedHuman(lambda t, x, rng: -0.1 * x[:2]))
+    yield against_pendulum("a `ScriptedHuman`, `gym.make`", gym.make(OWN, **each), 2)
+    scripts = {
+        "`ScriptedHuman`": each,
+        "`BatchScriptedHuman`": task(plant, BatchScriptedHuman(lambda t, x: -0.1 * x[:, :2])),
+    }
+    cases = (
+        against_envpool(name, gym.make_vec(OWN, 256, **made), 2, rounds=3)
+        for name, made in scripts.items()
+    )
+    yield worst_of("a human in Python, 256 copies", cases)

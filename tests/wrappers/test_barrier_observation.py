@@ -30,7 +30,10 @@ def test_a_polytope_widens_the_observation_and_a_violation_stays_finite():
     assert seen.shape == (6,) and 36 < seen[0] < 45 and seen in env.observation_space
 
 
-def test_an_observation_that_is_already_changed_is_refused():
-    env = gym.wrappers.FrameStackObservation(gym.make("hitl/Reachability-v0"), 2)
+@pytest.mark.parametrize(
+    "wrap", [gym.wrappers.FrameStackObservation, gym.wrappers.DelayObservation]
+)
+def test_an_observation_that_is_already_changed_is_refused(wrap):
+    env = wrap(gym.make("hitl/Reachability-v0"), 2)
     with pytest.raises(ValueError, match="before any other wrapper"):
         hg.BarrierObservation(env)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.polytope import Polytope, SafeSet
+from hitl_gym.geometry.polytope import Polytope, SafeSet, as_safe_set
 from hitl_gym.support.checks import Array, as_array, as_points
 from hitl_gym.support.elementary import log
 from hitl_gym.support.kernels import inlined, kernel
@@ -36,7 +36,7 @@ class Barrier:
     def __init__(self, safe_set: SafeSet, center: ArrayLike | None = None) -> None:
         if not isinstance(safe_set, Box | Polytope):
             raise ValueError(f"safe_set must be a Box or a Polytope; got {safe_set!r:.60}")
-        self.safe_set, self.n_states = safe_set, safe_set.dimension
+        self.safe_set, self.n_states = as_safe_set(safe_set, safe_set.dimension), safe_set.dimension
         n = self.n_states
         point = np.zeros(n) if center is None else as_array(center, "center", (n,))
         matrix, low, high = _rows_of(safe_set)
@@ -68,14 +68,13 @@ class Barrier:
         """
         points = as_points(x, "x", self.n_states)
         rows = points.reshape(-1, self.n_states)
-        if not saturate:
+        out = np.empty((self.dimension, len(rows)))
+        if not transform_columns(self.model, rows.T.copy(), out) and not saturate:
             for point in rows[~self.inside(rows)]:
                 raise ValueError(
                     f"the state {point.tolist()} is not strictly inside {self.safe_set}, where the "
                     "barrier is defined; move it in"
                 )
-        out = np.empty((self.dimension, len(rows)))
-        transform_columns(self.model, rows.T.copy(), out)
         return out.T.reshape(*points.shape[:-1], self.dimension)
 
     def inverse(self, s: ArrayLike) -> Array:
@@ -105,24 +104,21 @@ def _rows_of(safe_set: SafeSet) -> tuple[Array, Array, Array]:
     """(C, low, high) with the set as low ≤ Cx ≤ high, and C of full column rank."""
     if isinstance(safe_set, Box):
         return np.eye(safe_set.dimension), safe_set.low.copy(), safe_set.high.copy()
-    rows: list[Array] = []
-    low: list[float] = []
-    high: list[float] = []
-    for normal, offset in zip(*safe_set.halfspaces(), strict=True):
-        if not normal.any():
-            continue
-        for k, row in enumerate(rows):
-            factor = normal @ row / (row @ row)
-            if np.allclose(normal, factor * row, rtol=1e-12, atol=0):
-                if factor > 0:
-                    high[k] = min(high[k], offset / factor)
-                else:
-                    low[k] = max(low[k], offset / factor)
-                break
-        else:
-            rows, low, high = [*rows, normal], [*low, -np.inf], [*high, offset]
-    matrix = np.reshape(rows, (-1, safe_set.dimension))
-    free = np.linalg.svd(matrix)[2][np.linalg.matrix_rank(matrix) if rows else 0 :]
+    H, h = safe_set.halfspaces()
+    H, h = H[H.any(axis=1)], h[H.any(axis=1)]
+    factors = H @ H.T / (H * H).sum(axis=1)  # face j is factors[j, k] times face k, if parallel
+    parallel = np.array(
+        [
+            np.isclose(H, f[:, None] * row, 1e-12, 0).all(axis=1)
+            for f, row in zip(factors.T, H, strict=True)
+        ]
+    ).reshape(factors.shape)
+    first = ~np.tril(parallel, -1).any(axis=1)
+    signs, ends = np.sign(factors.T) * parallel, h / np.where(parallel, factors.T, 1.0)
+    low = ends.max(axis=1, where=signs < 0, initial=-np.inf)[first]
+    high = ends.min(axis=1, where=signs > 0, initial=np.inf)[first]
+    matrix = H[first]
+    free = np.linalg.svd(matrix)[2][np.linalg.matrix_rank(matrix) if len(matrix) else 0 :]
     endless = np.full(len(free), np.inf)
     return np.vstack([matrix, free]), np.append(low, -endless), np.append(high, endless)
 
@@ -139,9 +135,12 @@ def barrier(y: float, low: float, center: float, high: float) -> float:
 
 
 @kernel
-def transform_columns(model: BarrierModel, x: Array, out: Array) -> None:
-    """out = b(x), from (n, batch) to (dimension, batch), saturating outside the safe set."""
-    count = x.shape[1]
+def transform_columns(model: BarrierModel, x: Array, out: Array) -> bool:
+    """out = b(x), from (n, batch) to (dimension, batch), saturating outside the safe set.
+
+    Returns whether every point was strictly inside.
+    """
+    count, inside = x.shape[1], True
     for k in range(len(out)):
         for i in range(count):
             out[k, i] = 0.0
@@ -153,7 +152,9 @@ def transform_columns(model: BarrierModel, x: Array, out: Array) -> None:
         low, center, high = model.low[k], model.center[k], model.high[k]
         if low > -_FAR or high < _FAR:
             for i in range(count):
+                inside &= (low < out[k, i]) & (out[k, i] < high)
                 out[k, i] = barrier(out[k, i], low, center, high)
         else:
             for i in range(count):
                 out[k, i] -= center
+    return inside

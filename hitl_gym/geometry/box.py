@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.support.checks import Array, as_array, as_points, frozen
+from hitl_gym.support.checks import Array, as_array, as_count, as_points, frozen
+from hitl_gym.support.limits import MAX_VERTICES
 
 
 class Box:
@@ -61,6 +62,7 @@ class Box:
 
     def vertices(self) -> Array:
         """The corners, (2ⁿ, n)."""
+        as_count(2**self.dimension, "the number of corners", 1, MAX_VERTICES)
         return np.array(list(itertools.product(*zip(self.low, self.high, strict=True))))
 
     def halfspaces(self) -> tuple[Array, Array]:

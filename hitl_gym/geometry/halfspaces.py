@@ -1,4 +1,7 @@
-"""Operations on the faces (H, h) of {x : Hx ≤ h}, in coordinates of about unit size."""
+"""Operations on the faces (H, h) of {x : Hx ≤ h}.
+
+All but `support` take coordinates of about unit size.
+"""
 
 import numpy as np
 
@@ -22,15 +25,30 @@ def support(faces: Faces, direction: Array) -> float:
     """max dᵀx: +∞ where the set is unbounded, −∞ if it is empty."""
     from scipy.optimize import linprog  # slow to import, and stepping never needs it
 
-    # Presolve cannot always tell an unbounded problem from an infeasible one.
-    result = linprog(-direction, *faces, bounds=(None, None), options={"presolve": False})
-    return -result.fun if result.success else {2: -np.inf}.get(result.status, np.inf)
+    H, h = faces
+    scale = _usual_distances(faces)  # since HiGHS drops small entries, and has absolute tolerances
+    size = np.abs(direction * scale).max() or 1.0
+    result = linprog(
+        -direction * scale / size,
+        *_of_unit_normals((H * scale, h)),
+        bounds=(None, None),
+        options={"presolve": False},  # which cannot always tell unbounded from infeasible
+    )
+    return -result.fun * size if result.success else {2: -np.inf}.get(result.status, np.inf)
+
+
+def _usual_distances(faces: Faces) -> Array:
+    """For each axis, the median distance along it from 0 to the faces that cross it, or else 1."""
+    H, h = np.abs(faces[0]), np.abs(faces[1])
+    crossing = (H > 1e-15 * H.max(axis=1, keepdims=True)) & (h > 0)[:, None]
+    logs = [np.log(h[rows] / axis[rows]) for axis, rows in zip(H.T, crossing.T, strict=True)]
+    return np.exp([np.median(values) if len(values) else 0.0 for values in logs])
 
 
 def _of_unit_normals(faces: Faces) -> Faces:
-    """As daqp needs them: it drops a short row, and misreads a vector with gaps in memory."""
+    """As solvers need them: daqp drops a short row, and misreads a vector with gaps in memory."""
     H, h = faces
-    lengths = np.maximum(np.linalg.norm(H, axis=1), _FLAT)
+    lengths = np.where(H.any(axis=1), np.linalg.norm(H, axis=1), 1.0)
     return np.ascontiguousarray(H / lengths[:, None]), h / lengths
 
 

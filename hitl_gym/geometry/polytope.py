@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits, as_box
 from hitl_gym.geometry.halfspaces import support
-from hitl_gym.support.checks import Array, as_array, as_points, frozen
+from hitl_gym.support.checks import Array, as_array, as_count, as_points, frozen
+from hitl_gym.support.limits import MAX_FACES
 
 
 class Polytope:
@@ -63,4 +64,5 @@ def as_safe_set(safe_set: Polytope | Limits, size: int, name: str = "safe_set") 
         return as_box(safe_set, name, size)
     if safe_set.dimension != size:
         raise ValueError(f"{name} must have {size} coordinates; got {safe_set.dimension}")
+    as_count(len(safe_set.h), f"the number of faces of {name}", 0, MAX_FACES)
     return safe_set

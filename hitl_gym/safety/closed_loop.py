@@ -80,11 +80,13 @@ class ClosedLoop:
         H, h, steps = rows[None], room[None], 1
         while needed.any():
             lengths[needed] = steps
+            if lengths.sum() > MAX_CERTIFIED_FACES or steps * len(rows) > 8 * MAX_CERTIFIED_FACES:
+                return None
             if steps >= len(H):
-                H = _times_powers(rows, closed, 4 * steps)
+                H = _times_powers(rows, closed, 2 * steps)
                 pushes = np.abs(H @ noise).sum(axis=2)
                 h = room - pushes.cumsum(axis=0) + pushes
-            if lengths.sum() > MAX_CERTIFIED_FACES or (h[steps] <= 0).any():
+            if (h[steps] <= 0).any():
                 return None
             taken = np.arange(len(H))[:, None] < lengths
             faces = H[taken], h[taken]

@@ -10,6 +10,7 @@ from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.safety.closed_loop import INFEASIBLE, ClosedLoop
 from hitl_gym.safety.linear_system import LinearSystem
 from hitl_gym.support.checks import Array
+from hitl_gym.support.progress import progress_bar
 
 _TRIALS = 600
 _WORTH_AIMING = 0.05  # of the radius
@@ -54,9 +55,13 @@ def _search(system: LinearSystem) -> tuple[float, ClosedLoop, tuple[Array, Array
     moves = np.append(0.3 * gain + 0.05 * gain.mean() + 1e-3, np.full(seen, -0.1))
     options = {"maxfev": _TRIALS, "xatol": np.inf, "fatol": 1e-3, "adaptive": True}
     simplex = start + np.vstack([np.zeros(len(start)), np.diag(moves)])
-    best = minimize(
-        loss, start, method="Nelder-Mead", options=options | {"initial_simplex": simplex}
-    )
+    with progress_bar(None, "searching for the filter's set", total=_TRIALS) as bar:
+        best = minimize(
+            lambda point: (bar.update(), loss(point))[1],
+            start,
+            method="Nelder-Mead",
+            options=options | {"initial_simplex": simplex},
+        )
     return (-best.fun, loop, law(best.x)) if -best.fun > INFEASIBLE else None
 
 

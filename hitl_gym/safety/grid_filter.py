@@ -21,6 +21,7 @@ from hitl_gym.support.limits import MAX_GRID_POINTS
 from hitl_gym.support.progress import progress_bar
 
 _SIDES = {1: 1_001, 2: 161, 3: 51}
+_LEVELS = {1: (-1, 1, 0, -0.5, 0.5, -0.25, 0.25, -0.75, 0.75), 2: (-1, 1, 0, -0.5, 0.5)}
 _MARGINS = (0.005, 0.01, 0.02, 0.04, 0.08)  # in half-widths of the problem's region
 _INPUT_HELD_BACK = 3.0  # as a share of the machine's range, for each unit of margin
 _PADDING = 0.06
@@ -46,12 +47,12 @@ class GridCertificate(Certificate):
         walls = problem.walls.halfspaces()
         self._faces = problem.scaled(stacked(problem.safe_set.halfspaces(), walls))
         self._safe = terms_of(self._faces)
-        self._inputs = _inputs_to_try(plant.action_limits)
-        corners = problem.corners()
-        room = MAX_GRID_POINTS / (len(self._inputs) * len(corners))
+        corners, levels = problem.corners(), _LEVELS.get(plant.n_machine, (-1, 1, 0))
+        room = MAX_GRID_POINTS / (len(levels) ** plant.n_machine * len(corners))
         side = min(_SIDES[plant.n_states], int(room ** (1 / plant.n_states)))
         if side < 11:
             raise NoGuaranteeError("this plant has too many inputs for a grid; give it a backup=")
+        self._inputs = _inputs_to_try(plant.action_limits, levels)
         padding = _PADDING * region.half_widths
         box = Box(stops.clip(region.low - padding), stops.clip(region.high + padding))
         self.grid = ValueGrid.over(box, side)
@@ -186,11 +187,8 @@ class GridCertificate(Certificate):
         )
 
 
-def _inputs_to_try(limits: Box) -> Array:
+def _inputs_to_try(limits: Box, levels: tuple[float, ...]) -> Array:
     """A lattice of the machine's inputs (k, m), corners first since one is usually safe."""
-    levels = {1: (-1, 1, 0, -0.5, 0.5, -0.25, 0.25, -0.75, 0.75), 2: (-1, 1, 0, -0.5, 0.5)}
-    shares = np.array(
-        list(itertools.product(*[levels.get(limits.dimension, (-1, 1, 0))] * limits.dimension))
-    )
+    shares = np.array(list(itertools.product(levels, repeat=limits.dimension)))
     shares = shares[np.argsort((np.abs(shares) < 1).any(axis=1), kind="stable")]
     return limits.center + shares * limits.half_widths

@@ -10,9 +10,9 @@ from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.plants.base import Plant
-from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage
-from hitl_gym.support.limits import MAX_CORNERS, MAX_FACES
+from hitl_gym.support.limits import MAX_CORNERS
 
 
 class Problem:
@@ -25,7 +25,6 @@ class Problem:
                     f"a safety filter needs finite {name}, since without them the worst case is "
                     f"unbounded; give the plant {name}=(low, high)"
                 )
-        as_count(len(safe_set.halfspaces()[1]), "the number of the safe set's faces", 0, MAX_FACES)
         self.plant, self.safe_set, self.human_first = plant, safe_set, human_first
 
     @cached_property

@@ -111,6 +111,8 @@ def _close_in(search: Search, trial: Array, climbed: bool, i: int) -> bool:
         return False
     least = min(0.9 * _RESOLUTION / length, 0.5)
     share = clamp(share, least, 1.0 - least) if share >= 0.0 and abs(memory[_RUN, i]) < 2 else 0.5
+    # A climb aims just past the edge, so the edge is most likely next to where it landed.
+    share = least if climbed and memory[_TRIES, i] == 1 else share
     for r in range(len(trial)):
         trial[r, i] = points[_SAFE, r, i] + share * (points[_UNSAFE, r, i] - points[_SAFE, r, i])
     return True

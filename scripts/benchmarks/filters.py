@@ -1,16 +1,21 @@
-"""One filter call against `cbfpy`, and a filtered vector environment against EnvPool."""
+"""One call of a `Shield`, and building it, against `cbfpy`."""
 
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
-from benchmarks.stepping import against_envpool
-from benchmarks.timing import compare
+from benchmarks.filtered import OWN, held, own_task, uniform
+from benchmarks.stepping import SHIPPED, short
+from benchmarks.timing import compare, worst_of
 from cbfpy import CBF, CBFConfig
 
 import hitl_gym as hg
+from hitl_gym.plants.multirotor import ANGLE_GAIN, GRAVITY, RATE_GAIN
+from hitl_gym.safety.certify import _built
 
-LINEAR, GAME = "hitl/Reachability-v0", "hitl/CooperativeGame-v0"
+LINEAR, GAME, ROTOR = (
+    f"hitl/{name}-v0" for name in ("Reachability", "CooperativeGame", "Multirotor")
+)
 CALLS = 200
 
 
@@ -36,16 +41,28 @@ class LinearBarriers(CBFConfig):
         return h / self.plant.dt
 
 
-class GameBarriers(CBFConfig):
-    """The game's box, as barriers of first order on x₂ and of second order on x₁."""
+class MotionBarriers(CBFConfig):
+    """A box of positions and then their rates, as barriers of second and of first order."""
 
     def __init__(self, env, allowance):
-        self.low, self.high = (
-            env.safe_set.low + 0.05 * allowance,
-            env.safe_set.high - 0.05 * allowance,
-        )
+        box, self.half = env.safe_set, env.plant.n_states // 2
+        self.low, self.high = box.low + 0.05 * allowance, box.high - 0.05 * allowance
         super().__init__(**settings(env.plant))
 
+    def h_1(self, z, human):
+        return jnp.concatenate([(z - self.low)[self.half :], (self.high - z)[self.half :]])
+
+    def h_2(self, z, human):
+        return jnp.concatenate([(z - self.low)[: self.half], (self.high - z)[: self.half]])
+
+    def alpha(self, h, human):
+        return 20.0 * h
+
+    def alpha_2(self, h, human):
+        return 10.0 * h
+
+
+class GameBarriers(MotionBarriers):
     def f(self, z, human):
         g_h, g_m = jnp.cos(2 * z[0]) + 2, self.g(z, human)[1, 0]
         return jnp.array([z[1], -z[1] - z[0] / 2 + z[1] * (g_h**2 + g_m**2) / 4 + g_h * human[0]])
@@ -53,17 +70,15 @@ class GameBarriers(CBFConfig):
     def g(self, z, human):
         return jnp.array([[0.0], [jnp.sin(4 * z[0] ** 2) + 2]])
 
-    def h_1(self, z, human):
-        return jnp.array([z[1] - self.low[1], self.high[1] - z[1]])
 
-    def h_2(self, z, human):
-        return jnp.array([z[0] - self.low[0], self.high[0] - z[0]])
+class MultirotorBarriers(MotionBarriers):
+    def f(self, z, human):
+        passive = jnp.array([*z[3:], 0.0, -GRAVITY, -RATE_GAIN * (ANGLE_GAIN * z[2] + z[5])])
+        return passive + self.g(z, human) @ (human + jnp.array([GRAVITY, 0.0]))
 
-    def alpha(self, h, human):
-        return 20.0 * h
-
-    def alpha_2(self, h, human):
-        return 10.0 * h
+    def g(self, z, human):
+        rates = [[jnp.sin(z[2]), 0.0], [jnp.cos(z[2]), 0.0], [0.0, RATE_GAIN * ANGLE_GAIN]]
+        return jnp.array([[0.0, 0.0]] * 3 + rates)
 
 
 def settings(plant):
@@ -81,7 +96,8 @@ def settings(plant):
 
 def barrier_filter(env, allowance=True):
     """`cbfpy`'s filter(x, u, human). `allowance` shrinks its box by what one step can add."""
-    barriers = LinearBarriers if isinstance(env.plant, hg.LinearPlant) else GameBarriers
+    nonlinear = {"CooperativeGame": GameBarriers, "Multirotor": MultirotorBarriers}
+    barriers = nonlinear.get(env.scenario.name, LinearBarriers)
     return CBF.from_config(barriers(env, allowance)).safety_filter
 
 
@@ -107,36 +123,79 @@ class BarrierFilter(gym.vector.VectorActionWrapper):
         return scale.to_action(np.asarray(safe))
 
 
-def one_call(name, work, proposals):
-    """Calls from a filtered episode: each a state, a proposal and the human's input."""
-    env = hg.SafetyFilter(gym.make(name))
+def shield_of(face):
+    return hg.Shield(face.plant, face.safe_set, human_first=face.scenario.human_first)
+
+
+def recorded(env, actions):
+    """Calls from filtered episodes: each a state, a proposal and the human's input."""
     face, calls = env.unwrapped, []
     _, info = env.reset(seed=0)
-    for action in proposals(np.random.default_rng(0), (CALLS, face.plant.n_machine)):
+    for action in actions:
         human = face.plant.human_limits.clip(face.simulation.batch.human_choice[:, 0])
         calls.append((info["state"], face.simulation.action_scale.to_input(action), human))
-        info = env.step(action)[-1]
-    shield = hg.Shield(face.plant, face.safe_set, human_first=face.scenario.human_first)
+        *_, terminated, truncated, info = env.step(action)
+        if terminated or truncated:
+            _, info = env.reset()
+    return calls
+
+
+def full(steps, shape):
+    return np.tile([-1.0, 1.0][-shape[0] :], (steps, 1))
+
+
+def calls_of(name, env, proposals):
+    env = hg.SafetyFilter(env)
+    shield = shield_of(env.unwrapped)
     with jax.enable_x64():
-        peer = jax.jit(barrier_filter(face))
-        # It is spared the copies to and from numpy, which would double its time.
-        placed = jax.device_put(calls)
-        return compare(
-            f"one filter call, `{name}`, {work}",
-            lambda: [shield(*call) for call in calls],
-            "`cbfpy`",
-            lambda: [peer(*call).block_until_ready() for call in placed],
-            2,
-            units=(CALLS, CALLS),
-        )
+        peer = jax.jit(barrier_filter(env.unwrapped))
+    for make in proposals:
+        calls = recorded(env, make(CALLS, env.action_space.shape))
+        with jax.enable_x64():
+            # It is spared the copies to and from numpy, which would double its time.
+            placed = jax.device_put(calls)
+            row = compare(
+                f"{name}, {make.__name__} inputs",
+                lambda calls=calls: [shield(*call) for call in calls],
+                "`cbfpy`",
+                lambda placed=placed: [peer(*call).block_until_ready() for call in placed],
+                2,
+                rounds=5,
+                units=(CALLS, CALLS),
+            )
+        yield row
+
+
+def building(name, env):
+    """From the plant to the first filtered input. Our kernels are compiled already."""
+    face = env.unwrapped
+    call = (
+        env.reset(seed=0)[1]["state"],
+        np.zeros(face.plant.n_machine),
+        np.zeros(face.plant.n_human),
+    )
+
+    def ours():
+        _built.clear()
+        shield_of(face)(*call)
+
+    def theirs():
+        with jax.enable_x64():
+            barrier_filter(face)(*call).block_until_ready()
+
+    return compare(name, ours, "`cbfpy`, which certifies nothing", theirs, None, rounds=1)
 
 
 def rows():
-    for name in (LINEAR, GAME):
-        yield one_call(name, "random inputs", lambda rng, shape: rng.uniform(-1, 1, shape))
-        yield one_call(
-            name, "full input", lambda rng, shape: np.tile([-1.0, 1.0][-shape[1] :], (CALLS, 1))
-        )
-    for risk, target in ((None, 1), (0.1, None)):
-        envs = hg.SafetyFilter(gym.make_vec(LINEAR, 4096), risk=risk)
-        yield against_envpool(f"`SafetyFilter(risk={risk})`, 4,096 copies", envs, target)
+    for name in (LINEAR, GAME, ROTOR):
+        cases = calls_of(short(name), gym.make(name), (uniform, held, full))
+        yield worst_of(f"one filter call, `{name}`", cases)
+    others = {short(name): gym.make(name) for name in SHIPPED if name not in (LINEAR, GAME, ROTOR)}
+    own = {name: gym.make("hitl/SharedControl-v0", **own_task(name)) for name in OWN}
+    for work, envs in (("the other environments", others), ("your plant of 2 to 12 states", own)):
+        cases = [row for name, env in envs.items() for row in calls_of(name, env, (uniform, held))]
+        yield worst_of(f"one filter call, {work}", cases)
+    shipped = (building(short(name), gym.make(name)) for name in SHIPPED)
+    yield worst_of("building the filter of each environment", shipped)
+    largest = (building(name, own[name]) for name in ("cart-pole", "springs-12", "quadrotor"))
+    yield worst_of("building the filter of your plant of 4 to 12 states", largest)

@@ -74,3 +74,16 @@ def test_a_set_without_the_origin_needs_a_center():
     with pytest.raises(ValueError, match="hold the origin strictly inside"):
         Barrier(Box([0.0], [2.0]))
     assert Barrier(Box([0.0], [2.0]), [0.5]).transform([1.5]) == pytest.approx(exact(1, -0.5, 1.5))
+
+
+@given(st.integers(0, 1000), st.integers(1, 12), st.integers(1, 15))
+def test_barrier_round_trips_inside_any_polytope(seed, n, rows):
+    rng = np.random.default_rng(seed)
+    C, ends = rng.normal(size=(rows, n)), rng.uniform(0.5, 2, (2, rows))
+    ends[0, rng.random(rows) < 0.3] = np.inf
+    H, h = Polytope.between(C, -ends[0], ends[1]).halfspaces()
+    barrier = Barrier(Polytope(np.vstack([H, 3 * H]), np.concatenate([h, 4 * h])))
+    x = rng.normal(size=(20, n))
+    x *= rng.random((20, 1)) / np.maximum((x @ H.T / h).max(axis=1, keepdims=True), 1)
+    assert barrier.dimension == (max(rows, n) if n > 1 else 1)
+    np.testing.assert_allclose(barrier.inverse(barrier.transform(x)), x, atol=1e-9)

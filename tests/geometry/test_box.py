@@ -26,3 +26,8 @@ def test_a_box_is_closed_and_agrees_with_its_halfspaces(rng):
 def test_a_bad_box_names_its_fault(low, high, message):
     with pytest.raises(ValueError, match=message):
         hg.Box(low, high)
+
+
+def test_a_box_refuses_to_list_too_many_corners():
+    with pytest.raises(ValueError, match="past the limit"):
+        hg.Box(np.zeros(64), np.ones(64)).vertices()

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -150,7 +153,7 @@ def test_a_refusal_says_when_stops_were_taken_for_walls(carts):
 
 
 def test_a_safe_set_of_too_many_faces_is_refused(carts, rng):
-    with pytest.raises(ValueError, match="faces is 1,001, past the limit"):
+    with pytest.raises(ValueError, match="faces of safe_set is 1,001, past the limit"):
         hg.Shield(carts(), hg.Polytope(rng.normal(size=(1_001, 2)), np.ones(1_001)))
 
 
@@ -158,3 +161,10 @@ def test_a_safe_set_of_too_many_faces_is_refused(carts, rng):
 def test_every_corner_of_a_random_plants_set_stays_safe(random_task, seed, n, m, human_first):
     plant, box = random_task(seed, n, m, units=True)
     assert_certified(plant, box, np.random.default_rng(seed), human_first)
+
+
+def test_the_script_finds_a_cart_as_free_as_any_filter_could_leave_it(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["filter_reach.py", "cart", "--rays", "3"])
+    runpy.run_path(str(Path(__file__).parents[2] / "scripts/filter_reach.py"), run_name="__main__")
+    *_, reach, best, _ = capsys.readouterr().out.replace("%", "").split("|")
+    assert int(best) - 2 <= int(reach) <= int(best)

@@ -255,3 +255,13 @@ def test_the_depth_of_a_path_is_its_least_slack(rng):
     slacks = h[:, None] - H @ path
     assert depth_in(terms_of((H, h)), path) == pytest.approx(slacks.min(axis=(0, 1)))
     assert depth_in(terms_of((H, h)), np.nan * path)[0] == -INF
+
+
+@pytest.mark.parametrize(
+    ("human", "machine", "message"), [(1, 16, "too many inputs"), (9, 1, "256 corners")]
+)
+def test_a_grid_refuses_too_many_inputs(human, machine, message):
+    limits = {"human_limits": (-1, 1), "machine_limits": (-1, 1)}
+    plant = hg.LinearPlant([[0.5]], np.ones((1, human)), np.ones((1, machine)), **limits)
+    with pytest.raises(ValueError, match=message):
+        hg.Shield(plant, (-1, 1), method="grid")

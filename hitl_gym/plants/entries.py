@@ -50,7 +50,7 @@ def flatten(value: Any, out: Array, start: int) -> int:
 def _compile_flatten(value: Any, out: Any, start: Any) -> Any:
     def numbers(value: Any, out: Any, start: Any) -> Any:
         if start + count <= len(out):
-            _store(value, out, start)
+            _store(value, out, start)  # type: ignore[call-arg]
         return start + count
 
     def sequence(value: Any, out: Any, start: Any) -> Any:
@@ -70,8 +70,9 @@ def _compile_flatten(value: Any, out: Any, start: Any) -> Any:
 
 def _leaves(kind: Any, place: tuple[int, ...] = ()) -> Iterator[tuple[Any, tuple[int, ...]]]:
     """The type and the indices of whatever nested tuples hold."""
+    members: Any = kind
     if isinstance(kind, types.BaseTuple):
-        for k, member in enumerate(kind):
+        for k, member in enumerate(members):
             yield from _leaves(member, (*place, k))
     else:
         yield kind, place

@@ -7,7 +7,6 @@ from benchmarks.stepping import SIZES, against_envpool, against_pendulum
 from benchmarks.timing import worst_of
 
 import hitl_gym as hg
-from hitl_gym.humans.scripted import BatchScriptedHuman
 
 OWN = "hitl/SharedControl-v0"
 LIMITS = {"human_limits": (-1, 1), "machine_limits": (-1, 1), "dt": 0.1}
@@ -88,7 +87,7 @@ def rows():
     yield against_pendulum("a `ScriptedHuman`, `gym.make`", gym.make(OWN, **each), 2)
     scripts = {
         "`ScriptedHuman`": each,
-        "`BatchScriptedHuman`": task(plant, BatchScriptedHuman(lambda t, x: -0.1 * x[:, :2])),
+        "`BatchScriptedHuman`": task(plant, hg.BatchScriptedHuman(lambda t, x: -0.1 * x[:, :2])),
     }
     cases = (
         against_envpool(name, gym.make_vec(OWN, 256, **made), 2, rounds=3)

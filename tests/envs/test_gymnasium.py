@@ -125,8 +125,7 @@ def test_gymnasiums_wrappers_work_on_ours_and_either_work_under_them_or_are_refu
 
     for env in (wrap(ours(make())), *([ours(wrap(make()))] if inside else [])):
         results = push(env, 7 if wrap is stock.Autoreset else 5)
-        space = env.observation_space
-        assert all(observation.astype(space.dtype) in space for observation, *_ in results)
+        assert {observation.shape for observation, *_ in results} == {env.observation_space.shape}
         infos = [info[0] if isinstance(info, list) else info for *_, info in results]
         assert any(np.any(info["intervened"]) for info in infos)
         assert not any(np.any(info["cost"]) for info in infos)

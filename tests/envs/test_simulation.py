@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 import hitl_gym as hg
 from hitl_gym.envs.actions import ActionScale
-from hitl_gym.envs.arrival import UntilArrival
 from hitl_gym.humans.scripted import ConstantHuman
 from hitl_gym.plants.examples import game_plant, reachability_plant
 
@@ -122,7 +121,7 @@ def test_the_default_start_is_well_inside(bounds, start):
 
 
 def test_a_scenario_takes_plain_bounds_and_starts_and_can_end_on_arrival():
-    reward = UntilArrival(hg.QuadraticReward(state=1.0), hg.Box([2.5], [3.5]))
+    reward = hg.UntilArrival(hg.QuadraticReward(state=1.0), hg.Box([2.5], [3.5]))
     env = hg.SharedControlEnv(hg.Scenario("Walk", LINE, ConstantHuman([1]), (-5, 5), [1], reward))
     env.reset()
     assert [env.step([0])[1:3] for _ in range(2)] == [(-4, False), (-9, True)]
@@ -165,7 +164,10 @@ def test_a_bad_action_is_refused_and_changes_nothing(action):
         (lambda: own(reward=hg.QuadraticReward(state=[1, 2])), "state must be one number or 1"),
         (lambda: own(reward=hg.QuadraticReward(machine=np.nan)), "machine holds NaN"),
         (lambda: own(reward=lambda x: 0), r"must take \(x, u_human, u_machine\)"),
-        (lambda: own(reward=UntilArrival(hg.QuadraticReward(), ([0, 0], [1, 1]))), "target must"),
+        (
+            lambda: own(reward=hg.UntilArrival(hg.QuadraticReward(), ([0, 0], [1, 1]))),
+            "target must",
+        ),
         (lambda: own(start=hg.Box([0], [11]), terminate_on_violation=True), "outside the safe"),
         (lambda: scenario(observation={"time": 1.0}), "begin with the state"),
         (lambda: scenario(observation={"state": 1.0, "tim": 1.0}), "one of 'state', 'time'"),
@@ -174,6 +176,12 @@ def test_a_bad_action_is_refused_and_changes_nothing(action):
 def test_bad_arguments_name_their_fault(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+def test_too_many_copies_of_a_long_memory_are_refused():
+    task = {"plant": LINE, "human": hg.Delayed(ConstantHuman(), 90.0), "safe_set": (-1, 1)}
+    with pytest.raises(ValueError, match="fewer copies"):
+        gym.make_vec("hitl/SharedControl-v0", 10**6, **task)
 
 
 @pytest.mark.parametrize("value", [[1, 2], None, np.nan, "good"])

@@ -117,7 +117,7 @@ class _Search:
             mixture = CensoredTable(logs, cues, rows).fit(size, solve)
             return _human(logs, _extent(logs), mixture, cues)
         # Time that does not help one step ahead may still shape a whole trial.
-        options = [cues, replace(cues, time=True)] if fixed is None else [cues]
+        options = [cues, replace(cues, time=True)] if fixed is None and not cues.time else [cues]
         human = self._most_lifelike(options, some_of(rows, _ROWS_TO_FIT, self.rng), size)
         if len(rows) <= _ROWS_TO_FIT:
             return human
@@ -149,7 +149,8 @@ class _Search:
     def _most_lifelike(self, options: list[Cues], rows: Array, size: int) -> MixtureHuman:
         """Fits that predict one step equally well can differ widely once they are rolled out."""
         logs, fits = self.logs, []
-        for attempt in progress_bar(range(self.restarts), "fits", shown=self.progress):
+        attempts = min(self.restarts, len(options)) if size == 1 else self.restarts  # one optimum
+        for attempt in progress_bar(range(attempts), "fits", shown=self.progress):
             cues = options[attempt % len(options)]
             if len(rows) < size * (cues.dimension(logs.plant) + 1) or np.ptp(logs.t) == 0:
                 cues = options[0]

@@ -140,7 +140,7 @@ def _from_workbook(path: Path, wanted: Wanted, options: Options) -> Table:
 
 
 def _from_frame(frame: pd.DataFrame, wanted: Wanted, options: Options, rows: Rows) -> Table:
-    check_size(*frame.shape, rows.source)
+    check_size(len(frame), len(frame.columns), rows.source)
     if levels := [name for name in frame.index.names if name is not None and name not in frame]:
         frame = frame.reset_index(levels)
     elif isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) and "t" not in frame:

@@ -14,7 +14,6 @@ from scipy.optimize import brentq
 from scipy.special import ndtr
 
 import hitl_gym as hg
-from hitl_gym.humans.scripted import BatchScriptedHuman
 
 
 class Case:
@@ -96,7 +95,7 @@ def rows():
         yield worst_of(work, (row for case in cases for row in timed(case)))
     for human in (
         hg.ScriptedHuman(lambda t, x, rng: [0.0, rng.normal() - x[0]]),
-        hg.Noisy(BatchScriptedHuman(lambda t, x: x @ [[0.0, -1.0], [0.0, 0.0]]), [0.0, 1.0]),
+        hg.Noisy(hg.BatchScriptedHuman(lambda t, x: x @ [[0.0, -1.0], [0.0, 0.0]]), [0.0, 1.0]),
     ):
         name = type(getattr(human, "human", human)).__name__
         sizes = (stepping(f"{copies:,} copies", human, copies) for copies in (16, 16_384))

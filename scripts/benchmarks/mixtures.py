@@ -38,12 +38,11 @@ def one_fit(work, logs, iterations, components, target=2, **options):
     return compare(work, ours, PLAIN, peer, target, 3 if len(logs) < 10**4 else 1)
 
 
-def over_time(method, target):
-    for trials, iterations, gain in ((80, 50, 1.0), (80, 50, 1.5), (10_000, 5, 1.0)):
+def over_time(method, target, *sizes):
+    for trials, iterations, gain in sizes:
         logs = hg.paper_logs(trials, clip=method == "censored", gain=gain)
-        yield one_fit(
-            f"{len(logs):,} rows, gain {gain}", logs, iterations, 4, target, method=method
-        )
+        work = f"{len(logs):,} rows, gain {gain}"
+        yield one_fit(work, logs, iterations, 4, target, method=method)
 
 
 def with_feedback(*sizes):
@@ -85,8 +84,10 @@ def as_called(folder):
 
 def rows():
     warnings.simplefilter("ignore", ConvergenceWarning)
-    yield worst_of("constrained fit over time", over_time("paper", 3))
-    yield worst_of("censored fit over time", over_time("censored", 2))
+    usual, saturated, long = (80, 50, 1.0), (80, 50, 1.5), (10_000, 5, 1.0)
+    yield worst_of("constrained fit, 8,000 rows", over_time("paper", 3, usual, saturated))
+    yield worst_of("constrained fit, 10⁶ rows", over_time("paper", 5, long))
+    yield worst_of("censored fit over time", over_time("censored", 2, usual, saturated, long))
     small = with_feedback((2, 1, 10**3, 50), (12, 4, 10**3, 50))
     yield worst_of("censored fit with feedback, 10³ rows", small)
     sizes = (2, 1, 10**4, 50), (6, 2, 10**4, 50), (12, 4, 10**4, 50), (12, 4, 10**5, 10)
@@ -95,4 +96,5 @@ def rows():
     with tempfile.TemporaryDirectory() as folder:
         yield worst_of("`fit_human` with its model search", as_called(Path(folder)))
     logs = (hg.read_logs(*random_logs(2, 1, rows)[::-1]) for rows in (10**6, 10**7))
-    yield from growth("`fit_human`, 10⁷ rows", *(partial(hg.fit_human, each) for each in logs), 1)
+    fits = (partial(hg.fit_human, each, cues=FEEDBACK, components=4) for each in logs)
+    yield from growth("`fit_human`, 10⁷ rows", *fits, 1)

@@ -45,20 +45,26 @@ def measure(fitted, counted, horizon, outputs, confidence, covers):
     return *held, ours.step.share, ours.volume, arx.volume, worst, count_alarms(predictor, counted)
 
 
-def main(argv=None):
+def parse(parser, argv):
+    """The names of the logs to count on, and the arguments."""
     suites = {"real": list(REAL), "paper": list(KINDS), "habits": list(HABITS)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("logs", choices=[*suites, *REAL, *KINDS, *HABITS])
     parser.add_argument("--data", type=Path, default=Path(), help="the folder of the real logs")
     parser.add_argument("--splits", type=int, default=5)
     parser.add_argument("--trials", type=int, default=200, help="of the paper's human")
+    arguments = parser.parse_args(argv)
+    return suites.get(arguments.logs, [arguments.logs]), arguments
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--confidence", type=float, default=0.95)
     parser.add_argument("--covers", choices=["step", "path"], default="step")
-    arguments = parser.parse_args(argv)
+    names, arguments = parse(parser, argv)
     what = "whole path" if arguments.covers == "path" else "last step"
     print(f"| logs | {what} held (range) | by ARX | steps | size | ÷ ARX | ÷ worst case | alarms |")
     print("| --- " * 8 + "|")
-    for name in suites.get(arguments.logs, [arguments.logs]):
+    for name in names:
         settings = (arguments.confidence, arguments.covers)
         found = np.array([measure(*split, *settings) for split in splits(name, arguments)])
         held, by_arx, steps, size, arx, worst, alarms = found.mean(axis=0)

@@ -110,7 +110,7 @@ class Region:
         """Find coordinates for the mixture's span in which its covariance is the identity."""
         offsets = self.means - self.center
         moments = self.covariances + offsets[:, :, None] * offsets[:, None, :]
-        total = np.tensordot(self.weights, moments, 1)
+        total = moments.T @ self.weights
         scale = axis_scales(total, self.center)
         variances, axes = np.linalg.eigh(total / np.outer(scale, scale))
         wide = variances > FLAT**2
@@ -123,7 +123,8 @@ class Region:
         widths = np.sqrt(np.maximum(variances, FLAT**2))
         self._roots = (axes * widths[:, None, :]).transpose(0, 2, 1)
         self._whiteners = axes / widths[:, None, :]
-        unit = np.linalg.slogdet(np.linalg.qr(self._from_span.T)[1])[1]
+        square = self._from_span if wide.all() else np.linalg.qr(self._from_span.T, "r")
+        unit = np.linalg.slogdet(square)[1]
         self._log_sizes = np.log(widths).sum(axis=1) + unit
         normaliser = len(spreads) / 2 * math.log(2 * math.pi)
         self._log_peaks = np.log(self.weights) - self._log_sizes - normaliser

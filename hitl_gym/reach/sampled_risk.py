@@ -1,9 +1,9 @@
 """The risk as a share of sampled futures, with the effort spent where the outcome is open.
 
 The futures of a copy fall into equal groups. A group is *settled* if all of it stays or all of it
-leaves, by a wider margin than any future has strayed in this episode. After a settled step only the
-first group is run, and the others join it only if it is open. The risk is then the mean over the
-open groups alone. Each of those is as likely to have come first, so the estimate stays unbiased.
+leaves, by a wide margin for its spread. After a step whose groups were mostly settled, only the
+first is run, and the others join it only if it is open. The risk is then the mean over the open
+groups alone. Each of those is as likely to have come first, so the estimate stays unbiased.
 """
 
 import math
@@ -123,16 +123,16 @@ def _note(
     for j in range(len(left)):
         left[j] = cost[j] if cost[j] > left[j] else left[j]
     for face in range(len(offsets)):
-        offset = offsets[face]
-        for j in range(len(left)):
-            height[j] = -offset
+        offset, terms = offsets[face], 0
         for r in range(len(state)):
             weight = normals[face, r]
             if weight != 0.0:
                 for j in range(len(left)):
-                    height[j] += weight * state[r, j]
+                    height[j] = weight * state[r, j] + (height[j] if terms else -offset)
+                terms += 1
         for j in range(len(left)):
-            peaks[face, j] = height[j] if height[j] > peaks[face, j] else peaks[face, j]
+            above = height[j] if terms else -offset
+            peaks[face, j] = above if above > peaks[face, j] else peaks[face, j]
 
 
 @inlined

@@ -8,6 +8,7 @@ import numpy as np
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.geometry.zonotope import Zonotope
+from hitl_gym.plants.motion import mark_violations
 from hitl_gym.reach.regions import FLAT, Region, axis_scales
 from hitl_gym.reach.tube import Tube
 from hitl_gym.support.checks import Array
@@ -60,7 +61,12 @@ def sampled_tube(
 
 def share_leaving(paths: Array, safe_set: SafeSet) -> float:
     """The share of `paths` (samples, horizon, outputs) that are outside at some step."""
-    return float(1 - safe_set.contains(paths).all(axis=1).mean())
+    by_step, (height, left) = (
+        np.ascontiguousarray(paths.transpose(1, 2, 0)),
+        np.empty((2, len(paths))),
+    )
+    mark_violations(*safe_set.halfspaces(), by_step, height, left, len(paths))
+    return float(left.mean())
 
 
 def _fit_ellipsoid(points: Array) -> tuple[Array, Array, int, Array]:

@@ -55,3 +55,11 @@ def test_the_coverage_script_prints_a_row(capsys, monkeypatch):
     name, held = capsys.readouterr().out.splitlines()[-1].split("|")[1:3]
     assert name.strip() == "few-people"
     assert 90 < float(held.split("%")[0]) < 99
+
+
+def test_the_risk_script_counts_about_what_was_stated(capsys, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    runpy.run_path(str(SCRIPTS / "count_risk.py"))["main"](["few-people", "--splits", "1"])
+    rows = [line.split("|")[3:5] for line in capsys.readouterr().out.splitlines()[2:]]
+    stated, counted = ([float(row[k].split("%")[0]) for row in rows] for k in (0, 1))
+    assert len(rows) == 6 and counted == pytest.approx(stated, abs=12)

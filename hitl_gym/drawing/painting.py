@@ -1,45 +1,76 @@
-"""A scene as pixels, with no need of a screen."""
+"""A scene as pixels, by Matplotlib's Agg renderer, which needs no screen."""
 
 import math
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from importlib.metadata import distribution
 
 import numpy as np
+from matplotlib import get_data_path
+from matplotlib.backends.backend_agg import RendererAgg
+from matplotlib.path import Path
+from matplotlib.transforms import Affine2D, Bbox
 from PIL import Image, ImageDraw, ImageFont
 
-from hitl_gym.drawing.raster import paint_mask, paint_shapes
 from hitl_gym.drawing.view import Colour, Rectangle, View
 from hitl_gym.support.checks import Array
+
+_FAR = 1e4  # pixels; points beyond are pulled in, so that a runaway state stays drawable
 
 
 def paint(scene: Iterable[View], size: tuple[int, int], background: Colour) -> Array:
     """The frame (height, width, 3) of uint8, for `size` = (width, height)."""
-    frame = np.empty((size[1], size[0], 3), np.uint8)
-    rows, scratch = frame.reshape(size[1], -1), _scratch(size)
+    renderer = RendererAgg(*size, dpi=72)  # at which a point of line width is a pixel
+    canvas = np.asarray(renderer.buffer_rgba())
     for view in (View(Rectangle(0, 0, *size), background), *scene):
-        left, top, width, height = place = tuple(view.place)
-        if min(place) < 0 or left + width > size[0] or top + height > size[1]:
+        left, top, width, height = view.place
+        if min(view.place) < 0 or left + width > size[0] or top + height > size[1]:
             raise ValueError(f"the view at {view.place} is outside the frame of {size}; move it in")
-        paint_shapes(rows, place, view.background[:3], np.frombuffer(view.shapes), *scratch)
-        for x, y, text, colour, font_size, align in view.labels:
-            mask = _lettering(text, font_size)
-            corner = (round(x - align * len(mask)), round(y) - font_size)
-            paint_mask(rows, place, mask, *corner, colour[:3])
+        area = canvas[top : top + height, left : left + width].view(np.uint32)
+        area[:] = np.frombuffer(bytes([*view.background[:3], 255]), np.uint32)
+        _paint_view(renderer, view, size[1] - top)
+    frame = np.empty((size[1], size[0], 3), np.uint8)
+    for channel in range(3):  # several times quicker than one copy of all three
+        frame[..., channel] = canvas[..., channel]
     return frame
 
 
+def _paint_view(renderer: RendererAgg, view: View, top: int) -> None:
+    """The renderer counts pixels upwards, and so does `top`."""
+    left, _, width, height = view.place
+    pen = renderer.new_gc()
+    pen.set_snap(False)
+    pen.set_clip_rectangle(Bbox.from_bounds(left, top - height, width, height))
+    into_frame = Affine2D.from_values(1, 0, 0, -1, left, top)
+    path = Path([(0, 0)])  # refilled for each shape, which is quicker than making one
+    for points, colour, line_width, to_pixels in view.shapes:
+        path.vertices = (points * to_pixels[2:] + to_pixels[:2]).clip(-_FAR, _FAR)
+        shade = _as_shares(colour)
+        pen.set_linewidth(line_width)
+        if line_width:
+            pen.set_foreground(shade, isRGBA=True)
+        renderer.draw_path(pen, path, into_frame, None if line_width else shade)
+    # For images, Agg's clipping takes in one more row and column.
+    pen.set_clip_rectangle(Bbox.from_bounds(left, top - height + 1, width - 1, height - 1))
+    for x, y, text, colour, size, align in view.labels:
+        image = _lettering(text, size, colour)
+        if image.size:
+            corner = left + round(x - align * image.shape[1]), top - round(y) - size
+            renderer.draw_image(pen, *corner, image)
+
+
 @cache
-def _scratch(size: tuple[int, int]) -> tuple[Array, Array]:
-    """Threads may share it, since a kernel keeps the interpreter's lock."""
-    return np.zeros((size[1], size[0]), np.int32), np.zeros((size[1], 2), np.int64)
+def _as_shares(colour: Colour) -> tuple[float, ...]:
+    return tuple(value / 255 for value in (*colour, 255)[:4])
 
 
 @lru_cache(maxsize=1024)
-def _lettering(text: str, size: int) -> Array:
-    """The mask of a line of text, (width, 2·size)."""
+def _lettering(text: str, size: int, colour: Colour) -> Array:
+    """A line of text, (2·size, width, 4), from the bottom up."""
     columns = b"".join([_glyph(letter, size) for letter in text])
-    return np.frombuffer(columns, np.uint8).reshape(-1, 2 * size)
+    mask = np.frombuffer(columns, np.uint8).reshape(-1, 2 * size).T[::-1]
+    image = np.full((*mask.shape, 4), (*colour[:3], 0), np.uint8)
+    image[..., 3] = mask
+    return image
 
 
 @lru_cache(maxsize=4096)
@@ -54,6 +85,6 @@ def _glyph(letter: str, size: int) -> bytes:
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib's own typeface, which has Greek and Cyrillic, without the cost of its import."""
-    file = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
-    return ImageFont.truetype(str(file), size, layout_engine=ImageFont.Layout.BASIC)
+    """Matplotlib's own typeface, which has Greek and Cyrillic."""
+    file = f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf"
+    return ImageFont.truetype(file, size, layout_engine=ImageFont.Layout.BASIC)

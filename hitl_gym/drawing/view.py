@@ -1,11 +1,12 @@
 """A scene is a list of views: rectangles of the frame, each with shapes in its own coordinates."""
 
 import math
-from array import array
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from hitl_gym.support.checks import Array
 
 Colour = tuple[int, ...]  # red, green, blue and optionally opacity, each 0 to 255
 Range = tuple[float, float]
@@ -20,6 +21,15 @@ class Rectangle(NamedTuple):
     height: int
 
 
+class Shape(NamedTuple):
+    """A filled polygon or, with a width, a line. Its pixels are shift + scale · points."""
+
+    points: Array
+    colour: Colour
+    width: float
+    to_pixels: tuple[float, ...]  # the shift, then the scale
+
+
 class View:
     """Shows `x` from left to right and `y` from bottom to top; by default, in pixels downwards.
 
@@ -30,7 +40,7 @@ class View:
         self, place: Rectangle, background: Colour, x: Range | None = None, y: Range | None = None
     ) -> None:
         self.place, self.background = place, background
-        self.shapes = array("d")  # for each, a `raster.HEADER` and then its points
+        self.shapes: list[Shape] = []
         self.labels: list[tuple[float, float, str, Colour, int, float]] = []
         left, right = x or (0, place.width)
         bottom, top = y or (place.height, 0)
@@ -47,8 +57,7 @@ class View:
 
     def box(self, x: Range, y: Range, colour: Colour) -> None:
         (left, right), (bottom, top) = x, y
-        corners = [left, bottom, right, bottom, right, top, left, top]
-        self.shapes.fromlist([4, 0, *(*colour, 255)[:4], *self._to_pixels, *corners])
+        self.polygon([left, bottom, right, bottom, right, top, left, top], colour)
 
     def line(self, points: ArrayLike, colour: Colour, width: float = 1.0) -> None:
         self._add(points, colour, width, self._to_pixels)
@@ -84,5 +93,4 @@ class View:
     ) -> None:
         pairs = np.asarray(points, np.float64).reshape(-1, 2)
         if len(pairs) > 1:
-            self.shapes.fromlist([len(pairs), width, *(*colour, 255)[:4], *to_pixels])
-            self.shapes.frombytes(pairs.tobytes())
+            self.shapes.append(Shape(pairs, colour, width, to_pixels))

@@ -23,7 +23,11 @@ from numba.extending import overload
 from hitl_gym.support import elementary
 from hitl_gym.support.kernels import OPTIONS
 
-PART = OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+PART: dict[str, Any] = OPTIONS | {
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 """Options for a function that only compiled code calls. Without wrappers it compiles sooner."""
 
 

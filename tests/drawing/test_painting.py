@@ -40,7 +40,7 @@ def test_each_pixel_is_covered_by_its_share_of_a_triangle(corners):
         part = cut(corners, sides, np.array([x + 1, -x, y + 1, -y]))
         a, b = np.reshape(part, (-1, 2)).T
         exact[2 + y, 3 + x] = abs(a @ np.roll(b, 1) - b @ np.roll(a, 1)) / 2
-    np.testing.assert_allclose(frame, exact, atol=0.005)
+    np.testing.assert_allclose(frame, exact, atol=0.012)
 
 
 def test_a_line_covers_its_length_times_its_width():

@@ -1,6 +1,6 @@
 """Audit the safety filters, and print the tables of docs/filters.md.
 
-python scripts/audit_filters.py worst-case nonlinear risk paper
+python scripts/audit_filters.py worst-case nonlinear linear risk paper
 python scripts/audit_filters.py cbfpy          # in the environment that has the peers
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 
 import hitl_gym as hg
 
-LINEAR, GAME = "hitl/Reachability-v0", "hitl/CooperativeGame-v0"
+LINEAR, GAME, ROTOR = "hitl/Reachability-v0", "hitl/CooperativeGame-v0", "hitl/Multirotor-v0"
 
 
 def pendulum() -> gym.Env:
@@ -90,7 +90,16 @@ def worst_case(episodes: int = 12_500) -> Iterator[str]:
 
 
 def nonlinear(episodes: int = 1_250) -> Iterator[str]:
-    yield from count_violations({"pendulum": pendulum(), "cart-pole": cart_pole()}, episodes)
+    envs = {"pendulum": pendulum(), "cart-pole": cart_pole(), ROTOR: gym.make(ROTOR)}
+    yield from count_violations(envs, episodes)
+
+
+def linear(episodes: int = 250) -> Iterator[str]:
+    from filter_reach import PLANTS, shared_task
+
+    envs = {name: gym.make("hitl/SharedControl-v0", **shared_task(name)) for name in PLANTS}
+    del envs["cart-pole-1kHz"]  # whose episodes end before it can fall
+    yield from count_violations(envs, episodes)
 
 
 def risk(episodes: int = 20_000) -> Iterator[str]:
@@ -126,7 +135,7 @@ def cbfpy(episodes: int = 1_000) -> Iterator[str]:
 def main() -> None:
     parts = {
         part.__name__.replace("_", "-"): part
-        for part in (worst_case, nonlinear, risk, paper, cbfpy)
+        for part in (worst_case, nonlinear, linear, risk, paper, cbfpy)
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

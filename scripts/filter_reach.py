@@ -64,6 +64,14 @@ PLANTS = {
 }
 
 
+def shared_task(name):
+    """The arguments of `hitl/SharedControl-v0` for a plant, with a human who wanders."""
+    plant, box = PLANTS[name]()
+    idle = np.zeros((plant.n_human, plant.n_states))
+    human = hg.FeedbackHuman(idle, noise=plant.human_limits.high / 2, correlation_time=0.5)
+    return {"plant": plant, "human": human, "safe_set": box}
+
+
 def furthest_safe(plant, box, direction):
     """The largest multiple of `direction` that can be kept safe for 4 s, by a linear program.
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -33,8 +33,6 @@ def feedback_invariant_set(system: LinearSystem) -> tuple[LinearSystem, Faces] |
 
 def _search(system: LinearSystem) -> tuple[float, ClosedLoop, tuple[Array, Array]] | None:
     """The best score that is found, starting from LQR gains, and its gain and shares."""
-    from scipy.optimize import minimize
-
     if (rest := _deepest_equilibrium(system)) is None:
         return None
     loop, (n, m), seen = ClosedLoop(system, *rest), system.machine.shape, system.seen.shape[1]
@@ -50,19 +48,29 @@ def _search(system: LinearSystem) -> tuple[float, ClosedLoop, tuple[Array, Array
         for gain in _lqr_gains(system)
         for share in ((0.0, 1.0) if seen else (0.0,))
     ]
-    start = min(starts, key=loss)
-    gain = np.abs(law(start)[0])
-    moves = np.append(0.3 * gain + 0.05 * gain.mean() + 1e-3, np.full(seen, -0.1))
-    options = {"maxfev": _TRIALS, "xatol": np.inf, "fatol": 1e-3, "adaptive": True}
+    best = min(starts, key=loss)
+    if len(best) <= _TRIALS // 4:  # or the trials would hardly get past the first simplex
+        gain = np.abs(law(best)[0])
+        moves = np.append(0.3 * gain + 0.05 * gain.mean() + 1e-3, np.full(seen, -0.1))
+        best = _improved(best, moves, loss)
+    score = -loss(best)
+    return (score, loop, law(best)) if score > INFEASIBLE else None
+
+
+def _improved(start: Array, moves: Array, loss: Callable[[Array], float]) -> Array:
+    """A point of lower loss, by Nelder and Mead's method, which first tries each of `moves`."""
+    from scipy.optimize import minimize
+
     simplex = start + np.vstack([np.zeros(len(start)), np.diag(moves)])
-    with progress_bar(None, "searching for the filter's set", total=_TRIALS) as bar:
-        best = minimize(
-            lambda point: (bar.update(), loss(point))[1],
+    options = {"maxfev": _TRIALS, "xatol": np.inf, "fatol": 1e-3, "adaptive": True}
+    with progress_bar(None, "searching for the filter's set") as bar:
+        return minimize(
+            loss,
             start,
             method="Nelder-Mead",
+            callback=lambda _: bar.update(),
             options=options | {"initial_simplex": simplex},
-        )
-    return (-best.fun, loop, law(best.x)) if -best.fun > INFEASIBLE else None
+        ).x
 
 
 def _lqr_gains(system: LinearSystem) -> Iterator[Array]:

@@ -22,13 +22,15 @@ ROOM, _OFFSET, _MARGIN, _REACH, _GAINS = range(5)
 # Rows of its vectors.
 _LOW, _HIGH, _SCALE, _WANTED, _NEAREST = range(5)
 _FAR = 1e7
+_BLOCK = 64
 
 
 class Program(NamedTuple):
     """Face j asks that gains[:, j]·(x, u_human, u_machine) ≤ offset[j] − margin[j].
 
-    The first 2m faces are the machine's own limits, and `reach` is the most that its term can be
-    within them. Arrays are few because each costs time in every call.
+    `reach` is the most that the machine's term can be. The first 2m faces are its own limits, which
+    are always near, and those that it cannot move come last. Arrays are few because each costs
+    time in every call.
     """
 
     table: Array
@@ -67,7 +69,8 @@ class PolytopeCertificate(Certificate):
         stir = np.abs(by_machine) @ scale + np.abs(by_human) @ human.half_widths + pushed
         reach = by_machine @ limits.center + np.abs(by_machine) @ limits.half_widths
         walls, heights = limits.halfspaces()
-        own = [heights, np.zeros((2 * m, 2 + plant.n_states + plant.n_human)), walls]
+        untouched = np.zeros((2 * m, plant.n_states + plant.n_human))
+        own = [heights, np.zeros(2 * m), np.full(2 * m, np.inf), untouched, walls]
         others = [offsets, MARGIN * stir, reach, H @ plant.A, by_human, by_machine]
         rows = np.vstack([np.column_stack(own), np.column_stack(others)])
         lengths = np.linalg.norm(rows[:, -m:] * scale, axis=1)
@@ -100,22 +103,34 @@ def fill_room(program: Program, request: Request, i: int) -> int:
 
     Returns how many faces it has listed as `near`. The safest input has to heed them all.
     """
-    table, n = program.table, len(request.state)
-    for j in range(table.shape[1]):
-        table[ROOM, j] = table[_OFFSET, j] - table[_MARGIN, j]
-    for r in range(n):
-        x = request.state[r, i]
-        for j in range(table.shape[1]):
-            table[ROOM, j] -= table[_GAINS + r, j] * x
+    table, state, n = program.table, request.state, len(request.state)
+    room, reach = table[ROOM], table[_REACH]
+    for j in range(len(room)):
+        room[j] = table[_OFFSET, j] - table[_MARGIN, j]
+    # Each pass over the faces costs about the same, so one takes four states where it can.
+    for r in range(0, n - 3, 4):
+        a, b, c, d = state[r, i], state[r + 1, i], state[r + 2, i], state[r + 3, i]
+        gains = table[_GAINS + r :]
+        for j in range(len(room)):
+            room[j] -= a * gains[0, j] + b * gains[1, j] + c * gains[2, j] + d * gains[3, j]
+    for r in range(n - n % 4, n):
+        x = state[r, i]
+        for j in range(len(room)):
+            room[j] -= table[_GAINS + r, j] * x
     for r in range(request.human.shape[1]):
         low, high = request.human[0, r, i], request.human[1, r, i]
-        for j in range(table.shape[1]):
+        for j in range(len(room)):
             gain = table[_GAINS + n + r, j]
-            table[ROOM, j] -= gain * (high if gain > 0.0 else low)
-    count, safest = 2 * len(request.machine), request.status[i] == INVALID
-    for j in range(count, table.shape[1]):
-        if safest or table[ROOM, j] < table[_REACH, j]:
-            program.near[count], count = j, count + 1
+            room[j] -= gain * (high if gain > 0.0 else low)
+    count, lead = 0, math.inf if request.status[i] == INVALID else 0.0
+    # Near faces come in runs, and a block with none is ruled out by a loop that is vectorised.
+    for first in range(0, len(room), _BLOCK):
+        some, limits, found = room[first : first + _BLOCK], reach[first:], 0
+        for j in range(len(some)):
+            found += some[j] < limits[j] + lead
+        for j in range(len(some) if found else 0):
+            if some[j] < limits[j] + lead:
+                program.near[count], count = first + j, count + 1
     return count
 
 

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 from benchmarks.stepping import LINEAR, SHIPPED, against_envpool, against_pendulum, short
 from benchmarks.timing import growth, worst_of
-from filter_reach import PLANTS
+from filter_reach import shared_task
 
 import hitl_gym as hg
 
@@ -21,25 +21,24 @@ def held(steps, shape):
     return np.random.default_rng(0).choice([-1.0, 1.0], (steps // 20, *shape)).repeat(20, axis=0)
 
 
-def own_task(name):
-    plant, box = PLANTS[name]()
-    idle = np.zeros((plant.n_human, plant.n_states))
-    human = hg.FeedbackHuman(idle, noise=plant.human_limits.high / 2, correlation_time=0.5)
-    return {"plant": plant, "human": human, "safe_set": box}
-
-
 def rows():
     shipped = [(short(name), name, {}) for name in SHIPPED]
-    own = [(name, SHARED, own_task(name)) for name in OWN]
-    for work, tasks in (("each environment", shipped), ("your plant of 2 to 12 states", own)):
+    own = [(name, SHARED, shared_task(name)) for name in OWN]
+    for work, tasks, target in (
+        ("each environment", shipped, 1),
+        ("your plant of 2 to 12 states", own, None),
+    ):
         singles = (
-            against_pendulum(label, hg.SafetyFilter(gym.make(name, **task)), 1)
+            against_pendulum(label, hg.SafetyFilter(gym.make(name, **task)), target)
             for label, name, task in tasks
         )
         yield worst_of(f"{work}, filtered, `gym.make`", singles)
         vectors = (
             against_envpool(
-                f"{label}, {size:,}", hg.SafetyFilter(gym.make_vec(name, size, **task)), 1, rounds=3
+                f"{label}, {size:,}",
+                hg.SafetyFilter(gym.make_vec(name, size, **task)),
+                target,
+                rounds=3,
             )
             for label, name, task in tasks
             for size in ((16, 16_384) if label in ("Reachability", "dense-12") else (16, 1_024))

@@ -4,10 +4,11 @@ import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
-from benchmarks.filtered import OWN, held, own_task, uniform
+from benchmarks.filtered import OWN, held, uniform
 from benchmarks.stepping import SHIPPED, short
 from benchmarks.timing import compare, worst_of
 from cbfpy import CBF, CBFConfig
+from filter_reach import shared_task
 
 import hitl_gym as hg
 from hitl_gym.plants.multirotor import ANGLE_GAIN, GRAVITY, RATE_GAIN
@@ -191,7 +192,7 @@ def rows():
         cases = calls_of(short(name), gym.make(name), (uniform, held, full))
         yield worst_of(f"one filter call, `{name}`", cases)
     others = {short(name): gym.make(name) for name in SHIPPED if name not in (LINEAR, GAME, ROTOR)}
-    own = {name: gym.make("hitl/SharedControl-v0", **own_task(name)) for name in OWN}
+    own = {name: gym.make("hitl/SharedControl-v0", **shared_task(name)) for name in OWN}
     for work, envs in (("the other environments", others), ("your plant of 2 to 12 states", own)):
         cases = [row for name, env in envs.items() for row in calls_of(name, env, (uniform, held))]
         yield worst_of(f"one filter call, {work}", cases)

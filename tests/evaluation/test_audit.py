@@ -1,3 +1,4 @@
+import importlib
 import runpy
 import sys
 from pathlib import Path
@@ -81,7 +82,7 @@ def test_the_script_finds_no_violation_on_a_users_pendulum_and_cart_pole(monkeyp
     monkeypatch.setattr(sys, "argv", [script, "nonlinear", "worst-case", "--episodes", "2"])
     runpy.run_path(script, run_name="__main__")
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "8 × 2" in line]
-    assert [row[1] for row in rows[::2]] == ["grid", "backup", "polytope", "grid"]
+    assert [row[1] for row in rows[::2]] == ["grid", "backup", "backup", "polytope", "grid"]
     assert {row[4] for row in rows} == {"0"}
 
 
@@ -94,3 +95,15 @@ def test_the_script_prints_the_tables_of_risk_and_of_the_papers_model(monkeypatc
     assert [row[1] for row in modelled] == ["0.1", *["0", "0.1", "0.01"] * 2]
     assert not any("broken" in row[2] for row in modelled)
     assert [row[1] for row in rows if row[0] == "| as logged"] == ["0.1"] * 4
+
+
+def test_the_script_finds_no_violation_on_a_users_linear_plant(monkeypatch, capsys):
+    scripts = Path(__file__).parents[2] / "scripts"
+    monkeypatch.syspath_prepend(scripts)
+    plants = importlib.import_module("filter_reach").PLANTS
+    for name in [name for name in plants if not name.startswith("cart-pole-")]:
+        monkeypatch.delitem(plants, name)
+    monkeypatch.setattr(sys, "argv", ["audit_filters.py", "linear", "--episodes", "2"])
+    runpy.run_path(str(scripts / "audit_filters.py"), run_name="__main__")
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "8 × 2" in line]
+    assert [row[4] for row in rows] == ["0", "0"]

@@ -30,9 +30,8 @@ def check_exact(case):
     solution, how = train(exact.game, rounds=arguments.rounds, warm_start=arguments.warm)
     states = rng.uniform(0.97 * box.low, 0.97 * box.high, (300, 2))
     error = np.abs(solution.value(states) / exact.value(states) - 1)
-    paid = play(exact.game, solution.inputs, states, round(10 / arguments.dt)).cost / exact.value(
-        states
-    )
+    paths = play(exact.game, solution.inputs, states, round(10 / arguments.dt))
+    paid = (paths.cost + exact.value(paths.states[-1])) / exact.value(states)
     print(
         f"case {case}: {how}; from 300 states the value is off by {error.mean():.2%} on average "
         f"and {error.max():.2%} at most, and the policy pays {paid.mean():.4f}x the optimum on "

@@ -80,7 +80,7 @@ class Holder:
 
         improve(slice(None), -1, ROUNDS)
         # Next to a bound the path may leave the safe set and come back. No search: only move it in.
-        leaving = (game.faces @ improve(slice(None), -1, ROUNDS) >= 1).any(axis=1)
+        leaving = (game.faces @ improve(slice(None), -1, ROUNDS)).max(axis=1, initial=0.0) >= 1
         for substep in leaving.any(axis=1).nonzero()[0].tolist():
             improve(leaving[substep], substep, 0)
         return inputs

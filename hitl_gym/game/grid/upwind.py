@@ -31,7 +31,7 @@ class Upwind:
         indices = np.arange(nodes**n, dtype=np.uint32).reshape((nodes,) * n)
         beside = [np.clip(np.arange(nodes) + side, 0, nodes - 1) for side in (-1, 1)]
         neighbours = [[indices.take(b, k).ravel() for k in range(n)] for b in beside]
-        self._neighbours = np.array(neighbours)
+        self._neighbours: Array = np.array(neighbours)
         # A state that rests against a stop does not move towards it.
         passable = np.array([(x > stops.low).T, (x < stops.high).T])
         gaps = points_of(np.diff(axes, prepend=np.inf)).T, points_of(np.diff(axes, append=np.inf)).T

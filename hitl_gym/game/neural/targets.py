@@ -13,7 +13,7 @@ from hitl_gym.support.checks import Array
 
 MOST_STEPS = 120
 _INNER = 0.99  # of the way to a face: past it the state's cost gives way to a penalty
-_CLEAR = 2 / 3  # of the way to a face
+_CLEAR = 0.5  # of the way to a face
 _PROBE = 1e-6
 _LONGEST_HOLD = 0.25  # in time constants of the fastest mode
 
@@ -73,9 +73,9 @@ class Targets(NamedTuple):
 def largest_miss(critic: Critic, policy: HeldPolicy, course: Course, starts: Array) -> float:
     """The largest relative gap between the fall of V and what is paid, on paths from `starts`.
 
-    The steps are the plant's own. V is steep near a face, so paths that come near one count at a
-    fifth, and not the worst twentieth of all. No policy keeps some starts safe: a path that passes
-    a face misses by the share of its value that is left.
+    The steps are the plant's own. V is steep near a face, so paths that go over halfway to one
+    count only through a fifth of the 95th percentile of all. No policy keeps some starts safe: a
+    path that passes a face misses by the share of its value that is left.
     """
     game = course.problem.game
     x, paid, deepest = starts, np.zeros(len(starts)), np.zeros(len(starts))

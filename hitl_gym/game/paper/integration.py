@@ -24,8 +24,10 @@ def integrate(
     """
     from scipy.integrate import LSODA  # slow to import
 
-    options = {"rtol": 1e-6, "atol": 1e-9, "jac": jacobian and (lambda _, y: jacobian(y))}
-    solver = LSODA(lambda _, y: derivative(y), span[0], first, span[1], **options)
+    jac = None if jacobian is None else lambda _, y: jacobian(y)
+    solver = LSODA(
+        lambda _, y: derivative(y), span[0], first, span[1], rtol=1e-6, atol=1e-9, jac=jac
+    )
     times, values, sound = [span[0]], [first], True
     while solver.status == "running" and len(times) < _MOST_STEPS and not done(values[-1]):
         with np.errstate(all="ignore"):

@@ -36,7 +36,8 @@ class SampledRisk:
         tasks, verdicts = np.zeros(batch.size, np.int64), np.full(batch.size, OPEN)
         ledger = (tasks, batch.memory(1, dtype=np.bool_), batch.memory(faces), risk)
         self._screen = bind_screen(outlook, verdicts)
-        self._plan = stage(_plan, batch.steps, wanted, verdicts, ledger)
+        clock = (batch.steps, batch.keys, batch.keys.copy(), batch.idle)
+        self._plan = stage(_plan, clock, wanted, verdicts, ledger)
         self._rounds = [
             _Round(outlook, ledger, (_FIRST_GROUP, _FIRST_GROUP), 1, group),
             _Round(outlook, ledger, (_REOPENED, _ALL_GROUPS), groups, group),
@@ -74,19 +75,23 @@ class _Round:
 
 
 @kernel
-def _plan(steps: Array, wanted: Array, verdicts: Array, ledger: Ledger) -> bool:
+def _plan(
+    clock: tuple[Array, Array, Array, Array], wanted: Array, verdicts: Array, ledger: Ledger
+) -> bool:
     """Returns whether any copy needs sampling."""
-    tasks, settled, strayed, risk = ledger
+    (steps, keys, last_keys, idle), (tasks, settled, strayed, risk) = clock, ledger
     busy = False
     for i in range(len(steps)):
         if steps[i] == 0:
             settled[0, i] = False
             for face in range(len(strayed)):
                 strayed[face, i] = 0.0
-        tasks[i] = _DONE
-        if wanted[i] and verdicts[i] == OPEN:
+        # A partial reset throws away the results of the copies that it left as they were.
+        needed = wanted[i] and not (idle[i] and keys[i] == last_keys[i])
+        tasks[i], last_keys[i] = _DONE, keys[i]
+        if needed and verdicts[i] == OPEN:
             tasks[i], busy = _FIRST_GROUP if settled[0, i] else _ALL_GROUPS, True
-        elif wanted[i]:
+        elif needed:
             risk[0, i] = verdicts[i]
     return busy
 

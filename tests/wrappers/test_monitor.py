@@ -98,6 +98,18 @@ def test_futures_are_sampled_only_as_far_as_the_outcome_is_open():
     assert futures(WALK.replace(human_limits=(-1, 1)), 50) == 0
 
 
+def test_a_partial_reset_samples_only_the_copies_that_it_resets():
+    task = {"plant": WALK, "human": hg.ScriptedHuman(counted_noise), "safe_set": (-99, 0.5)}
+    envs = hg.ReachabilityMonitor(gym.make_vec("hitl/SharedControl-v0", 8, **task), horizon=1)
+    envs.reset(seed=0)
+    before = envs.step(np.zeros((8, 1)))[-1]["risk"]
+    CALLS.clear()
+    after = envs.reset(options={"reset_mask": np.arange(8) < 2})[1]["risk"]
+    assert len(CALLS) == 2 * 128
+    assert after[:2] == pytest.approx(stats.norm.sf([0.5, 0.5]), abs=0.15)
+    assert (after[2:] == before[2:]).all()
+
+
 def test_a_monitor_leaves_the_episode_as_it_was():
     calls = []
 

@@ -109,12 +109,8 @@ class PaperCritic(Critic):
                 return not barrier.inside(both[size:])
             return law.distance(both, self._stacked) < _SETTLED
 
-        def jacobian(weights: Array) -> Array:
-            return -rate * law.stiffness(weights, self._stacked)
-
         first, span = np.append(self.weights, state), (self.times[-1], until)
-        known = None if state.size else jacobian
-        times, values, sound = integrate(derivative, first, span, done, known)
+        times, values, sound = integrate(derivative, first, span, done)
         self.weights = values[-1, :size].copy()
         self.times = np.append(self.times, times[1:])
         self.weight_history = np.vstack([self.weight_history, values[1:, :size]])

@@ -15,19 +15,14 @@ def integrate(
     first: Array,
     span: tuple[float, float],
     done: Callable[[Array], bool],
-    jacobian: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, Array, bool]:
     """The times and values after each step, and whether they stayed below `RUNAWAY`.
 
     It stops early once `done` holds, or after so many steps that it must have met a singularity.
-    A `jacobian` may be approximate. Without one, each entry of y costs a call of `derivative`.
     """
     from scipy.integrate import LSODA  # slow to import
 
-    jac = None if jacobian is None else lambda _, y: jacobian(y)
-    solver = LSODA(
-        lambda _, y: derivative(y), span[0], first, span[1], rtol=1e-6, atol=1e-9, jac=jac
-    )
+    solver = LSODA(lambda _, y: derivative(y), span[0], first, span[1], rtol=1e-6, atol=1e-9)
     times, values, sound = [span[0]], [first], True
     while solver.status == "running" and len(times) < _MOST_STEPS and not done(values[-1]):
         with np.errstate(all="ignore"):

@@ -85,11 +85,6 @@ class LearningLaw:
         omega, error = self.bellman_error(weights, records)
         return -error @ omega
 
-    def stiffness(self, weights: Array, records: Records) -> Array:
-        """−∂Ẇ/∂W, (p, p), leaving out terms that vanish with the errors."""
-        omega = self.bellman_error(weights, records)[0]
-        return omega.T @ omega
-
     def step(self, weights: Array, duration: float, stack: Records, current: Records) -> Array:
         """W after `duration`, by a linearly implicit step, which is stable however long.
 

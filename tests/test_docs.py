@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 import pytest
 
 import hitl_gym as hg
+from hitl_gym.support import limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,6 +40,12 @@ def test_links_lead_to_files_and_headings(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_every_limit_of_size_is_stated_with_its_value():
+    text = (ROOT / "docs" / "limits.md").read_text("utf-8")
+    stated = {name: value for value, name in re.findall(r"\| ([\d,]+) \| `(\w+)` \|", text)}
+    assert stated == {name: f"{value:,}" for name, value in vars(limits).items() if name.isupper()}
 
 
 def test_every_function_on_the_page_of_equations_exists():

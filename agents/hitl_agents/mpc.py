@@ -18,6 +18,7 @@ from hitl_gym.support.limits import MAX_AGENT_NUMBERS, MAX_HORIZON
 
 _MOVES = 6  # of the input over the horizon, each held longer than the last
 _TARGET_MARGIN = 0.3  # of the steady state that the cost beyond the horizon is measured from
+_MOST_GROWTH = 1e3  # of an unstable mode over a plan, past which rounding would choose the moves
 _FLOATS_AT_ONCE = 200_000  # which stay in the processor's cache
 
 
@@ -28,7 +29,7 @@ class MPCAgent(Agent):
     LQR's cost beyond the horizon. Each face of the safe set is drawn in by `margin` of the way to
     the mean start, and by the quantile `risk` of the human's next input, taken as Gaussian. So
     `risk` is an estimate for one face and one step. It is no bound, and faces give way where no
-    plan keeps to them.
+    plan keeps to them. An unstable plant's plan ends once it could have grown a thousandfold.
     """
 
     def __init__(
@@ -49,6 +50,8 @@ class MPCAgent(Agent):
         self._scenario = scenario = env.unwrapped.scenario
         self._model = model = best_steady_state(scenario, _TARGET_MARGIN)
         self._parts = x, _, machine = parts_of(plant := scenario.plant)
+        if (growth := np.abs(np.linalg.eigvals(model.jacobian[:, x])).max()) > 1:
+            horizon = int(np.clip(np.log(_MOST_GROWTH) / np.log(growth), 1, horizon))
         # The row after the horizon has only a state, whose cost is LQR's.
         weights = np.stack([*[model.hessian] * horizon, 0 * model.hessian])
         weights[-1, x, x] = regulate(scenario, model)[1]

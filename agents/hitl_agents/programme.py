@@ -8,6 +8,7 @@ import numpy as np
 from hitl_agents.local_model import HARD, SOFT
 from hitl_gym.support.checks import Array
 
+_FLAT = 1e-14  # of the largest curvature
 _SOFTNESS = 1e-5  # of the faces: the inverse of the penalty on passing one, against a unit cost
 
 
@@ -25,8 +26,11 @@ class Programme:
         flat = effect.reshape(count, -1, moves)
         weighted = (weights @ effect).reshape(flat.shape)
         hessians = flat.mT @ weighted
-        sizes = hessians.diagonal(axis1=1, axis2=2).max(axis=1).clip(1e-300)[:, None, None]
-        self._hessians = hessians / sizes + 1e-9 * np.eye(moves)
+        diagonals = hessians.diagonal(axis1=1, axis2=2)[:, None]
+        sizes = diagonals.max(axis=2, keepdims=True).clip(1e-300)
+        # Each move gets its own ridge, since a long one may weigh a billion times a short one.
+        ridges = 1e-9 * np.where(diagonals > _FLAT * sizes, diagonals / sizes, 1.0)
+        self._hessians = hessians / sizes + ridges * np.eye(moves)
         self._inverses = np.linalg.inv(self._hessians)
         self._weighted, self._slopes = weighted / sizes, slopes.reshape(1, -1) @ flat / sizes
         self._faces, self._low, self._high = faces, low, high

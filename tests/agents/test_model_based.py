@@ -69,6 +69,14 @@ def test_mpc_far_from_every_limit_is_lqr():
     assert planned == pytest.approx(LQRAgent(env).predict(observation)[0], rel=1e-4)
 
 
+@pytest.mark.parametrize("pole, horizon", [(1.1, 100), (1.5, 1000), (3.0, 20), (1.0, 1000)])
+def test_a_long_horizon_on_an_unstable_plant_does_not_spoil_the_plan(pole, horizon):
+    """Holding the later moves costs a few hundredths."""
+    env = linear_env([[pole]], [1.0], (-1, 1), 2.0)
+    planned, _ = MPCAgent(env, horizon=horizon).predict([0.5, 0.0])
+    assert planned == pytest.approx(LQRAgent(env).predict([0.5, 0.0])[0], rel=0.03)
+
+
 def test_mpc_finds_the_constrained_optimum_with_the_human_holding_on():
     env = linear_env(safe_set=([-10, -1], [10, 1]), limit=3.0)
     start, human, P = np.array([2.5, -0.9]), -0.5, riccati(A, B)[1]

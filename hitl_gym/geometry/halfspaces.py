@@ -40,7 +40,7 @@ def support(faces: Faces, direction: Array) -> float:
 def _usual_distances(faces: Faces) -> Array:
     """For each axis, the median distance along it from 0 to the faces that cross it, or else 1."""
     H, h = np.abs(faces[0]), np.abs(faces[1])
-    crossing = (H > 1e-15 * H.max(axis=1, keepdims=True)) & (h > 0)[:, None]
+    crossing = (1e-15 * H.max(axis=1, keepdims=True) < H) & (h > 0)[:, None]
     logs = [np.log(h[rows] / axis[rows]) for axis, rows in zip(H.T, crossing.T, strict=True)]
     return np.exp([np.median(values) if len(values) else 0.0 for values in logs])
 

@@ -54,7 +54,7 @@ class LinearSystem:
             plant.A @ centre + plant.B_human @ human.center + plant.B_disturbance @ other.center
         )
         safe, stops = problem.safe_set.halfspaces(), plant.state_limits.halfspaces()
-        matters = _linked(plant.A != 0, safe[0].any(axis=0))
+        matters = _linked(plant.A != 0, np.count_nonzero(safe[0], axis=0) > 0)
         real = stops[0][:, matters].any(axis=1)
         H, h = problem.scaled(stacked(safe, (stops[0][real], stops[1][real])))
         return cls(
@@ -127,7 +127,7 @@ class LinearSystem:
         """The system of axes·z, for orthonormal rows whose motion depends on nothing else."""
         H, h = self.safe[0] @ axes.T, self.safe[1]
         machine, seen, unseen = (axes @ gain for gain in (self.machine, self.seen, self.unseen))
-        used, faces = machine.any(axis=0), H.any(axis=1)
+        used, faces = np.count_nonzero(machine, axis=0) > 0, H.any(axis=1)
         used[0] |= not used.any()  # so that there is always an input, if a useless one
         return LinearSystem(
             axes @ self.A @ axes.T,

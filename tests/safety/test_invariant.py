@@ -140,6 +140,18 @@ def test_a_strong_human_or_a_short_step_leaves_a_cart_pole_half_of_its_track(dt,
     assert_certified(plant, box, rng)
 
 
+def test_risk_takes_nothing_from_a_set_that_has_room_for_the_humans_step(white_noise, rng):
+    plant, box = cart_pole(0.02, 7.0)
+    worst = hg.Shield(plant, box)
+    risky = hg.Shield(plant, box, risk=0.5, model=white_noise(1, 4), steps=10)
+    answers = []
+    for x in 0.3 * rng.uniform(box.low, box.high, (50, 4)):
+        risky.reset()
+        answers.append(worst(x, [10.0]))
+        assert risky(x, [10.0]) == answers[-1]
+    assert hg.FilterStatus.CORRECTED in [status for _, status in answers]
+
+
 def test_a_machine_with_more_inputs_than_states_cancels_the_human_that_it_sees(rng):
     A, B = np.eye(5) + 0.01 * rng.normal(size=(5, 5)), 0.01 * rng.normal(size=(5, 8))
     plant = hg.LinearPlant(A, B, human_limits=(-0.9, 0.9), machine_limits=(-1, 1))

@@ -58,9 +58,9 @@ def linearise(plant: Plant, points: Array, disturbance: Array, scale: Array) -> 
     shifts = _SLOPE_STEP * np.eye(len(columns), size) * scale
     probes = np.add(columns[:, None], np.hstack([shifts, -shifts])[..., None], order="C")
     probes = probes.reshape(len(columns), -1)
-    path, work = (np.empty((rows, n, probes.shape[1])) for rows in (plant.substeps, 3))
+    path = np.empty((plant.substeps, n, probes.shape[1]))
     inputs = (probes[part] for part in (*parts_of(plant), slice(size, None)))
-    advance(plant.model, *inputs, path, work, probes.shape[1])
+    advance(plant.model, *inputs, path, probes.shape[1])
     ahead, behind = path[-1].reshape(n, 2, size, -1).swapaxes(0, 1)
     slopes = (ahead - behind) / (2 * _SLOPE_STEP * scale[:n, None, None])
     return np.ascontiguousarray(slopes.transpose(2, 0, 1)).reshape(*leading, n, size)

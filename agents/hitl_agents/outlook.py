@@ -45,7 +45,7 @@ class Outlook:
             int(self._coming_is_seen) if forecast else horizon,
             (batch.state, batch.human_input, batch.disturbance, batch.time, batch.steps),
             (self._ahead, move_at, self.moves, self._points),
-            (batch.path, np.zeros((3, *batch.state.shape))),
+            batch.path,
         )
 
     @property
@@ -97,13 +97,13 @@ def _step_ahead(
     known_steps: int,
     now: tuple[Array, Array, Array, Array, Array],
     playing: tuple[Array, Array, Array, Array],
-    scratch: tuple[Array, Array],
+    path: Array,
 ) -> None:
     """Play one step of the plan. The human's input stays as it is for the first `known_steps`."""
     weights, means, limits = forecast
     x, human, disturbance, time, steps = now
     ahead, move_at, moves, points = playing
-    (path, work), t, size = scratch, ahead[0], len(steps)
+    t, size = ahead[0], len(steps)
     machine = moves[move_at[t]]
     if t >= known_steps:
         for r in range(len(human)):
@@ -113,7 +113,7 @@ def _step_ahead(
             for c in range(len(weights)):
                 for i in range(size):
                     human[r, i] += weights[c, i] * clamp(means[c, r, i], low, high)
-    advance(plant, x, human, machine, disturbance, path, work, size)
+    advance(plant, x, human, machine, disturbance, path, size)
     for r in range(len(x)):
         for i in range(size):
             x[r, i] = points[t + 1, r, i] = path[-1, r, i]

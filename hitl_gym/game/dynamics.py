@@ -38,7 +38,7 @@ class Dynamics:
         columns = self._columns(x, inputs)
         n, count = columns[0].shape
         path = np.empty((self.plant.substeps, n, count))
-        advance(model, *columns, path, np.empty((3, n, count)), count)
+        advance(model, *columns, path, count)
         return np.fmin(path, LARGEST_STATE, path).reshape(len(path), n, *inputs.shape[1:])
 
     def nudged_paths(

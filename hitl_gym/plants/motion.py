@@ -27,7 +27,7 @@ def bind_motion(batch: Batch, safe_set: SafeSet, terminate_on_violation: bool) -
         (batch.human_choice, np.array([human.low, human.high]), batch.human_input),
         (batch.disturbance_choice, np.array([other.low, other.high]), batch.disturbance),
         batch.machine_input,
-        (batch.previous_state, batch.state, batch.path, np.zeros((3, *batch.state.shape))),
+        (batch.previous_state, batch.state, batch.path, np.zeros(batch.size)),
         safe_set.halfspaces(),
         (batch.steps, batch.epoch, batch.time, batch.keys),
         (batch.cost, batch.terminated, terminate_on_violation),
@@ -85,7 +85,7 @@ def _move(
     clock: tuple[Array, Array, Array, Array],
     outcome: tuple[Array, Array, bool],
 ) -> None:
-    previous, state, path, work = states
+    previous, state, path, height = states
     steps, epoch, time, keys = clock
     cost, terminated, terminate_on_violation = outcome
     count = len(steps)
@@ -93,8 +93,8 @@ def _move(
         raise ValueError(
             "the human or the disturbance gave NaN or infinity as its input; it must give numbers"
         )
-    advance(plant, state, human[2], machine_input, other[2], path, work, count)
-    mark_violations(faces[0], faces[1], path, work[0, 0], cost, count)
+    advance(plant, state, human[2], machine_input, other[2], path, count)
+    mark_violations(faces[0], faces[1], path, height, cost, count)
     last, diverged = path[len(path) - 1], False
     for r in range(len(state)):
         for i in range(count):

@@ -56,7 +56,7 @@ def _evaluate(
     width = min(total, _BLOCK)
     xs, us = np.empty((n, width)), np.empty((human.shape[1], width))
     ms, ds = np.empty((machine.shape[1], width)), np.empty((other.shape[1], width))
-    path, work = np.empty((substeps, n, width)), np.empty((3, n, width))
+    path = np.empty((substeps, n, width))
     for first in range(0, total, _BLOCK):
         count = min(_BLOCK, total - first)
         for rows, columns in ((x, xs), (human, us), (machine, ms), (other, ds)):
@@ -64,7 +64,7 @@ def _evaluate(
         if rates:
             rate(plant, xs, us, ms, ds, path[0], count)
         else:
-            advance(plant, xs, us, ms, ds, path, work, count)
+            advance(plant, xs, us, ms, ds, path, count)
         for substep in range(substeps):
             for i in range(count):
                 for r in range(n):

@@ -45,7 +45,6 @@ class Baseline(NamedTuple):
     outputs: Array  # (horizon, outputs, batch)
     held: Array  # (inputs, batch)
     paths: Array  # (2, substeps, n, batch)
-    work: Array  # (3, n, batch)
     no_machine: Array  # (1, machine inputs, batch)
     no_disturbance: Array  # (disturbances, batch)
 
@@ -55,7 +54,6 @@ class Baseline(NamedTuple):
             np.zeros((horizon, outputs, size)),
             np.zeros((plant.n_human, size)),
             np.zeros((2, plant.substeps, plant.n_states, size)),
-            np.zeros((3, plant.n_states, size)),
             np.zeros((1, plant.n_machine, size)),
             np.zeros((plant.n_disturbances, size)),
         )
@@ -144,8 +142,7 @@ def coast(coasting: Coasting, moments: Moments, baseline: Baseline) -> None:
         x, machine = moments.state, baseline.no_machine if turn else moments.machine
         for k in range(len(out)):
             path, push = baseline.paths[k % 2], machine[min(k, len(machine) - 1)]
-            other, work = baseline.no_disturbance, baseline.work
-            advance(coasting.plant, x, baseline.held, push, other, path, work, count)
+            advance(coasting.plant, x, baseline.held, push, baseline.no_disturbance, path, count)
             x = path[len(path) - 1]
             for o in range(out.shape[1]):
                 row, sign = x[coasting.outputs[o]], 1.0 - 2.0 * turn

@@ -93,7 +93,7 @@ def _bind_boxes(outlook: Outlook, plant: LinearPlant, limits: Array, verdicts: A
     )
     corners = model._replace(matrix=matrix, low=np.tile(model.low, 2), high=np.tile(model.high, 2))
     inputs = (np.repeat(limits.reshape(-1, 1), batch.size, axis=1), batch.machine_input)
-    shapes = ((0,), (2, 1, len(matrix)), (3, len(matrix)), (2,))
+    shapes = ((0,), (2, 1, len(matrix)), (), (2,))
     work = tuple(np.zeros((*rows, batch.size)) for rows in shapes)
     faces = (_on_corners(normals).reshape(2, len(normals), len(matrix)), offsets)
     return stage(_by_boxes, corners, faces, outlook.horizon, batch.state, inputs, work, verdicts)
@@ -115,7 +115,7 @@ def _by_boxes(
     scratch: tuple[Array, Array, Array, Array],
     verdicts: Array,
 ) -> None:
-    (normals, offsets), (nothing, paths, work, outside) = faces, scratch
+    (normals, offsets), (nothing, paths, height, outside) = faces, scratch
     count = len(verdicts)
     for r in range(2 * len(state)):
         for i in range(count):
@@ -124,9 +124,9 @@ def _by_boxes(
         verdicts[i] = 0.0
     for step in range(horizon):
         path, before = paths[step % 2], paths[1 - step % 2, 0]
-        advance(corners, before, inputs[0], inputs[1], nothing, path, work, count)
+        advance(corners, before, inputs[0], inputs[1], nothing, path, count)
         for side in range(2):
-            mark_violations(normals[side], offsets, path, work[0, 0], outside[side], count)
+            mark_violations(normals[side], offsets, path, height, outside[side], count)
         for i in range(count):
             if outside[1, i] > 0.0 and verdicts[i] != 1.0:
                 verdicts[i] = 1.0 if outside[0, i] > 0.0 else OPEN

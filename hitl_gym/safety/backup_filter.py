@@ -95,13 +95,13 @@ class BackupCertificate(Certificate):
         values = np.hstack([rollout.later, Lanes.of(plant, corners, 1).corners[:, inputs:]]).T
         pace = np.tile([0, *np.geomspace(1 / rollout.steps, 0.5, _HUMANS - 1)], len(starts))
         held = rng.integers(len(corners), size=(int(count),))
-        machine, work = np.zeros((plant.n_machine, count)), np.zeros((3, *x.shape))
+        machine, work = np.zeros((plant.n_machine, count)), np.zeros(x.shape)
         for _ in range(steps):
             switching = np.flatnonzero(rng.random(count) < pace)
             held[switching] = rng.integers(len(corners), size=len(switching))
             others, path = values.take(held, axis=1), np.empty((plant.substeps, *x.shape))
-            backup_input(rollout.law, x, machine, work[0], count)
-            advance(rollout.plant, x, others[:inputs], machine, others[inputs:], path, work, count)
+            backup_input(rollout.law, x, machine, work, count)
+            advance(rollout.plant, x, others[:inputs], machine, others[inputs:], path, count)
             x = path[-1]
             yield path
 

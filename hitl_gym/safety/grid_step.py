@@ -20,16 +20,7 @@ def _judge(
     depth, ends = lanes.work[0, 0], lanes.path[len(lanes.path) - 1]
     while first < trials.columns[len(request.status)]:
         count = fill_lanes(lanes, request, trials, first)
-        advance(
-            plant,
-            lanes.state,
-            lanes.human,
-            lanes.machine,
-            lanes.other,
-            lanes.path,
-            lanes.work,
-            count,
-        )
+        advance(plant, lanes.state, lanes.human, lanes.machine, lanes.other, lanes.path, count)
         for lane in range(count):
             depth[lane] = 1.0
         lower_to_depth(safe, lanes.path, lanes.work[1, 0], depth, count)

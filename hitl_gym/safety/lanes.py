@@ -28,7 +28,7 @@ class Lanes(NamedTuple):
         n, other, values = plant.n_states, plant.disturbance_limits, corners.copy()
         values[:, plant.n_human :] = other.low + 2 * other.half_widths * corners[:, plant.n_human :]
         inputs = (plant.n_human, plant.n_machine, plant.n_disturbances)
-        shapes = ((n,), *((size,) for size in inputs), (plant.substeps, n), (3, n))
+        shapes = ((n,), *((size,) for size in inputs), (plant.substeps, n), (2, n))
         state, human, machine, disturbance, path, work = (np.zeros((*s, width)) for s in shapes)
         return cls(state, human, machine, disturbance, path, work, values)
 

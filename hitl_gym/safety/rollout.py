@@ -66,9 +66,7 @@ def judge_rollouts(
         _start(rollout, lanes, trials, tally, first, count)
         first += count // len(lanes.corners)
         for step in range(rollout.steps + 1):
-            advance(
-                rollout.plant, x, lanes.human, lanes.machine, lanes.other, path, lanes.work, count
-            )
+            advance(rollout.plant, x, lanes.human, lanes.machine, lanes.other, path, count)
             lower_to_depth(rollout.safe, path, scratch, tally[_DEPTH], count)
             for lane in range(count):
                 tally[_NOW, lane] = 1.0

@@ -28,7 +28,7 @@ def jit_cached(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit`, cached under a name that changes with anything compiled into `function`."""
     chosen = zlib.crc32(repr(options).encode())
     function.__qualname__ += f"_{chosen:x}{source_digest(function.__module__)}"
-    dispatcher = numba.njit(**options)(function)
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **options)(function)
     with suppress(RuntimeError):  # no folder can be written, which the notice below reports
         dispatcher.enable_caching()
     return dispatcher

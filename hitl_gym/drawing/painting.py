@@ -59,8 +59,9 @@ def _paint_view(renderer: RendererAgg, view: View, top: int) -> None:
 
 
 @cache
-def _as_shares(colour: Colour) -> tuple[float, ...]:
-    return tuple(value / 255 for value in (*colour, 255)[:4])
+def _as_shares(colour: Colour) -> tuple[float, float, float, float]:
+    red, green, blue, opacity = (*colour, 255)[:4]
+    return red / 255, green / 255, blue / 255, opacity / 255
 
 
 @lru_cache(maxsize=1024)

@@ -90,7 +90,8 @@ def advance(
     """Write the state after each substep of one step to `path` (substeps, n, batch).
 
     A linear plant takes one substep, x⁺ = Ax + Bu. A control-affine one takes classical
-    Runge-Kutta substeps with its inputs held. `other` is the disturbance. `x` must not be part of `path`.
+    Runge-Kutta substeps with its inputs held. `other` is the disturbance. `x` must not be part of
+    `path`.
     """
     if plant.address != 0:
         _integrate(plant, (x, human, machine, other), path, count, len(path))

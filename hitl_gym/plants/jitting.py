@@ -43,7 +43,7 @@ def jitted(value: Any, entries_only: bool = False) -> Any:
     used = set(_names_in(value.__code__)) & value.__globals__.keys()
     names = {name: jitted(value.__globals__[name]) for name in used}
     closure = tuple(CellType(jitted(cell.cell_contents)) for cell in value.__closure__ or ())
-    options = PART | ({"pipeline_class": _CompilerOfTuples} if entries_only else {})
+    options: Any = PART | ({"pipeline_class": _CompilerOfTuples} if entries_only else {})
     return numba.njit(boundscheck=True, **options)(rebound(value, names, closure))
 
 

@@ -19,7 +19,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import event
-from numba.extending import is_jitted
+from numba.core.dispatcher import Dispatcher
 
 _CONSTANTS = (int, float, np.generic, tuple)
 
@@ -28,7 +28,8 @@ def jit_cached(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit`, cached under a name that changes with anything compiled into `function`."""
     chosen = zlib.crc32(repr(options).encode())
     function.__qualname__ += f"_{chosen:x}{source_digest(function.__module__)}"
-    dispatcher = numba.njit(no_cfunc_wrapper=True, **options)(function)
+    options["no_cfunc_wrapper"] = True  # nothing calls a kernel by pointer
+    dispatcher = numba.njit(**options)(function)
     with suppress(RuntimeError):  # no folder can be written, which the notice below reports
         dispatcher.enable_caching()
     return dispatcher
@@ -40,8 +41,8 @@ def source_digest(name: str) -> str:
     module = sys.modules[name]
     digest = hashlib.sha256(Path(str(module.__file__)).read_bytes())
     for key, value in vars(module).items():
-        if is_jitted(value) or isinstance(value, ModuleType):
-            source = value.py_func.__module__ if is_jitted(value) else value.__name__
+        if isinstance(value, Dispatcher | ModuleType):
+            source = value.__name__ if isinstance(value, ModuleType) else value.py_func.__module__
             if source != name and _is_ours(source):
                 digest.update(source_digest(source).encode())
         elif isinstance(value, EnumMeta):

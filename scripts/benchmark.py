@@ -3,10 +3,28 @@
 import argparse
 import importlib
 import os
-import pkgutil
+from concurrent.futures import ProcessPoolExecutor
 
-import benchmarks
-
+# Each is a module in `benchmarks` with a function `rows()`.
+TOPICS = {
+    "stepping": "Shipped environments",
+    "own_task": "Your own task",
+    "upkeep": "Resetting, making, drawing and leaks",
+    "startup": "Start-up",
+    "plants": "Plants",
+    "geometry": "Sets",
+    "logs": "Logs",
+    "mixtures": "Fitting humans",
+    "humans": "Using humans",
+    "predictor": "Predictors",
+    "monitor": "The monitor",
+    "filters": "Filter calls",
+    "filtered": "Filtered environments",
+    "game": "Solving the game",
+    "critics": "Critics",
+    "agents": "Agents",
+    "evaluation": "Evaluation",
+}
 _PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6), ("n", 1e-9))
 
 
@@ -30,19 +48,27 @@ def line(row):
     return f"| {' | '.join(cells)} |"
 
 
+def print_topic(topic, with_cases):
+    print(f"| **{TOPICS[topic]}** (`{topic}`) " + "| " * 5 + "|", flush=True)
+    for row in importlib.import_module(f"benchmarks.{topic}").rows():
+        for shown in (row, *row.cases) if with_cases else (row,):
+            print(line(shown), flush=True)
+
+
 def main() -> None:
     # Idle threads spin, which would count against the peers' CPU time.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    topics = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if m.name != "timing"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("topics", nargs="*", default=topics, help=f"any of {', '.join(topics)}")
+    parser.add_argument("topics", nargs="*", default=TOPICS, help=f"any of {', '.join(TOPICS)}")
     parser.add_argument("--cases", action="store_true", help="also print each case of a sweep")
     arguments = parser.parse_args()
-    print("| work | peer | ours | peer's | ratio | target |\n" + "| --- " * 6 + "|")
-    for topic in arguments.topics:
-        for row in importlib.import_module(f"benchmarks.{topic}").rows():
-            for shown in (row, *row.cases) if arguments.cases else (row,):
-                print(line(shown), flush=True)
+    if unknown := set(arguments.topics) - set(TOPICS):
+        parser.error(f"there is no topic {min(unknown)!r}; the topics are {', '.join(TOPICS)}")
+    print("| work | peer | ours | peer's | ratio | target |\n" + "| --- " * 6 + "|", flush=True)
+    # A process for each topic, so that no peer's threads or memory weigh on the next.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for topic in arguments.topics:
+            pool.submit(print_topic, topic, arguments.cases).result()
 
 
 if __name__ == "__main__":

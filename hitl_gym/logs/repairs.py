@@ -21,6 +21,7 @@ _UNITS = {
 _SIZES = np.concatenate([list(_UNITS), np.geomspace(1.1, 1e4, 500)])
 _FACTORS = np.concatenate([[-1.0], _SIZES, 1 / _SIZES, -_SIZES, -1 / _SIZES])
 _CHANCE = 16.0  # a squared t statistic that chance seldom passes
+_ROUNDING = 1e-4  # of a column's spread; an exact law leaves no more
 _FEW_COLUMNS = 16  # up to so many, pairs and triples of them are tried too
 
 
@@ -40,7 +41,8 @@ def refitted_shifts(misfit: Misfit, farthest: int) -> Iterator[Repair]:
     sets = [some for some in _column_sets(misfit, 1) if some[0] >= misfit.states.stop]
     error = _fitted_error(misfit.before, misfit.after[:, misfit.states])
     # A later input also tells of the next state if a person reacts to that state. So it is blamed
-    # only where the input varies mostly on its own, and yet has no effect in its own row.
+    # only where the input varies mostly on its own, and yet has no effect in its own row, or where
+    # it acts like a cause.
     idle = []
     for some in sets:
         inputs, others = misfit.before[:, some], np.delete(misfit.before, some, axis=1)
@@ -49,17 +51,39 @@ def refitted_shifts(misfit: Misfit, farthest: int) -> Iterator[Repair]:
         if free and (len(misfit.rows) * (without**2 - error**2) <= _CHANCE * error**2).all():
             idle.append(some)
     for columns, shift, before, after in _shifted(misfit, sets, farthest):
-        if shift < 0 or columns in idle:
+        if shift < 0 or columns in idle or _acts_like_a_cause(misfit, columns, before, after):
             shares = _fitted_error(before, after[:, misfit.states]) / misfit.motion(before, after)
             yield Repair(_shifted_rows(misfit, columns, shift), shares)
 
 
-def _fitted_error(known: Array, following: Array) -> Array:
-    """The size of what an affine function of `known` leaves of each column of `following`."""
+def _acts_like_a_cause(misfit: Misfit, columns: list[int], before: Array, after: Array) -> bool:
+    """Whether later inputs, moved into `before`, drive the step and are no reaction to it.
+
+    A reaction goes with the state that the step ends in, not with its change. One to the change
+    opposes it, whereas a smooth cause has much the same gains as it has in its own row.
+    """
+    inputs, following = before[:, columns], after[:, misfit.states]
+    both = np.hstack([before[:, misfit.states], following])
+    least = 2 * _fitted_error(both, inputs) + _ROUNDING * inputs.std(axis=0)
+    if (_fitted_error(following, inputs) <= least).any():
+        return False
+    motion = misfit.motion(before, after)
+    own = _fit(misfit.before, misfit.after[:, misfit.states])[0][columns] / motion
+    later = _fit(before, following)[0][columns] / motion
+    return bool((rms((later - own).T) < rms(later.T)).all())
+
+
+def _fit(known: Array, following: Array) -> tuple[Array, Array]:
+    """An affine fit's gains for one spread of each of `known`, and what it leaves."""
     known, following = known - known.mean(axis=0), following - following.mean(axis=0)
     known = known / (rms(known) + 1e-100)
     gains = np.linalg.lstsq(known.T @ known, known.T @ following, rcond=1e-12)[0]
-    return rms(following - known @ gains)
+    return gains, following - known @ gains
+
+
+def _fitted_error(known: Array, following: Array) -> Array:
+    """The size of what an affine function of `known` leaves of each column of `following`."""
+    return rms(_fit(known, following)[1])
 
 
 def _shifted(

@@ -142,3 +142,23 @@ def test_a_command_takes_a_plant_or_the_names_to_identify_one(frame, plant, tmp_
     for words in (["--states", "gap"], ["--plant", "plant.toml", "--dt", "0.1"]):
         with pytest.raises(ValueError, match="--plant"):
             load(words)
+
+
+@pytest.mark.parametrize("late", [1, 2])
+def test_a_smooth_input_that_was_logged_after_its_step_is_named(drive, late):
+    frame = drive(steps=300)
+    logged = frame.assign(a=frame.groupby("trial").a.shift(late)).dropna()
+    with pytest.raises(ValueError, match=f"'a' must move up by {late}"):
+        hg.identify_plant(logged, *NAMES)
+
+
+@pytest.mark.parametrize("own", [0.0, 0.01, 0.1])
+@pytest.mark.parametrize("smoothing", [0.0, 0.7])
+@pytest.mark.parametrize(("delay", "lead"), [(0, 0), (2, 0), (0, 1)])
+def test_feedback_in_a_gust_is_not_taken_for_a_shift(own, smoothing, delay, lead, rng):
+    x, u = np.zeros((2, 3000))
+    for k in range(3, 3000):
+        x[k] = 0.8 * x[k - 1] + 0.3 * u[k - 1] + rng.normal()
+        seen = x[k - delay] + lead * (x[k] - x[k - 1])
+        u[k] = smoothing * u[k - 1] - 0.3 * seen + (own + 1e-3) * rng.normal()
+    hg.identify_plant(pd.DataFrame({"t": np.arange(3000), "x": x, "u": u}), ["x"], ["u"], 1)

@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from hitl_gym.humans.habits import Habits, simulate_logs
 
     out, plot, seed = arguments.out, arguments.plot, arguments.seed
-    _check_outputs(out, plot, [arguments.logs, arguments.plant])
+    _check_outputs(out, plot, [*arguments.logs, arguments.plant])
     logs = load_logs(arguments)
     human = fit_human(
         logs,

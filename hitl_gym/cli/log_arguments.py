@@ -11,7 +11,11 @@ if TYPE_CHECKING:
 def add_log_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the path of the logs, the plant or the names to identify one, and how to read them."""
     parser.add_argument(
-        "logs", type=Path, help="a CSV, Excel or Parquet file, or a folder with one file a trial"
+        "logs",
+        type=Path,
+        nargs="+",
+        help="CSV, Excel or Parquet files, or a folder with one file a trial; of several folders, "
+        "each is a group",
     )
     plant = parser.add_argument_group("the plant", "give --plant, or --states, --inputs and --dt")
     plant.add_argument("--plant", type=Path, metavar="TOML", help="a linear plant's file")
@@ -66,16 +70,17 @@ def load_logs(arguments: argparse.Namespace) -> "Logs":
         for kind in ("states", "inputs", "machine_inputs", "disturbances")
         if (words := getattr(arguments, kind))
     }
+    source = arguments.logs if len(arguments.logs) > 1 else arguments.logs[0]
     if arguments.plant is not None:
         if names or arguments.dt is not None:
             raise ValueError("--plant holds the names and the step; give it alone, or leave it out")
-        return read_logs(arguments.logs, LinearPlant.from_toml(arguments.plant), **options)
+        return read_logs(source, LinearPlant.from_toml(arguments.plant), **options)
     if "states" not in names or "inputs" not in names or arguments.dt is None:
         raise ValueError(
             "give --plant plant.toml, or --states, --inputs and --dt to identify a plant from the "
             "logs"
         )
-    return identify_logs(arguments.logs, dt=arguments.dt, **names, **options)
+    return identify_logs(source, dt=arguments.dt, **names, **options)
 
 
 def _names(word: str) -> list[str]:

@@ -92,7 +92,7 @@ def _check(arguments: argparse.Namespace, calibrated: bool) -> None:
         )
     if arguments.plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
         raise ValueError(f"--plot must end in .png, .pdf, .svg or .jpg; got {arguments.plot}")
-    files = [arguments.logs, arguments.plant, arguments.human, arguments.plot, arguments.save]
+    files = [*arguments.logs, arguments.plant, arguments.human, arguments.plot, arguments.save]
     places = [file.resolve() for file in files if file is not None]
     for file in filter(None, (arguments.plot, arguments.save)):
         if file.is_dir() or places.count(file.resolve()) > 1:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from hitl_gym.plants.base import Plant
@@ -10,7 +10,8 @@ from hitl_gym.plants.base import Plant
 LABELS = ("trial", "group")
 _UNIT = re.compile(r"(?<=\S)\s*(\(.*\)|\[.*\])$")
 
-_CLOCK = re.compile(r"time(stamp)?([(\[](s|sec|seconds)[)\]])?")  # stands in for a missing `t`
+# Stands in for a missing `t`. Folding turns the micro sign into a Greek letter.
+_CLOCK = re.compile(r"time(?:stamp)?(?:[(\[]?(s|sec|seconds|ms|us|\u03bcs|ns)[)\]]?)?")
 
 
 @lru_cache(maxsize=4096)
@@ -23,10 +24,28 @@ def _without_unit(name: str) -> str:
     return _UNIT.sub("", loosely(name))
 
 
+def columns_named(name: str, header: Collection[str]) -> list[str]:
+    """The columns that spell `name` most closely: exactly, loosely, or with a unit after it."""
+    if name in header:
+        return [name]
+    wanted = loosely(name)
+    alike = [cell for cell in header if loosely(cell) == wanted]
+    return alike or [cell for cell in header if _without_unit(cell) == wanted]
+
+
+def _clock_unit(cell: str) -> str | None:
+    """The `time_unit` that a clock's name states, "" if it states none, or None for no clock."""
+    if not (match := _CLOCK.fullmatch(loosely(cell))):
+        return None
+    unit = (match[1] or "").replace("\u03bc", "u")
+    return "s" if unit.startswith("s") else unit
+
+
 class Wanted:
     """The columns that a plant needs and may use, under the user's `mapping` of name to column."""
 
-    def __init__(self, plant: Plant, mapping: Mapping[str, str]) -> None:
+    def __init__(self, plant: Plant, mapping: Mapping[str, str], time_unit: str) -> None:
+        self._time_unit = time_unit
         self.required = ["t", *plant.states, *plant.inputs]
         self.names = [*self.required, *plant.machine_inputs, *plant.disturbances, *LABELS]
         for name, column in mapping.items():
@@ -51,6 +70,14 @@ class Wanted:
         if missing := self.missing(header):
             name, shown = missing[0], ", ".join(map(repr, filter(None, header)))
             lacking = ", ".join(repr(self._spellings.get(name, name)) for name in missing)
+            clocks = [(cell, unit) for cell in header if (unit := _clock_unit(cell))]
+            if self._spellings.get(name) == name == "t" and len(clocks) == 1:
+                ((cell, unit),) = clocks
+                if unit != self._time_unit:
+                    raise ValueError(
+                        f"{where} has its time in {cell!r}; give time_unit={unit!r} "
+                        f"(--time-unit {unit})"
+                    )
             raise ValueError(
                 f"{where} has no column {lacking}; its columns are {shown or 'unnamed':.400}. If "
                 f"they are named otherwise, give columns={{{name!r}: 'its name'}} "
@@ -95,7 +122,8 @@ class Wanted:
                         found[name] = free.pop(wanted)
             if "t" not in found and self._spellings.get("t") == "t":
                 taken = {index for indices in found.values() for index in indices}
-                clocks = [k for k, cell in enumerate(header) if _CLOCK.fullmatch(loosely(cell))]
+                units = ("", self._time_unit)
+                clocks = [k for k, cell in enumerate(header) if _clock_unit(cell) in units]
                 if len(clocks) == 1 and clocks[0] not in taken:
                     found["t"] = clocks
             self._known[key] = found

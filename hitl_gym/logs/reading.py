@@ -23,9 +23,9 @@ def read_logs(source: Source, plant: Plant, **options: Any) -> Logs:
     """Read trials of people operating `plant`, and put them on its time step.
 
     `source` is a data frame, a CSV, Excel or Parquet file, a list of those, or a folder with one
-    file a trial. It has the columns `t` (seconds or clock times) and the plant's states and human
-    inputs. It may have `trial`, `group`, the plant's other inputs, and further numbers, which
-    become context.
+    file a trial. Of several folders, listed or inside another, each is a group. It has the columns
+    `t` (seconds or clock times) and the plant's states and human inputs. It may have `trial`,
+    `group`, the plant's other inputs, and further numbers, which become context.
 
     Options:
         columns: the logs' column for each name that differs, as in {"t": "Timestamp"}.
@@ -54,7 +54,7 @@ def readings(source: Source, plant: Plant, options: Options) -> Iterator[Logs]:
     from hitl_gym.logs.resampling import on_time_step
     from hitl_gym.logs.tables import read_tables
 
-    wanted = Wanted(plant, options.columns)
+    wanted = Wanted(plant, options.columns, options.time_unit)
     tables = read_tables(source.to_frame() if isinstance(source, Logs) else source, wanted, options)
     return on_time_step(gather(tables, wanted, options), plant, options)
 

@@ -192,6 +192,9 @@ def _disorder(parts: list[_Part], row: int, trial: object, back: float) -> Value
     if "trial" not in part.labels:
         fix += ". There is no column 'trial': if a new one starts here, add it or give its name "
         fix += "by columns={'trial': 'its name'} (--columns trial=NAME)"
+    elif "group" not in part.labels and back > 0:
+        fix += ". If each person's trials have the same labels, name the column of people by "
+        fix += "columns={'group': 'its name'} (--columns group=NAME)"
     return ValueError(f"{part.place(row)}: time 't' {fault} in trial {trial}; {fix}")
 
 

@@ -1,11 +1,9 @@
 """The tables in a data frame, a file or a folder."""
 
 import csv
-import os
 import re
 import warnings
 import zipfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -19,10 +17,10 @@ from hitl_gym.logs.cells import Column, Rows, Table, check_size, decimal_mark, i
 from hitl_gym.logs.delimited import HEAD_ROWS, is_units_row, read_delimited
 from hitl_gym.logs.header import LABELS, Wanted
 from hitl_gym.logs.options import Options
-from hitl_gym.support.files import PathLike, existing_file
+from hitl_gym.logs.sources import PARQUET, WORKBOOKS, items_of
+from hitl_gym.support.files import PathLike
 
-_WORKBOOKS, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
-_IN_FOLDERS = (".csv", ".csv.gz", ".tsv", *_WORKBOOKS, *_PARQUET)
+_UNREAD = (".json", ".jsonl", ".zip", ".npy", ".npz", ".mat", ".h5", ".hdf5", ".pkl", ".feather")
 _DAMAGE = (pa.ArrowException, csv.Error, zipfile.BadZipFile, ParseError, KeyError, EOFError)
 
 
@@ -34,72 +32,30 @@ def read_tables(
     """Each table, after the label that its rows get if it has no column `trial`."""
     if isinstance(source, pd.DataFrame):
         yield "0", _from_frame(source, wanted, options, Rows("the data frame", 0))
-    elif isinstance(source, list | tuple) and source:
-        for label, item in _labelled(source).items():
-            if isinstance(item, pd.DataFrame):
-                yield label, _from_frame(item, wanted, options, Rows(f"data frame {label}", 0))
-            else:
-                yield label, _from_file(existing_file(item, "logs"), wanted, options)
-    elif not isinstance(source, str | os.PathLike):
-        raise _not_logs(source)
-    elif Path(source).is_dir():
-        for label, path in _files_in(Path(source)).items():
-            yield label, _from_file(path, wanted, options)
-    else:
-        yield "0", _from_file(existing_file(source, "logs"), wanted, options)
-
-
-def _not_logs(source: object) -> ValueError:
-    return ValueError(
-        f"logs must be a path, a pandas DataFrame or a list of those; got {source!r:.60}"
-    )
-
-
-def _labelled(items: Sequence[PathLike | pd.DataFrame]) -> dict[str, PathLike | pd.DataFrame]:
-    """Files by their stems where those tell all apart, and otherwise each item by its place."""
-    for item in items:
-        if not isinstance(item, str | os.PathLike | pd.DataFrame):
-            raise _not_logs(item)
-    paths = [Path(item) for item in items if not isinstance(item, pd.DataFrame)]
-    for path, count in Counter(path.resolve() for path in paths).items():
-        if count > 1:
-            raise ValueError(f"{path} is listed {count} times; list each file once")
-    stems = [_stem(path.name) for path in paths]
-    labels = stems if len(set(stems)) == len(items) else map(str, range(len(items)))
-    return dict(zip(labels, items, strict=True))
-
-
-def _stem(name: str) -> str:
-    return Path(name.removesuffix(".gz")).stem
-
-
-def _files_in(folder: Path) -> dict[str, Path]:
-    """A folder's logs by their stems, with trial2 before trial10."""
-    names = [name for name in os.listdir(folder) if not name.startswith((".", "~$"))]
-    names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
-    logs = [name for name in names if name.lower().endswith(_IN_FOLDERS)]
-    files: dict[str, Path] = {}
-    for name in logs or [name for name in names if name.lower().endswith(".txt")]:
-        stem = _stem(name)
-        if stem in files:
-            raise ValueError(
-                f"{folder} holds both {files[stem].name} and {name}, which would count one trial "
-                "twice; move or rename one"
-            )
-        files[stem] = folder / name
-    if not files:
-        raise ValueError(f"{folder} holds no CSV, Excel or Parquet file; name the folder that does")
-    return files
+        return
+    for content, trial, group in items_of(source):
+        if isinstance(content, pd.DataFrame):
+            table = _from_frame(content, wanted, options, Rows(f"data frame {trial}", 0))
+        else:
+            table = _from_file(content, wanted, options)
+        if group is not None:
+            table.columns.setdefault("group", pa.repeat(group, len(table.columns["t"])))
+        yield trial, table
 
 
 def _from_file(path: Path, wanted: Wanted, options: Options) -> Table:
     suffix = path.suffix.lower()
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise ValueError(f"{path} is a kind of workbook that is not read; save it as .xlsx or .csv")
+    if suffix in _UNREAD:
+        raise ValueError(
+            f"{path} is a kind of file that is not read; give CSV, Excel or Parquet, or open it "
+            "yourself and give a pandas DataFrame"
+        )
     try:
-        if suffix in _WORKBOOKS:
+        if suffix in WORKBOOKS:
             return _from_workbook(path, wanted, options)
-        if suffix in _PARQUET:
+        if suffix in PARQUET:
             with pyarrow.parquet.ParquetFile(path) as file:
                 check_size(file.metadata.num_rows, file.metadata.num_columns, str(path))
                 frame = file.read().to_pandas(split_blocks=True)  # which copies no column

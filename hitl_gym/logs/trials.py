@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hitl_gym.logs.header import loosely
+from hitl_gym.logs.header import columns_named
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array, as_probability
 
@@ -101,14 +101,16 @@ class Logs:
 
     def context_columns(self, names: Sequence[str]) -> Array:
         """The named context, (rows, len(names)). Names match as loosely as in a header."""
-        spellings = {loosely(name): column for name, column in self.context.items()}
         columns = []
         for name in names:
-            column = self.context.get(name, spellings.get(loosely(name)))
-            if column is None:
+            found = columns_named(name, self.context)
+            if not found:
                 raise ValueError(
                     f"the logs have no context column {name!r}; they have {list(self.context)}"
                 )
+            if len(found) > 1:
+                raise ValueError(f"the context {name!r} may be any of {found}; name one in full")
+            column = self.context[found[0]]
             if not np.isfinite(column).all():
                 raise ValueError(
                     f"the context column {name!r} has cells that are empty, NaN or not numbers; "

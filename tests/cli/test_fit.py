@@ -44,3 +44,11 @@ def test_bad_arguments_write_nothing(words, run_failing, tmp_path, extra, cause)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert cause in run_failing(*words, *extra)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_fit_takes_several_files_and_overwrites_none(words, run_json, run_failing):
+    hg.paper_logs(3, "ar", seed=1).to_frame().to_csv("more.csv", index=False)
+    rows = run_json(*words)["rows"]
+    words.insert(2, "more.csv")
+    assert run_json(*words)["rows"] == rows * 15 // 12
+    assert "in use" in run_failing(*words, "--out", "more.csv")

@@ -211,3 +211,55 @@ def test_too_many_rows_are_refused_before_they_are_read(plant, tmp_path, monkeyp
     (tmp_path / "logs.csv").write_text("t,gap,v_own,a\n" + "0,1,0,0\n" * 1000 + "ragged")
     with pytest.raises(ValueError, match="past the limit"):
         hg.read_logs(tmp_path / "logs.csv", plant)
+
+
+@pytest.fixture
+def people(frame, tmp_path):
+    """Two folders of two trials, and the frame that they stand for."""
+    for trial, rows in frame.groupby("trial"):
+        (folder := tmp_path / f"p{trial // 2}").mkdir(exist_ok=True)
+        rows.drop(columns="trial").to_csv(folder / f"run{trial % 2}.csv", index=False)
+    (tmp_path / "plots").mkdir()
+    (tmp_path / "README.txt").write_text("not logs")
+    frame = frame.copy()
+    frame.insert(1, "group", [f"p{trial // 2}" for trial in frame.trial])
+    return frame.assign(trial=[f"p{trial // 2}/run{trial % 2}" for trial in frame.trial])
+
+
+def test_each_of_several_folders_is_a_group(people, plant, reads_as, tmp_path):
+    reads_as(tmp_path, people)
+    reads_as([tmp_path / "p0", tmp_path / "p1"], people)
+    assert hg.read_logs([tmp_path / "p0"], plant).groups.tolist() == ["run0", "run1"]
+    with pytest.raises(ValueError, match="a folder among files"):
+        hg.read_logs([tmp_path / "p0", tmp_path / "p1" / "run0.csv"], plant)
+
+
+def test_a_column_of_groups_comes_before_the_folders(people, plant, tmp_path):
+    for path in tmp_path.glob("p?/*.csv"):
+        pd.read_csv(path).assign(group=path.stem).to_csv(path, index=False)
+    assert hg.read_logs(tmp_path, plant).groups.tolist() == ["run0", "run1"] * 2
+
+
+def test_a_folder_with_logs_of_its_own_leaves_out_those_below(people, frame, reads_as, tmp_path):
+    frame.to_csv(tmp_path / "all.csv", index=False)
+    reads_as(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["logs.zip", "logs.json", "logs.mat"])
+def test_another_kind_of_file_is_not_blamed_on_its_encoding(name, plant, tmp_path):
+    (tmp_path / name).write_bytes(b"\xad\xff")
+    with pytest.raises(ValueError, match="kind of file that is not read"):
+        hg.read_logs(tmp_path / name, plant)
+
+
+def test_context_is_found_without_its_unit(frame, plant):
+    others = {"Load [kg]": frame.t, "Wind (m/s)": frame.a, "Wind (deg)": frame.gap}
+    logs = hg.read_logs(frame.assign(**others), plant)
+    assert np.array_equal(logs.context_columns(["load", "wind (m/s)"]), frame[["t", "a"]])
+    with pytest.raises(ValueError, match="name one in full"):
+        logs.context_columns(["wind"])
+
+
+def test_trial_labels_that_people_share_point_to_the_group(frame, plant):
+    with pytest.raises(ValueError, match="group=NAME"):
+        hg.read_logs(frame.assign(person=frame.trial // 2, trial=frame.trial % 2), plant)

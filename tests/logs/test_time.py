@@ -111,3 +111,14 @@ def test_a_short_gap_is_filled_and_a_long_one_parts_the_trial(frame, plant):
 def test_time_in_another_unit_is_refused(factor, message, frame, plant):
     with pytest.raises(ValueError, match=message):
         hg.read_logs(frame.assign(t=frame.t * factor), plant)
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "factor"),
+    [("Time [ms]", "ms", 1e3), ("time_ms", "ms", 1e3), ("Timestamp (\u00b5s)", "us", 1e6)],
+)
+def test_a_clock_that_names_its_unit_is_read_only_in_that_unit(name, unit, factor, frame, plant):
+    logged = frame.assign(t=frame.t * factor).rename(columns={"t": name})
+    assert hg.read_logs(logged, plant, time_unit=unit).t == pytest.approx(frame.t.to_numpy())
+    with pytest.raises(ValueError, match=f"give time_unit='{unit}'"):
+        hg.read_logs(logged, plant)

@@ -31,6 +31,8 @@ def play(
     steps = as_count(steps, "steps", 1, MAX_EPISODE_STEPS)
     numbers = steps * len(x) * (plant.n_states + plant.n_human + plant.n_machine)
     as_count(numbers, "the number of entries for these starts and steps", 0, MAX_GAME_NUMBERS)
+    if not callable(inputs):
+        raise ValueError(f"inputs must be a function, such as solution.inputs; got {inputs!r:.60}")
     batch = Batch(plant, len(x))
     move, reward = bind_motion(batch, game.safe_set, False), GameReward(game)(batch)
     batch.state[:] = x.T

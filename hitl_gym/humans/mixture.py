@@ -157,7 +157,8 @@ class MixtureHuman(Human):
         return self._regressions[kept]
 
     def __repr__(self) -> str:
-        return f"MixtureHuman({self.method}, {len(self.mixture)} components, given {self.cues})"
+        size = f"{len(self.mixture)} component{'s' * (len(self.mixture) != 1)}"
+        return f"MixtureHuman({self.method}, {size}, given {self.cues})"
 
 
 def _as_time(t: float) -> float:

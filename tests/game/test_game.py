@@ -102,3 +102,9 @@ def test_the_greedy_input_is_the_least_cost_within_limits(seed, m):
     u = greedy_inputs(Effort(root.T @ root, low, high), gain[None], gradient[None])[0]
     target = np.linalg.solve(root.T, -gain.T @ gradient / 2)
     np.testing.assert_allclose(u, lsq_linear(root, target, (low, high), "bvls").x, atol=1e-7)
+
+
+def test_a_solution_in_place_of_its_inputs_is_refused():
+    game = hg.Game(hg.LinearPlant(0.9, 1.0))
+    with pytest.raises(ValueError, match=r"solution\.inputs"):
+        play(game, hg.solve_game(game), [[1.0]], steps=2)

@@ -41,7 +41,8 @@ def scenario(
     if not isinstance(plant, Plant) or human is None or safe_set is None:
         raise ValueError(
             "hitl/SharedControl-v0 needs plant= (a LinearPlant or ControlAffinePlant), human= and "
-            "safe_set=, such as hitl_gym.Box(low, high)"
+            "safe_set=, such as hitl_gym.Box(low, high). Open a plant's file with "
+            "LinearPlant.from_toml"
         )
     region = as_safe_set(safe_set, plant.n_states)
     if reward is None:

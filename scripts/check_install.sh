@@ -13,7 +13,7 @@ if [ "$source" = wheel ]; then
     venv/bin/pip wheel --quiet --no-deps "$checkout"
     url=file://$(ls "$scratch"/*.whl)
 else
-    url=git+file://$checkout
+    url=git+file://localhost$checkout
 fi
 venv/bin/pip install --quiet --constraint "$checkout/constraints.txt" \
     "hitl-gym${extra:+[$extra]} @ $url"

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
@@ -45,14 +46,21 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     arguments = _parser(words).parse_args(words)
+    prefix = f"hitl-gym {arguments.command}:"
+
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        print(f"{prefix} warning: {message}", file=sys.stderr)
+
     try:
-        with redirect_stdout(sys.stderr):  # whatever a library prints stays out of the result
+        # Whatever a library prints stays out of the result.
+        with redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.showwarning = show_warning
             document, text = arguments.run(arguments)
     except (ValueError, OSError, ModuleNotFoundError) as error:
-        print(f"hitl-gym {arguments.command}: error: {error}", file=sys.stderr)
+        print(f"{prefix} error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print(f"hitl-gym {arguments.command}: interrupted", file=sys.stderr)
+        print(f"{prefix} interrupted", file=sys.stderr)
         return 130
     print(to_json(document, indent=2) if arguments.json else text)
     return 3 if document.get("failures") else 0  # a result with parts missing

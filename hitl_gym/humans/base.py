@@ -1,6 +1,7 @@
 """What a human is to the simulation: something that fills a seat's input at every step."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,6 +54,7 @@ class Human(ABC):
     n_inputs: int | None = None
     n_states: int | None = None
     dt: float | None = None
+    names: Sequence[Sequence[str]] = ((), ())  # of the states, and of the inputs
     starts: Array | None = None  # (k, n), the states that this person's logged trials began in
     # Whether the input ignores the state and the past, so that a monitor can tabulate its effect.
     open_loop = False
@@ -86,7 +88,7 @@ class Human(ABC):
 
 
 def take_seat(human: Human, seat: Seat, name: str = "human") -> Stage:
-    """Bind `human`, once its sizes and time step are seen to fit the plant."""
+    """Bind `human`, once its sizes, time step and order of columns are seen to fit the plant."""
     if not isinstance(human, Human):
         raise ValueError(
             f"{name} must be a hitl_gym.Human; got {human!r:.60}. Wrap a function in "
@@ -102,6 +104,14 @@ def take_seat(human: Human, seat: Seat, name: str = "human") -> Stage:
             raise ValueError(
                 f"the {name}'s {what} is {made_for:g}, but the plant's is {found:g}; "
                 "use a model that was made for this plant"
+            )
+    for learnt, offered in zip(human.names, (plant.states, plant.inputs), strict=True):
+        if any(
+            own != other and own in offered for own, other in zip(learnt, offered, strict=False)
+        ):
+            raise ValueError(
+                f"the {name} was made for the columns {list(learnt)}, but the plant has "
+                f"{offered}; put them in that order, or fit the model again on this plant"
             )
     return human.bind(seat)
 

@@ -187,7 +187,8 @@ def _human(
     method: str = "censored",
 ) -> MixtureHuman:
     plant = logs.plant
-    return MixtureHuman(mixture, cues, method, plant.dt, plant.human_limits, *extent, sharpness)
+    limits, names = plant.human_limits, (plant.states, plant.inputs)
+    return MixtureHuman(mixture, cues, method, plant.dt, limits, *extent, sharpness, names)
 
 
 def _extent(logs: Logs) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """A human whose input is a Gaussian mixture regression on time, state, context and past inputs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 
@@ -36,7 +37,7 @@ class MixtureHuman(Human):
     `mixture` is the joint model of the `cues` and the input, before clipping. `ranges` holds the
     least and greatest logged time, state and input, (2, 1 + n + m). `open_loop` is whether the
     input ignores the state and past inputs. A `sharpness` below 1 lets the cues say less about
-    which component acts.
+    which component acts. `names` are those of the states and of the inputs in the logs.
     """
 
     n_inputs: int
@@ -54,8 +55,10 @@ class MixtureHuman(Human):
         ranges: ArrayLike,
         starts: ArrayLike,
         sharpness: float = 1.0,
+        names: Sequence[Sequence[str]] = ((), ()),
     ) -> None:
         self.mixture, self.cues, self.limits = mixture, cues, limits
+        self.names = tuple([str(name) for name in kind] for kind in names)
         self.method, self.dt = as_choice(method, "method", METHODS), as_positive(dt, "dt")
         self.sharpness = as_positive(sharpness, "sharpness")
         self.starts = frozen(as_array(starts, "starts", (None, None)))
@@ -125,6 +128,8 @@ class MixtureHuman(Human):
         content = {
             "method": self.method,
             "dt": self.dt,
+            "states": self.names[0],
+            "inputs": self.names[1],
             "cues": asdict(self.cues),
             "limits": self.limits.to_json(),
             "ranges": self.ranges,
@@ -186,4 +191,5 @@ def load_human(path: PathLike) -> MixtureHuman:
             content["ranges"],
             content["starts"],
             content["sharpness"],
+            (content["states"], content["inputs"]),
         )

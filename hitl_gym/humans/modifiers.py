@@ -35,6 +35,7 @@ class Modifier(Human):
             )
         self.human = human
         self.n_inputs, self.n_states = human.n_inputs, human.n_states
+        self.names = human.names
         self.dt, self.starts = human.dt, human.starts
 
     def bind(self, seat: Seat) -> Stage:

@@ -36,6 +36,7 @@ class ReplayHuman(Human):
             logs = logs if trial is None else _only(logs, trial)
             inputs, bounds = as_array(logs.inputs, "the logs' inputs"), logs.bounds
             self.n_states, self.dt = logs.plant.n_states, logs.plant.dt
+            self.names = (logs.plant.states, logs.plant.inputs)
             self.starts = frozen(logs.states[bounds[:-1]])
         elif trial is not None:
             raise ValueError("trial picks from a Logs; read the file with read_logs first")

@@ -81,7 +81,7 @@ def save_archive(
 def open_document(path: PathLike, kind: str, version: int) -> Iterator[dict[str, Any]]:
     """Yield a saved document. Build from it inside the block: a failure there means damage."""
     with _reporting_damage(path, kind) as file:
-        yield _checked(file.read_text(encoding="utf-8-sig"), path, kind, version)
+        yield _checked(file, kind, version)
 
 
 @contextmanager
@@ -89,21 +89,31 @@ def open_archive(
     path: PathLike, kind: str, version: int
 ) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]:
     """Yield a saved archive's content and arrays, as `open_document` does."""
-    with (
-        _reporting_damage(path, kind) as file,
-        file.open("rb") as stream,
-        np.lib.npyio.NpzFile(stream) as archive,
-    ):
-        content = _checked(str(archive["header"]), path, kind, version)
-        yield content, {name: archive[name] for name in archive.files if name != "header"}
+    with _reporting_damage(path, kind) as file:
+        content = _checked(file, kind, version)
+        with _archive(file) as archive:
+            yield content, {name: archive[name] for name in archive.files if name != "header"}
+
+
+@contextmanager
+def _archive(file: Path) -> Iterator[Any]:
+    with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
+        yield archive
 
 
 def _labelled(kind: str, version: int, content: Mapping[str, Any]) -> str:
     return to_json({"format": f"hitl-gym {kind}", "version": version, **content})
 
 
-def _checked(text: str, path: PathLike, kind: str, version: int) -> dict[str, Any]:
-    content = json.loads(text)
+def _checked(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """The JSON of either format, so that a file of another kind is named whichever it is."""
+    if zipfile.is_zipfile(path):
+        with _archive(path) as archive:
+            if "header" not in archive:
+                raise KeyError("header")
+            content = json.loads(str(archive["header"]))
+    else:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
     if content["format"] != f"hitl-gym {kind}":
         raise _WrongFile(f"{path} is a {content['format']} file, not a hitl-gym {kind} file")
     if content["version"] > version:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import hitl_gym as hg
 from hitl_gym.support import files
 
 
@@ -43,6 +44,18 @@ def test_each_kind_of_wrong_file_is_named(tmp_path, save, open_):
     for size in (0, 1, len(whole) // 2, len(whole) - 1):
         path.write_bytes(whole[:size])
         refused("damaged")
+
+
+def test_a_document_and_an_archive_are_told_apart_by_their_kind(tmp_path):
+    files.save_document(tmp_path / "a", "human", 1, {})
+    files.save_archive(tmp_path / "b", "predictor", 1, {}, {})
+    np.savez(tmp_path / "c.npz", x=[1])
+    with pytest.raises(ValueError, match="is a hitl-gym human file, not"):
+        hg.load_predictor(tmp_path / "a")
+    with pytest.raises(ValueError, match="is a hitl-gym predictor file, not"):
+        hg.load_human(tmp_path / "b")
+    with pytest.raises(ValueError, match="it lacks 'header'"):
+        hg.load_predictor(tmp_path / "c.npz")
 
 
 def test_an_archive_holding_a_pickle_is_not_loaded(tmp_path):

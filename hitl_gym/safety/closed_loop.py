@@ -4,27 +4,33 @@ import math
 
 import numpy as np
 
-from hitl_gym.geometry.halfspaces import Faces, implies, redundant
+from hitl_gym.geometry.halfspaces import Faces, implies, redundant, stacked
+from hitl_gym.safety.constants import Constants
 from hitl_gym.safety.linear_system import MARGIN, LinearSystem
 from hitl_gym.support.checks import Array
 from hitl_gym.support.limits import MAX_CERTIFIED_FACES
+from hitl_gym.support.progress import progress_bar
 
 INFEASIBLE = -100.0
 """Below the score of any set."""
 _MOST_OCTAVES = 13  # of the steps that the loop takes to settle, past the first `_SAMPLES`
 _SAMPLES = 12  # steps in each octave
 _LEAST_ROOM = 0.02  # of a constraint's own, which the others' inputs must leave
-_MOST_PRUNED = 6_000  # faces, as the time grows with their square
+_SETTLED_ROOM = 0.99  # the share of a constraint's room that the constants may take up for good
+_MOST_PRUNED = 12 * 6_000**2  # states × faces², with which the time grows past 12 states
 
 
 class ClosedLoop:
     """v = v* − K(z − z*) − Ga about an equilibrium, for any gain K.
 
-    G cancels a share of what it can of each seen input a.
+    G cancels a share of what it can of each seen input a. Methods take the part of K that acts on
+    what moves, and `constants` gives the rest.
     """
 
-    def __init__(self, system: LinearSystem, state: Array, machine: Array) -> None:
-        self.system, self._state = system, state
+    def __init__(
+        self, system: LinearSystem, constants: Constants, state: Array, machine: Array
+    ) -> None:
+        self.system, self._constants, self._state = system, constants, state
         self._cancel = _cancelling(system.machine, system.seen)
         H, h = system.safe
         self._room = np.concatenate([h - H @ state, system.high - machine, machine - system.low])
@@ -35,7 +41,7 @@ class ClosedLoop:
 
     def _parts(self, gain: Array, shares: Array) -> tuple[Array, Array, Array, Array]:
         """(Φ, W, R, r): e = z − z* moves to Φe + Ww with |w| ≤ 1, and has to keep Re ≤ r."""
-        system, cancel = self.system, self._cancel * shares
+        system, cancel, gain = self.system, self._cancel * shares, self._constants.gain(gain)
         room, spent = self._room.copy(), np.abs(cancel).sum(axis=1) + 1e-5
         room[-2 * len(gain) :] -= np.concatenate([spent, spent])
         return (
@@ -51,7 +57,7 @@ class ClosedLoop:
         It samples the future evenly in each octave of steps, so a short time step costs little.
         """
         closed, noise, rows, room = self._parts(gain, shares)
-        radius = np.abs(np.linalg.eigvals(closed)).max()
+        radius = np.abs(np.linalg.eigvals(closed - self._constants.settled(closed))).max()
         settling = math.log(1e-3) / math.log(min(max(radius, 0.1), 1 - 1e-12)) + len(closed)
         if (octaves := max(math.ceil(math.log2(settling / _SAMPLES)), 1)) > _MOST_OCTAVES:
             return 1e6 * INFEASIBLE * radius
@@ -73,12 +79,16 @@ class ClosedLoop:
     def invariant_set(self, gain: Array, shares: Array) -> Faces | None:
         """Each constraint at each future step, until the next is implied (Gilbert and Tan).
 
-        None if the set is empty, or has too many faces.
+        What the constants take of a constraint never fades, so that ends only if they are held a
+        little short of it. None if the set is empty, or has too many faces.
         """
         closed, noise, rows, room = self._parts(gain, shares)
-        lengths, needed = np.zeros(len(rows), np.int64), np.ones(len(rows), np.bool_)
+        settled = self._constants.settled(rows)
+        needed = np.abs(rows - settled).max(axis=1) > 1e-12
+        lasting = needed & (np.abs(settled).max(axis=1) > 1e-9)
+        lengths, faces = np.ones(len(rows), np.int64), (rows, room)
         H, h, steps = rows[None], room[None], 1
-        while needed.any():
+        for _ in progress_bar(iter(needed.any, False), "proving the filter's set"):
             lengths[needed] = steps
             if lengths.sum() > MAX_CERTIFIED_FACES or steps * len(rows) > 8 * MAX_CERTIFIED_FACES:
                 return None
@@ -86,16 +96,18 @@ class ClosedLoop:
                 H = _times_powers(rows, closed, 2 * steps)
                 pushes = np.abs(H @ noise).sum(axis=2)
                 h = room - pushes.cumsum(axis=0) + pushes
-            if (h[steps] <= 0).any():
+            if (h[-1] <= 0).any():
                 return None
             taken = np.arange(len(H))[:, None] < lengths
-            faces = H[taken], h[taken]
+            faces = stacked(
+                (H[taken], h[taken]), (settled[lasting], _SETTLED_ROOM * h[-1, lasting])
+            )
             for row in np.flatnonzero(needed):
                 # Asking for a little more keeps the solver's tolerance out of the proof.
                 needed[row] = not implies(faces, H[steps, row], 0.9999 * h[steps, row])
             steps += 1 + steps // 3
         H, h = faces
-        if len(h) <= _MOST_PRUNED:
+        if max(len(closed), 12) * len(h) ** 2 <= _MOST_PRUNED:
             kept = ~redundant(faces) | (np.arange(len(h)) < len(self.system.safe[1]))
             H, h = H[kept], h[kept]
         return H, h + H @ self._state

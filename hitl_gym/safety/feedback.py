@@ -8,6 +8,7 @@ import numpy as np
 
 from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.safety.closed_loop import INFEASIBLE, ClosedLoop
+from hitl_gym.safety.constants import Constants
 from hitl_gym.safety.linear_system import LinearSystem
 from hitl_gym.support.checks import Array
 from hitl_gym.support.progress import progress_bar
@@ -33,9 +34,11 @@ def feedback_invariant_set(system: LinearSystem) -> tuple[LinearSystem, Faces] |
 
 def _search(system: LinearSystem) -> tuple[float, ClosedLoop, tuple[Array, Array]] | None:
     """The best score that is found, starting from LQR gains, and its gain and shares."""
-    if (rest := _deepest_equilibrium(system)) is None:
+    rest, constants = _deepest_equilibrium(system), Constants.of(system)
+    if rest is None or constants is None:
         return None
-    loop, (n, m), seen = ClosedLoop(system, *rest), system.machine.shape, system.seen.shape[1]
+    loop = ClosedLoop(system, constants, *rest)
+    n, m, seen = constants.moving.shape[1], system.machine.shape[1], system.seen.shape[1]
 
     def law(point: Array) -> tuple[Array, Array]:
         return point[: m * n].reshape(m, n), point[m * n :]
@@ -45,11 +48,11 @@ def _search(system: LinearSystem) -> tuple[float, ClosedLoop, tuple[Array, Array
 
     starts = [
         np.append(gain, np.full(seen, share))
-        for gain in _lqr_gains(system)
+        for gain in _lqr_gains(system, constants.moving)
         for share in ((0.0, 1.0) if seen else (0.0,))
     ]
     best = min(starts, key=loss)
-    if len(best) <= _TRIALS // 4:  # or the trials would hardly get past the first simplex
+    if n and len(best) <= _TRIALS // 4:  # or the trials would hardly get past the first simplex
         gain = np.abs(law(best)[0])
         moves = np.append(0.3 * gain + 0.05 * gain.mean() + 1e-3, np.full(seen, -0.1))
         best = _improved(best, moves, loss)
@@ -73,11 +76,11 @@ def _improved(start: Array, moves: Array, loss: Callable[[Array], float]) -> Arr
         ).x
 
 
-def _lqr_gains(system: LinearSystem) -> Iterator[Array]:
-    """No gain, then gains from timid to bold that weigh all states alike, or mostly the faces."""
+def _lqr_gains(system: LinearSystem, axes: Array) -> Iterator[Array]:
+    """No gain, then gains from timid to bold that weigh all `axes` alike, or mostly the faces."""
     from scipy.linalg import solve_discrete_are
 
-    A, B, H = system.A, system.machine, system.safe[0]
+    A, B, H = axes.T @ system.A @ axes, axes.T @ system.machine, system.safe[0] @ axes
     yield np.zeros(B.T.shape)
     faces = H.T @ H / 2 + 1e-3 * np.eye(len(A))
     weights = [np.eye(len(A))] + [faces] * (not np.allclose(faces, np.eye(len(A)), atol=0.01))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hitl_gym.geometry.halfspaces import Faces, implies, needed_faces, reduced, stacked, swept
+from hitl_gym.safety.constants import wanders
 from hitl_gym.safety.feedback import feedback_invariant_set
 from hitl_gym.safety.linear_system import INFLATION, MARGIN, LinearSystem
 from hitl_gym.safety.status import WHAT_HELPS, NoGuaranteeError
@@ -41,6 +42,12 @@ def invariant_polytope(system: LinearSystem) -> tuple[Faces, bool]:
             if (faces := _largest(system, stacked(system.safe, walls))) is not None:
                 return faces, False
     if (best := feedback_invariant_set(system)) is None:
+        if wanders(system):
+            raise NoGuaranteeError(
+                "no invariant polytope was found, since the safe set depends on a motion that the "
+                "machine cannot steer and that never settles, such as a drifting or circling "
+                "target. Make that motion a disturbance with limits, or let it decay"
+            )
         raise NoGuaranteeError(
             f"no invariant polytope was found inside the safe set. {WHAT_HELPS}; so would giving "
             "the plant a backup="

@@ -57,6 +57,9 @@ class LinearSystem:
         matters = _linked(plant.A != 0, np.count_nonzero(safe[0], axis=0) > 0)
         real = stops[0][:, matters].any(axis=1)
         H, h = problem.scaled(stacked(safe, (stops[0][real], stops[1][real])))
+        # Rounding cannot carry a constant over its bound, so it may sit right on it.
+        gains = np.hstack([plant.B_human, plant.B_machine, plant.B_disturbance])
+        changes = np.hstack([plant.A - np.eye(plant.n_states), gains]).any(axis=1)
         return cls(
             plant.A * scale / scale[:, None],
             (resting - centre) / scale,
@@ -65,7 +68,7 @@ class LinearSystem:
             unseen,
             limits.low / largest,
             limits.high / largest,
-            (H * scale, h - H @ centre - 1e-9),
+            (H * scale, h - H @ centre - 1e-9 * H[:, changes].any(axis=1)),
             np.diag(1 / scale),
             centre,
         )

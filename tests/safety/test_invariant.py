@@ -175,6 +175,51 @@ def test_every_corner_of_a_random_plants_set_stays_safe(random_task, seed, n, m,
     assert_certified(plant, box, np.random.default_rng(seed), human_first)
 
 
+def springs(*more):
+    """Three masses, pushed at both ends. Further states move by `more`, and push the middle one."""
+    stiffness, k = np.eye(3, k=1) + np.eye(3, k=-1) - 2 * np.eye(3), len(more)
+    A = np.pad(np.block([[0 * stiffness, np.eye(3)], [stiffness, -0.3 * np.eye(3)]]), (0, k))
+    A[4, 6:], A[6:, 6:] = 1, more
+    limits = {"human_limits": (-0.3, 0.3), "machine_limits": (-2, 2)}
+    bounds = np.array([1.0] * 6 + [0.2] * k)
+    plant = hg.LinearPlant.from_continuous(A, np.eye(6 + k)[:, [3, 5]], **limits)
+    return plant, hg.Box(-bounds, bounds)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_constant_biases_are_held_against_right_up_to_their_bounds(count, rng):
+    plant, box = springs(*np.zeros((count, count)))
+    assert_certified(plant, box, rng)
+    assert hg.Shield(plant, box)([0] * 6 + [0.2] * count, [0, 0])[1] == hg.FilterStatus.PASSED
+
+
+def test_a_bias_with_no_bound_is_certified_as_far_as_it_can_be_held(rng):
+    plant, _ = springs([0])
+    box = hg.Box([-1] * 6 + [-INF], [1] * 6 + [INF])
+    assert_certified(plant, box, rng)
+    # At rest the middle mass lies bias / 2 beyond the mean of the others, so 4 is the most.
+    held = certified_set(plant, box).contains(np.outer([0.5, 4.1], np.eye(7)[6]))
+    assert held.tolist() == [True, False]
+
+
+@given(seeds, st.integers(3, 8), st.integers(1, 3), st.booleans())
+def test_a_constant_that_is_mixed_into_every_state_stays_safe(random_task, seed, n, m, human_first):
+    (plant, box), rng = random_task(seed, n, m), np.random.default_rng(seed)
+    A = np.block([[plant.A, 0.01 * rng.normal(size=(n, 1))], [np.zeros(n), 1]])
+    turn = np.linalg.qr(rng.normal(size=(n + 1, n + 1)))[0]
+    gains = ("B_human", "B_machine", "B_disturbance")
+    turned = {name: turn[:, :n] @ getattr(plant, name) for name in gains}
+    plant = plant.replace(A=turn @ A @ turn.T, states=None, state_limits=None, **turned)
+    safe_set = hg.Polytope.between(turn.T, [*box.low, -1], [*box.high, 1])
+    assert_certified(plant, safe_set, rng, human_first)
+
+
+@pytest.mark.parametrize("motion", [([0, 1], [-1, 0]), ([0, 1], [0, 0])])
+def test_a_motion_that_nobody_steers_is_named_in_the_refusal(motion):
+    with pytest.raises(hg.NoGuaranteeError, match="cannot steer and that never settles"):
+        hg.Shield(*springs(*motion))
+
+
 def test_the_script_finds_a_cart_as_free_as_any_filter_could_leave_it(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["filter_reach.py", "cart", "--rays", "3"])
     runpy.run_path(str(Path(__file__).parents[2] / "scripts/filter_reach.py"), run_name="__main__")

@@ -1,6 +1,7 @@
 """What every agent has: `learn`, `predict`, `save`, `load` and a `history`."""
 
 import time
+import zipfile
 from abc import ABC, abstractmethod
 from dataclasses import asdict
 from pathlib import Path
@@ -134,6 +135,11 @@ class Agent(ABC):
     def load(cls, path: PathLike, env: AnyEnv = None) -> Self:
         """Read what `save` wrote, or a training folder. `Agent.load` reads any kind of agent."""
         path = Path(path) / AGENT_FILE if Path(path).is_dir() else path
+        if _is_stable_baselines_file(path):
+            raise ValueError(
+                f"{path} is a Stable-Baselines3 file, which holds pickles and is not read here; "
+                "load it in Python, as with stable_baselines3.PPO.load, and use the model itself"
+            )
         with open_archive(path, FORMAT, VERSION) as (content, arrays):
             name, task = str(content["agent"]), Task(**content["task"])
             seed, settings, history = content["seed"], {**content["settings"]}, content["history"]
@@ -159,6 +165,13 @@ class Agent(ABC):
             raise ValueError(f"{path} is damaged ({error!r:.200}); save it again") from error
         agent.history = history
         return agent
+
+
+def _is_stable_baselines_file(path: PathLike) -> bool:
+    try:
+        return zipfile.Path(path, "policy.pth").exists()
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def _kind_of(kind: type) -> str:

@@ -1,6 +1,7 @@
 """`hitl-gym evaluate`."""
 
 import argparse
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,9 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
         "horizon",
     )
     options = {name: getattr(arguments, name) for name in (*passed, "workers", "cluster")}
-    results = evaluate(env, agents, steps=steps, folder=folder, **options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\d+ of \d+ cells failed")  # the result lists them
+        results = evaluate(env, agents, steps=steps, folder=folder, **options)
 
     files = {kind: folder / name for kind, name in FILES.items()}
     results.save(files["json"])

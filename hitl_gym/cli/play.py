@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from hitl_gym.evaluation.agent_names import is_saved, load_agent, make_agent
+    from hitl_gym.evaluation.agent_names import ready_agent
     from hitl_gym.humans.mixture import load_human
     from hitl_gym.views.person import Person
     from hitl_gym.views.play import play
@@ -35,11 +35,7 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     env = make_env(arguments, Person(arguments.human and load_human(arguments.human).starts))
     if arguments.assist:
         env = SafetyFilter(env)
-    agent = arguments.agent
-    if agent is not None:
-        agent = (
-            load_agent(agent, env) if is_saved(agent) else make_agent(agent, env, arguments.seed)
-        )
+    agent = None if arguments.agent is None else ready_agent(arguments.agent, env, arguments.seed)
     if not arguments.no_tube:
         env = ReachabilityMonitor(env)
     out = arguments.out or Path(time.strftime("hitl-gym-play-%Y%m%d-%H%M%S.csv"))

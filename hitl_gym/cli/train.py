@@ -53,9 +53,11 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     folder = arguments.out or Path("hitl-gym-training", re.sub(r"[^\w.-]", "-", words))
 
     agent = make_agent(name, setting.single(shield), arguments.seed, **settings)
+    file = folder / "agent.npz"
+    earlier = file.stat().st_mtime_ns if file.exists() else None
     agent.learn(arguments.steps, folder=folder, progress=True)
 
-    file, last = folder / "agent.npz", agent.history[-1]
+    last = agent.history[-1]
     document = {"env": setting.name, "agent": name, "filter": label, "seed": arguments.seed}
     document |= {"file": file, **last, "settings": agent.settings, "history": agent.history}
     lines = [f"{name} on {setting.name}, filter {label}: {last['cpu_seconds']:.1f} CPU seconds"]
@@ -65,4 +67,6 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
             f"{last['episodes']:,} episodes; mean return {last['mean_return']:.4g} at the end, "
             "while exploring"
         )
-    return document, "\n".join([*lines, f"Wrote {file}"])
+    finished = f"Trained nothing: the run in {file} had finished. A larger --steps extends it"
+    lines.append(finished if file.stat().st_mtime_ns == earlier else f"Wrote {file}")
+    return document, "\n".join(lines)

@@ -56,6 +56,18 @@ def load_agent(path: PathLike, env: Any = None) -> Any:
     return resolve_name("hitl_agents.base:Agent").load(path, env)
 
 
+def ready_agent(agent: str | PathLike, env: Any, seed: int = 0) -> Any:
+    """A saved agent, or one by name that needs no episodes to learn from."""
+    if is_saved(agent):
+        return load_agent(agent, env)
+    if getattr(agent_class(str(agent)), "interacts", False):
+        raise ValueError(
+            f"{agent!r} has to be trained first, as by hitl-gym train --agent {agent}; then give "
+            "the path of the saved agent"
+        )
+    return make_agent(str(agent), env, seed)
+
+
 def forward_of(model: Any) -> Any:
     """A quicker agent with the same actions as a model of Stable-Baselines3's, or None."""
     return resolve_name("hitl_agents.sb3.forward:forward_of")(model)

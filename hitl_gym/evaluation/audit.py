@@ -1,6 +1,6 @@
 """Check a safety filter's word: its stated risk against the risk that is counted."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from hitl_gym.envs.vector import SharedControlVectorEnv
 from hitl_gym.evaluation.audit_agents import pressing_agent
 from hitl_gym.evaluation.episodes import play
 from hitl_gym.evaluation.intervals import binomial_interval
+from hitl_gym.evaluation.setting import Wrap, wrapped_by
 from hitl_gym.humans.base import Human
 from hitl_gym.humans.panel import panel
 from hitl_gym.support.checks import as_choice, as_count, as_probability
@@ -26,7 +27,6 @@ from hitl_gym.wrappers.base import face_of, time_limit_of
 from hitl_gym.wrappers.inner import wrappers_of
 from hitl_gym.wrappers.safety_filter import SafetyFilter
 
-Wrap = Callable[[Any], Any]
 _BATCH, _BATCH_OF_SINGLES = 2_048, 8
 _ROUNDING = 1e-6  # of an action
 
@@ -154,7 +154,7 @@ def _filtered(
     def wrapped(env: Any) -> Any:
         env.unwrapped.simulation.scenario = scenario
         for wrap in wraps:
-            env = wrap(env)
+            env = wrapped_by(wrap, env)
             stated.append(getattr(env, "stated_risk", 0.0))
         return env
 

@@ -14,6 +14,7 @@ import numpy as np
 from hitl_gym.evaluation.setting import Setting, Wrap
 from hitl_gym.humans.base import Human
 from hitl_gym.humans.modifiers import Biased, Delayed, Distracted, Lagged, Noisy
+from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import as_probability
 from hitl_gym.wrappers.base import LayerWrapper
 from hitl_gym.wrappers.safety_filter import SafetyFilter
@@ -56,7 +57,7 @@ def as_filters(filters: Any, setting: Setting) -> dict[str, Wrap | None]:
     """Each filter by its label. By default there is only the environment's own, or none."""
     if setting.filter is None:
         given = labelled(filters, "filters")
-        made = {label: _as_filter(value) for label, value in given.items()}
+        made = {label: _as_filter(value, setting) for label, value in given.items()}
         if made.get(NO_FILTER) is not None:
             raise ValueError(f"the label {NO_FILTER!r} stands for no filter; choose another")
         return made
@@ -65,7 +66,7 @@ def as_filters(filters: Any, setting: Setting) -> dict[str, Wrap | None]:
     return {_label(setting.filter.keywords.get("risk") or WORST_CASE): setting.filter}
 
 
-def _as_filter(value: Any) -> Wrap | None:
+def _as_filter(value: Any, setting: Setting) -> Wrap | None:
     kind = getattr(value, "func", value)
     single = isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper)
     if single and not issubclass(kind, LayerWrapper):
@@ -87,7 +88,15 @@ def _as_filter(value: Any) -> Wrap | None:
             f"there is no filter {value!r:.60}; give {NO_FILTER!r}, {WORST_CASE!r}, a risk such as "
             "'risk=0.1', or a function that wraps an environment"
         ) from None
-    return functools.partial(SafetyFilter, risk=as_probability(risk, "a filter's risk"))
+    risk, scenario = as_probability(risk, "a filter's risk"), setting.scenario
+    if not scenario.human_first and scenario.human.forecast(Batch(scenario.plant, 1)) is None:
+        raise ValueError(
+            f"the filter 'risk={risk:g}' needs a human that can forecast its input, and a "
+            f"{type(scenario.human).__name__} cannot. Use {WORST_CASE!r}, give the environment a "
+            f"fitted human, or from Python give functools.partial(SafetyFilter, risk={risk:g}, "
+            "model=...)"
+        )
+    return functools.partial(SafetyFilter, risk=risk)
 
 
 def as_humans(humans: Any, setting: Setting) -> dict[str, Human | None]:

@@ -1,6 +1,7 @@
 """Episodes as a local Minari dataset, for offline reinforcement learning."""
 
 import inspect
+import os
 import re
 import shutil
 import warnings
@@ -11,6 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from hitl_gym.evaluation.agent_names import ready_agent
 from hitl_gym.evaluation.copies import vectorised
 from hitl_gym.evaluation.episodes import Actor, check_agent
 from hitl_gym.support.checks import as_choice, as_count
@@ -44,10 +46,12 @@ def export_minari(
     if (limit := time_limit_of(env)) is None:
         raise ValueError("the environment has no time limit; give it max_episode_steps")
     as_count(limit, "the time limit", 1, MAX_EPISODE_STEPS)
-    if agent is not None:
-        check_agent(agent)
     count = as_count(episodes, "episodes", 1, MAX_EPISODES)
     seed = as_count(seed, "seed", 0, _LARGEST_SEED)
+    if isinstance(agent, str | os.PathLike):
+        agent = ready_agent(agent, env, seed)
+    if agent is not None:
+        check_agent(agent)
     known = inspect.signature(minari.create_dataset_from_buffers).parameters
     for name in metadata:
         as_choice(name, "a keyword for Minari", [k for k in known if k not in _GIVEN_HERE])

@@ -76,7 +76,7 @@ class Setting:
 
     def wrap(self, env: Any, shield: Wrap | None) -> Any:
         for wrap in (*self.wrappers, *filter(None, [shield])):
-            env = wrap(env)
+            env = wrapped_by(wrap, env)
         return env
 
     def shown_states(self) -> list[int]:
@@ -90,13 +90,23 @@ class Setting:
         return list(max(itertools.combinations(range(n), min(n, 2)), key=faces_within))
 
 
+def wrapped_by(wrap: Wrap, env: Any) -> Any:
+    """What a user's `wrap` makes of `env`, which has to be an environment too."""
+    if not hasattr(wrapped := wrap(env), "step"):
+        raise ValueError(
+            f"a function that wraps an environment must return the wrapped one; got {wrapped!r:.60}"
+        )
+    return wrapped
+
+
 def make_by_id(name: str, arguments: Mapping[str, Any]) -> Any:
     """`gymnasium.make`, with a `ValueError` that lists the ids where this one is unknown."""
     try:
         env = gymnasium.make(name, **arguments)
     except gymnasium.error.Error as error:
         raise ValueError(f"{name!r} cannot be made: {error} Ids: {', '.join(SCENARIOS)}") from None
-    face_of(env, "this")
+    if not isinstance(env.unwrapped, SharedControlEnv):
+        raise ValueError(f"{name!r} is not a hitl-gym environment. Ids: {', '.join(SCENARIOS)}")
     return env
 
 

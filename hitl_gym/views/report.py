@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 
 from hitl_gym.evaluation import table
-from hitl_gym.evaluation.conditions import ABSENT
+from hitl_gym.evaluation.conditions import ABSENT, NO_FILTER
 from hitl_gym.evaluation.results import Results, load_results
 from hitl_gym.support.files import PathLike, replacing
 from hitl_gym.views import report_plots as plots
@@ -65,7 +65,7 @@ def _section(results: Results) -> dict[str, Any]:
     alone = humans.pop(ABSENT, [])
     first = next(iter(humans.values()), [])
     pictured = [row for row in (*first, *alone) if row["paths"]]
-    learners = [row for row in first if row["curves"]]
+    learners = _learners(first)
     with_tubes = [row for row in first if row["tube"]]
     places = np.linspace(0, len(with_tubes) - 1, min(len(with_tubes), _MOST_TUBES), dtype=int)
     probed = {name: same for name, same in humans.items() if any(r["calibration"] for r in same)}
@@ -86,3 +86,13 @@ def _section(results: Results) -> dict[str, Any]:
             (name, plots.calibration(same)) for name, same in list(probed.items())[:_MOST_HUMANS]
         ],
     }
+
+
+def _learners(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A row for each training. An agent that came trained did not learn behind these filters."""
+    trainings: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in rows:
+        if row["curves"]:
+            behind = row["filter"] if row["training_episodes"] else NO_FILTER
+            trainings.setdefault((row["agent"], behind), row | {"filter": behind})
+    return list(trainings.values())

@@ -46,3 +46,14 @@ def test_an_unusual_model_acts_for_itself():
     agents = {"patched": patched, "usual": model_of(PPO)}
     results = hg.evaluate(REACHABILITY, agents, seeds=1, episodes=5, probes=0, workers=1)
     assert results.rows[-2]["gain"] == 0 != results.rows[-1]["gain"]
+
+
+def test_a_model_of_another_environment_is_told_both_sizes():
+    with pytest.raises(ValueError, match="of 5 numbers, but this environment's have 6"):
+        Forward([torch.nn.Linear(5, 2)]).predict(np.zeros((3, 6)))
+
+
+def test_a_models_own_file_is_not_called_damaged(tmp_path):
+    model_of(PPO).save(tmp_path / "model.zip")
+    with pytest.raises(ValueError, match="is a Stable-Baselines3 file"):
+        hg.evaluate("hitl/Reachability-v0", tmp_path / "model.zip")

@@ -51,8 +51,7 @@ def test_a_users_own_plant_human_and_agent_class(tmp_path, monkeypatch, capsys):
 
 def test_failed_cells_are_listed_beside_the_table_and_set_the_exit_status(capsys):
     words = ["--filters", "none", "worst-case", "--safe-set", "x1=-1:1", "x2=-4:4", *SMALL]
-    with pytest.warns(UserWarning, match="6 of 12 cells failed"):
-        assert main(["evaluate", *words]) == 3
+    assert main(["evaluate", *words]) == 3
     printed = capsys.readouterr().out
     assert printed.count("FAILED") == 1
     assert "worst-case, nominal, seed 0" in printed and "and 3 more" in printed
@@ -68,6 +67,8 @@ def test_failed_cells_are_listed_beside_the_table_and_set_the_exit_status(capsys
         (["--agents", "pop"], "choose one of"),
         (["--safe-set", "gap=2:"], "the states are x1, x2"),
         (["--env-args", "speed=2"], "no argument 'speed'"),
+        (["Pendulum-v1"], "is not a hitl-gym environment. Ids: hitl/"),
+        (["hitl/LaneKeeping-v0", "--filters", "risk=0.1"], "give the environment a fitted human"),
         (["--seeds", "0"], "seeds must be"),
     ],
 )

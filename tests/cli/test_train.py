@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from hitl_gym.cli.main import main
 from hitl_gym.evaluation.agent_names import load_agent
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
@@ -28,6 +29,12 @@ def test_train_saves_an_agent_and_goes_on_from_it(run_json):
     longer = run_json(*words, "--steps", 120)
     assert longer["history"][:2] == first["history"] and longer["steps"] == 120
     assert load_agent(first["file"]).history == longer["history"]
+
+
+def test_train_says_when_an_earlier_run_left_it_nothing_to_do(capsys):
+    for steps, said in [("40", "Wrote"), (None, "Trained nothing"), ("80", "Wrote")]:
+        assert main(["train", *SMALL, *(["--steps", steps] if steps else [])]) == 0
+        assert said in capsys.readouterr().out
 
 
 def test_sigterm_saves_and_says_so():

@@ -107,3 +107,8 @@ def test_the_script_finds_no_violation_on_a_users_linear_plant(monkeypatch, caps
     runpy.run_path(str(scripts / "audit_filters.py"), run_name="__main__")
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "8 × 2" in line]
     assert [row[4] for row in rows] == ["0", "0"]
+
+
+def test_a_wrapper_that_returns_nothing_is_told_so():
+    with pytest.raises(ValueError, match="must return the wrapped one; got None"):
+        hg.audit(LINEAR, lambda env: None, episodes=1)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hitl_gym as hg
+from hitl_gym.evaluation.agent_names import make_agent
 from hitl_gym.evaluation.minari_export import export_minari
 from hitl_gym.humans.scripted import ConstantHuman
 
@@ -92,3 +93,13 @@ def test_any_agent_of_evaluate_exports_with_its_seeds_and_metadata():
 def test_an_id_needs_its_version():
     with pytest.raises(ValueError, match="dataset_id must be like"):
         export_minari(short_drive(), "drive")
+
+
+def test_an_agent_may_be_a_name_or_a_path_but_not_an_untrained_learner(tmp_path):
+    env = gym.make("hitl/Reachability-v0", max_episode_steps=5)
+    (lqr := make_agent("lqr", env)).save(tmp_path / "lqr.npz")
+    for k, agent in enumerate(["lqr", tmp_path / "lqr.npz"]):
+        episode = export_minari(env, f"hitl/lqr-v{k}", agent, episodes=1)[0]
+        assert episode.actions == pytest.approx(lqr.predict(episode.observations[:-1])[0])
+    with pytest.raises(ValueError, match="'ppo' has to be trained first"):
+        export_minari(env, "hitl/ppo-v0", "ppo")

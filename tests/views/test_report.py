@@ -104,3 +104,10 @@ def test_the_drawn_safe_set_is_the_safe_set(seed):
     points = rng.uniform(-2, 2, (200, 2))
     drawn = Path(_clipped([(-2, 2)] * 2, normals, offsets)).contains_points(points)
     assert (drawn == hg.Polytope(normals, offsets).contains(points)).all()
+
+
+def test_an_agent_that_came_trained_has_one_curve_under_no_filters_name(tmp_path):
+    found = hg.evaluate("hitl/Reachability-v0", {"mine": Learner()}, filters=[0.1, 0.2], **QUICK)
+    page = hg.write_report(found, tmp_path / "report.html").read_text(encoding="utf-8")
+    keys = page.partition("Learning curves")[2].partition("<img")[0]
+    assert keys.count("mine") == 1 and "risk=" not in keys

@@ -48,6 +48,11 @@ class Forward:
 
     def predict(self, observations: Array) -> Array:
         """The float32 actions (k, m), in [-1, 1], for observations (k, size)."""
+        if observations.shape[1] != (size := len(self._layers[0][0])):
+            raise ValueError(
+                f"the model takes observations of {size} numbers, but this environment's have "
+                f"{observations.shape[1]}; use a model that was trained on this environment"
+            )
         actions = np.empty((len(observations), len(self._layers[-1][1])), np.float32)
         for first in range(0, len(actions), _ROWS_AT_ONCE):
             rows = observations[first : first + _ROWS_AT_ONCE].astype(np.float32, copy=False)

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import re
 from concurrent.futures import ProcessPoolExecutor
 
 # Each is a module in `benchmarks` with a function `rows()`.
@@ -44,6 +45,7 @@ def line(row):
         ratio += f" to {times(max(case.ratio for case in row.cases))}"
     target = "" if row.target is None else f"{row.target:g}x"
     target += ", **missed**" if row.ratio < (row.target or 0) else ""
+    work = re.sub(r"(?<![\d,.])1 (\w+?)(ie)?s\b", lambda m: f"1 {m[1]}{'y' * bool(m[2])}", work)
     cells = work, row.peer, amount(row.ours, row.unit), amount(row.theirs, row.unit), ratio, target
     return f"| {' | '.join(cells)} |"
 

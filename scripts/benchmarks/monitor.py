@@ -7,6 +7,7 @@ import functools
 
 import gymnasium as gym
 import numpy as np
+from benchmarks.driving import single, vector
 from benchmarks.timing import compare, growth, worst_of
 
 import hitl_gym as hg
@@ -71,17 +72,9 @@ def monte_carlo(plant, human, safe_set, horizon, copies=1, samples=128):
 
 def stepping(env, steps):
     """A function that takes so many steps of a single or vector environment."""
-    shape, single = env.action_space.shape, isinstance(env, gym.Env)
-    actions = list(np.random.default_rng(0).uniform(-1, 1, (steps, *shape)).astype(np.float32))
-    env.reset(seed=0)
-
-    def run():
-        for action in actions:
-            _, _, terminated, truncated, _ = env.step(action)
-            if single and (terminated or truncated):
-                env.reset()
-
-    return run
+    if isinstance(env, gym.Env):
+        return single(env, steps)
+    return vector(env, env.action_space.shape, steps, seed=0)
 
 
 def against_pendulum(work, env, target, steps=300):

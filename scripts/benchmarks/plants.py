@@ -5,7 +5,8 @@ from functools import partial
 import control
 import gymnasium as gym
 import numpy as np
-from benchmarks.stepping import STEPS, against_vector, single
+from benchmarks.driving import STEPS, single
+from benchmarks.stepping import against_vector
 from benchmarks.timing import compare, worst_of
 from scipy.integrate import solve_ivp
 

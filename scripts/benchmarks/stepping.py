@@ -6,48 +6,19 @@ import envpool
 import gymnasium as gym
 import gymnax
 import jax
-import numpy as np
+from benchmarks.driving import STEPS, random_actions, single, vector
 from benchmarks.timing import compare, worst_of
 
 import hitl_gym as hg
 from hitl_gym.envs.registry import SCENARIOS
 
-STEPS = 400
 LINEAR = "hitl/Reachability-v0"
 SHIPPED = [name for name in SCENARIOS if name != "hitl/SharedControl-v0"]
 SIZES = (16, 256, 4096)
 
 
-def random_actions(shape, steps=STEPS):
-    return list(np.random.default_rng(0).uniform(-1, 1, (steps, *shape)).astype(np.float32))
-
-
 def short(name):
     return name.removeprefix("hitl/").removesuffix("-v0")
-
-
-def single(env):
-    actions = random_actions(env.action_space.shape)
-    env.reset(seed=0)
-
-    def run():
-        for action in actions:
-            _, _, terminated, truncated, _ = env.step(action)
-            if terminated or truncated:
-                env.reset()
-
-    return run
-
-
-def vector(envs, shape, steps):
-    actions = random_actions(shape, steps)
-    envs.reset()
-
-    def run():
-        for action in actions:
-            envs.step(action)
-
-    return run
 
 
 def against_pendulum(work, env, target):

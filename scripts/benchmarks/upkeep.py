@@ -7,7 +7,8 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from benchmarks.stepping import LINEAR, SHIPPED, STEPS, short, single, vector
+from benchmarks.driving import STEPS, single, vector
+from benchmarks.stepping import LINEAR, SHIPPED, short
 from benchmarks.timing import Row, compare, growth, worst_of
 from numba.core.runtime import _nrt_python, rtsys
 

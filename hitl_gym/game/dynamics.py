@@ -13,7 +13,7 @@ from hitl_gym.support.checks import Array
 
 class Dynamics:
     def __init__(self, plant: Plant) -> None:
-        self.plant, self._model = plant, plant.model
+        self.plant = plant
         m = plant.n_human + plant.n_machine
         self._units = np.eye(m, 1 + m, 1)[..., None]
 
@@ -25,7 +25,7 @@ class Dynamics:
         inputs = self._units.repeat(len(x), axis=2)
         rates = np.empty((plant.n_states, *inputs.shape[1:]))
         out = rates.reshape(len(rates), -1)
-        rate(self._model, *self._columns(x, inputs), out, out.shape[1])
+        rate(plant.model, *self._columns(x, inputs), out, out.shape[1])
         return rates[:, 0].T, (rates[:, 1:] - rates[:, :1]).transpose(2, 0, 1)
 
     def paths(self, x: Array, inputs: Array, hold: float | None = None) -> Array:
@@ -34,7 +34,7 @@ class Dynamics:
         They are held for `hold` seconds, by default a step. Where the dynamics fail, a path ends
         far away.
         """
-        model = self._model if hold is None else self._model._replace(dt=hold)
+        model = self.plant.model if hold is None else self.plant.model._replace(dt=hold)
         columns = self._columns(x, inputs)
         n, count = columns[0].shape
         path = np.empty((self.plant.substeps, n, count))

@@ -52,10 +52,11 @@ class Simulation:
         scales = np.array(list(scenario.observation.values()), dtype=np.float64)
         self.observations = np.zeros((size, sum(map(len, sources))), np.float32)
         self._observe = stage(_observe, sources, scales, self.observations)
+        pending = (batch.pending_human, batch.pending_machine) if scenario.plant.delay else ()
         episode = (
             (scenario.starts.states.copy(), scenario.starts.spread.copy()),
             (self.episode_keys, batch.keys, batch.steps, batch.state, batch.previous_state),
-            (batch.time, batch.human_input, batch.machine_input, batch.disturbance),
+            (batch.time, batch.human_input, batch.machine_input, batch.disturbance, *pending),
             (batch.reward, batch.cost, batch.terminated, self.truncated, batch.idle),
         )
         self._restart = stage(_restart, self._restarting, *episode)

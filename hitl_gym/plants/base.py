@@ -12,19 +12,24 @@ from hitl_gym.geometry.box import Box, Limits, as_box
 from hitl_gym.plants.integrator import LARGEST_STATE, PlantModel
 from hitl_gym.plants.points import at_points
 from hitl_gym.support.checks import Array, as_count, as_points, as_positive
-from hitl_gym.support.limits import MAX_INPUTS, MAX_STATES
+from hitl_gym.support.immutable import Immutable
+from hitl_gym.support.limits import MAX_DELAY, MAX_INPUTS, MAX_STATES
 
 Names = Sequence[str] | None
 _LOG_COLUMNS = ("trial", "group", "t")
 
 
-class Plant(ABC):
+class Plant(Immutable, ABC):
     """A system with three kinds of input: the human's, the machine's and disturbances.
 
     `states`, `inputs` (the human's), `machine_inputs` and `disturbances` are the names of its
     columns in logs. Each kind has limits, a `Box` that is infinite where none was given.
     `state_limits` are stops that the state rests against, such as a speed that never turns
     negative: the state is clipped to them after every substep, and filters rely on them.
+
+    `delay` is the number of steps from a command, the human's or the machine's, to its effect.
+    `state_range` is where the model is known to hold, such as the range of its logs. It clips
+    nothing, but a filter assumes that a state which nobody steers stays in it.
     """
 
     substeps = 1
@@ -36,6 +41,8 @@ class Plant(ABC):
         dt: float,
         names: tuple[Names, Names, Names, Names],
         limits: tuple[Limits, Limits, Limits, Limits],
+        delay: int = 0,
+        state_range: Limits = None,
     ) -> None:
         """Each tuple is ordered state, human, machine, disturbance."""
         self.n_states = as_count(sizes[0], "the number of states", 1, MAX_STATES)
@@ -55,16 +62,21 @@ class Plant(ABC):
         self.human_limits = as_box(limits[1], "human_limits", self.n_human)
         self.machine_limits = as_box(limits[2], "machine_limits", self.n_machine)
         self.disturbance_limits = as_box(limits[3], "disturbance_limits", self.n_disturbances)
+        self.delay = as_count(delay, "delay, in steps,", 0, MAX_DELAY)
+        self.state_range = as_box(state_range, "state_range", self.n_states)
         if not self.machine_limits.contains(np.zeros(self.n_machine)):
             raise ValueError(
                 f"machine_limits must include 0, which is no input; got {self.machine_limits}. "
                 "Give the machine's input as an offset from a neutral value"
             )
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__dict__:  # environments, filters and fitted humans hold the old value
-            raise AttributeError(f"a plant's {name} cannot be changed; make another plant")
-        super().__setattr__(name, value)
+    def refuse_delay(self, method: str, alternative: str) -> None:
+        """Raise if commands take effect late, which `method` cannot allow for."""
+        if self.delay:
+            raise ValueError(
+                f"{method} needs commands to act at once, but this plant has delay={self.delay}; "
+                f"{alternative}"
+            )
 
     def _take_backup(self, backup: Any) -> None:
         if backup is not None:
@@ -99,7 +111,7 @@ class Plant(ABC):
     ) -> Array:
         """The state one step on, (..., n). Arguments broadcast, and an absent input is zero.
 
-        Inputs are applied as given: it is the environment that holds them to their limits.
+        Inputs are applied as given: it is the environment that limits and delays them.
         """
         return self.path(x, human, machine, disturbance)[-1]
 
@@ -115,11 +127,13 @@ class Plant(ABC):
 
     def _as_points(self, *values: ArrayLike | None) -> list[Array]:
         """A state and three inputs, checked. An absent one is zero."""
-        sizes = (self.n_states, self.n_human, self.n_machine, self.n_disturbances)
-        names = ("x", "the human's input", "the machine's input", "the disturbance")
+        columns = (self.states, self.inputs, self.machine_inputs, self.disturbances)
+        kinds = ("x", "the human's input", "the machine's input", "the disturbance")
         return [
-            np.zeros(size) if value is None else as_points(value, name, size)
-            for value, name, size in zip(values, names, sizes, strict=True)
+            np.zeros(len(names))
+            if value is None
+            else as_points(value, kind, len(names), names=names)
+            for value, kind, names in zip(values, kinds, columns, strict=True)
         ]
 
     def __repr__(self) -> str:

@@ -32,10 +32,13 @@ class Batch:
         # What the human last chose, before limits. A human who acts first has chosen the next one.
         self.human_choice = self.memory(plant.n_human, "human_choice")
         self.disturbance_choice = self.memory(plant.n_disturbances, "disturbance_choice")
-        # The inputs as executed during the last step; zero at a reset.
+        # The inputs as commanded, within limits, during the last step; zero at a reset.
         self.human_input = self.memory(plant.n_human, "human_input")
         self.machine_input = self.memory(plant.n_machine, "machine_input")
         self.disturbance = self.memory(plant.n_disturbances, "disturbance")
+        # Commands on their way to a plant with a delay, (delay · inputs, size), the oldest first.
+        self.pending_human = self.memory(plant.delay * plant.n_human, "pending_human")
+        self.pending_machine = self.memory(plant.delay * plant.n_machine, "pending_machine")
         self.path = self._zeros((plant.substeps, plant.n_states))  # of the last step
         self.steps = np.zeros(size, np.int64)  # taken in this episode
         self.keys = np.zeros(size, np.uint64)  # of this step's noise

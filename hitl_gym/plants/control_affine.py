@@ -54,6 +54,8 @@ class ControlAffinePlant(Plant):
         parameters: ArrayLike = (),
         substeps: int = 4,
         backup: Backup | None = None,
+        delay: int = 0,
+        state_range: Limits = None,
     ) -> None:
         if states is None:
             raise ValueError("give states=, a list of the states' names or their number")
@@ -79,6 +81,8 @@ class ControlAffinePlant(Plant):
             dt,
             (None if isinstance(states, int) else states, inputs, machine_inputs, disturbances),
             (state_limits, human_limits, machine_limits, disturbance_limits),
+            delay,
+            state_range,
         )
         self._address = compile_rate(terms, (*sizes, len(self.parameters)))
         self._take_backup(backup)

@@ -18,7 +18,8 @@ from hitl_gym.support.files import PathLike, existing_file, replacing
 if TYPE_CHECKING:
     from hitl_gym.plants.backup import Backup
 
-_LIMITS = ("human_limits", "machine_limits", "disturbance_limits", "state_limits")
+_LIMITS = ("human_limits", "machine_limits", "disturbance_limits", "state_limits", "state_range")
+_MATRICES = ("A", "B_human", "B_machine", "B_disturbance")
 _RESIDUAL = "residual_"
 
 
@@ -28,6 +29,8 @@ class LinearPlant(Plant):
     A is (n, n) and each B is (n, inputs); a vector is one column. Without `B_machine` the machine
     acts through the human's channels. Limits are a `Box` or a pair (low, high); see `Plant`.
     """
+
+    rates: Array | None = None  # the four matrices of ẋ side by side, if the plant was sampled
 
     def __init__(
         self,
@@ -46,6 +49,8 @@ class LinearPlant(Plant):
         disturbance_limits: Limits = None,
         state_limits: Limits = None,
         backup: Backup | None = None,
+        delay: int = 0,
+        state_range: Limits = None,
     ) -> None:
         self.A = frozen(np.atleast_2d(as_array(A, "A")))
         n = len(self.A)
@@ -61,6 +66,8 @@ class LinearPlant(Plant):
             dt,
             (states, inputs, machine_inputs, disturbances),
             (state_limits, human_limits, machine_limits, disturbance_limits),
+            delay,
+            state_range,
         )
         self._take_backup(backup)
 
@@ -69,9 +76,12 @@ class LinearPlant(Plant):
 
     def replace(self, **changes: Any) -> LinearPlant:
         """A copy with some of the constructor's arguments changed."""
-        return LinearPlant(
+        plant = LinearPlant(
             **{name: getattr(self, name) for name in (*_ARGUMENTS, "backup")} | changes
         )
+        if changes.keys().isdisjoint((*_MATRICES, "dt")):
+            plant.rates = self.rates
+        return plant
 
     @property
     def residual_columns(self) -> Array:
@@ -111,8 +121,9 @@ class LinearPlant(Plant):
         matrix, n = rates.model.matrix, rates.n_states
         sampled = expm(rates.dt * np.pad(matrix, ((0, matrix.shape[1] - n), (0, 0))))[:n]
         blocks = np.split(sampled, np.cumsum([n, rates.n_human, rates.n_machine]), axis=1)
-        names = ("A", "B_human", "B_machine", "B_disturbance")
-        return rates.replace(**dict(zip(names, blocks, strict=True)), backup=backup)
+        plant = rates.replace(**dict(zip(_MATRICES, blocks, strict=True)), backup=backup)
+        plant.rates = matrix
+        return plant
 
     @classmethod
     def from_control(
@@ -207,7 +218,7 @@ class LinearPlant(Plant):
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> LinearPlant:
-        arguments: dict[str, Any] = {name: Box.from_json(content[name]) for name in _LIMITS}
+        arguments = {name: Box.from_json(content[name]) for name in _LIMITS if name in content}
         return cls(**{**content, **arguments})
 
 

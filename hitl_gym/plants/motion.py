@@ -9,8 +9,10 @@ from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import Stage, inlined, kernel, stage
+from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
 from hitl_gym.support.noise import next_key
+
+_NOT_FINITE = "the human or the disturbance gave NaN or infinity as its input; it must give numbers"
 
 
 def bind_motion(batch: Batch, safe_set: SafeSet, terminate_on_violation: bool) -> Stage:
@@ -21,17 +23,26 @@ def bind_motion(batch: Batch, safe_set: SafeSet, terminate_on_violation: bool) -
     """
     plant = batch.plant
     human, other = plant.human_limits, plant.disturbance_limits
-    return stage(
+    asked = (batch.human_choice, np.array([human.low, human.high]), batch.human_input)
+    machine_input, before = batch.machine_input, []
+    if plant.delay:
+        human_input, machine_input = np.zeros_like(asked[2]), np.zeros_like(machine_input)
+        human_queue = (batch.pending_human, human_input)
+        machine_queue = (batch.machine_input, batch.pending_machine, machine_input)
+        before = [stage(_delay, asked, human_queue, machine_queue)]
+        asked = (human_input, np.outer([-np.inf, np.inf], np.ones(plant.n_human)), human_input)
+    move = stage(
         _move,
         plant.model,
-        (batch.human_choice, np.array([human.low, human.high]), batch.human_input),
+        asked,
         (batch.disturbance_choice, np.array([other.low, other.high]), batch.disturbance),
-        batch.machine_input,
+        machine_input,
         (batch.previous_state, batch.state, batch.path, np.zeros(batch.size)),
         safe_set.halfspaces(),
         (batch.steps, batch.epoch, batch.time, batch.keys),
         (batch.cost, batch.terminated, terminate_on_violation),
     )
+    return in_order(*before, move)
 
 
 @inlined
@@ -44,6 +55,31 @@ def _execute(choice: Array, limits: Array, executed: Array) -> bool:
             finite &= math.isfinite(choice[r, i])
             executed[r, i] = clamp(choice[r, i], low, high)
     return finite
+
+
+@inlined
+def pass_on(command: Array, pending: Array, acting: Array) -> None:
+    """Queue `command` (inputs, batch) behind `pending`, whose oldest one goes to `acting`."""
+    size, length = len(command), len(pending)
+    for r in range(length + size):
+        for i in range(command.shape[1]):
+            value = pending[r, i] if r < length else command[r - length, i]
+            if r < size:
+                acting[r, i] = value
+            else:
+                pending[r - size, i] = value
+
+
+@kernel
+def _delay(
+    asked: tuple[Array, Array, Array],
+    human: tuple[Array, Array],
+    machine: tuple[Array, Array, Array],
+) -> None:
+    if not _execute(*asked):
+        raise ValueError(_NOT_FINITE)
+    pass_on(asked[2], *human)
+    pass_on(*machine)
 
 
 @kernel
@@ -90,9 +126,7 @@ def _move(
     cost, terminated, terminate_on_violation = outcome
     count = len(steps)
     if not (_execute(*human) and _execute(*other)):
-        raise ValueError(
-            "the human or the disturbance gave NaN or infinity as its input; it must give numbers"
-        )
+        raise ValueError(_NOT_FINITE)
     advance(plant, state, human[2], machine_input, other[2], path, count)
     mark_violations(faces[0], faces[1], path, height, cost, count)
     last, diverged = path[len(path) - 1], False

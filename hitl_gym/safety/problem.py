@@ -137,6 +137,7 @@ class Certificate(ABC):
 
     method: ClassVar[str]
     problem: Problem
+    assumptions: tuple[str, ...] = ()  # plain sentences, for a report
 
     @abstractmethod
     def bind(self, request: Request) -> Stage:

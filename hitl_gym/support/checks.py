@@ -11,9 +11,16 @@ Array = NDArray[Any]
 
 
 def as_array(
-    value: ArrayLike, name: str, shape: Sequence[int | None] | None = None, *, finite: bool = True
+    value: ArrayLike,
+    name: str,
+    shape: Sequence[int | None] | None = None,
+    *,
+    finite: bool | None = True,
 ) -> Array:
-    """A fresh C-ordered float64 copy of `value`. `None` in `shape` stands for any length."""
+    """A fresh C-ordered float64 copy of `value`. `None` in `shape` stands for any length.
+
+    `finite=False` admits infinity, and `finite=None` NaN as well.
+    """
     try:
         array = np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError):
@@ -27,16 +34,46 @@ def as_array(
         wanted_shape = str(tuple(shape)).replace("None", "any")
         raise ValueError(f"{name} must have shape {wanted_shape}; got {array.shape}")
     # Counting is several times quicker than `all` and `any` on small arrays.
-    if np.count_nonzero(~np.isfinite(array) if finite else np.isnan(array)):
+    if finite is not None and np.count_nonzero(~np.isfinite(array) if finite else np.isnan(array)):
         raise ValueError(
             f"{name} holds {'NaN or infinity' if finite else 'NaN'}; replace it with numbers"
         )
     return array
 
 
-def as_points(value: ArrayLike, name: str, size: int, *, finite: bool = True) -> Array:
-    """One point of `size` coordinates, or any stack of them: shape (..., size)."""
-    array = as_array(value, name, finite=finite)
+def by_name(value: Any, names: Sequence[str], what: str) -> Any:
+    """A mapping, pandas row or table in the order of `names`, which make its last axis.
+
+    Further labels, such as a log's time, are ignored. A value with no text labels is unchanged.
+    """
+    if not hasattr(value, "keys"):
+        return value
+    labels = list(value.keys())
+    if not any(isinstance(label, str) for label in labels):
+        return value
+    for name in names:
+        if labels.count(name) != 1:
+            raise ValueError(
+                f"{what} is labelled {labels!r:.120}, which must hold {name!r} once; label it "
+                f"{list(names)}, or give plain numbers in that order"
+            )
+    columns = as_array([value[name] for name in names], what, finite=None)
+    return np.moveaxis(columns, 0, -1)
+
+
+def as_points(
+    value: ArrayLike,
+    name: str,
+    size: int,
+    *,
+    finite: bool = True,
+    names: Sequence[str] | None = None,
+) -> Array:
+    """One point of `size` coordinates, or any stack of them: shape (..., size).
+
+    With the coordinates' `names`, a labelled value is read by its labels.
+    """
+    array = as_array(value if names is None else by_name(value, names, name), name, finite=finite)
     array = array if array.ndim else array[None]
     if array.shape[-1] != size:
         raise ValueError(f"{name} must have shape ({size},) or (..., {size}); got {array.shape}")

@@ -1,0 +1,27 @@
+"""Objects whose settings are fixed when they are made."""
+
+from typing import Any
+
+import numpy as np
+
+
+class Immutable:
+    """Each public attribute is set once, and an array among them is read-only.
+
+    Environments, filters and kernels copy what they need when they are built, so a later
+    assignment would read back as set and change nothing. A kernel takes a copy of such an array.
+    """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            if name in self.__dict__:
+                kind = type(self).__name__
+                raise AttributeError(f"a {kind}'s {name} cannot be changed; make another {kind}")
+            if isinstance(value, np.ndarray):
+                value = value.view()  # the caller's own array stays writable
+                value.flags.writeable = False
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():  # a copied or unpickled array is writable again
+            setattr(self, name, value)

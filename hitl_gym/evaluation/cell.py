@@ -14,6 +14,7 @@ from hitl_gym.evaluation.setting import Setting, Wrap
 from hitl_gym.humans.base import Human
 from hitl_gym.humans.modifiers import Absent
 from hitl_gym.support.checks import Array
+from hitl_gym.wrappers.inner import wrappers_of
 
 LARGEST_SEED = 2**30
 HISTORY = ("steps", "cpu_seconds", "episodes", "violations", "mean_return")
@@ -50,7 +51,7 @@ def run_cell(
     seed: int,
     sizes: Sizes,
 ) -> dict[str, Array]:
-    """Each episode's sums, the probes, the agent's history and the first few `paths`.
+    """Each episode's sums, the probes, the agent's history, `assumptions` and a few `paths`.
 
     `history/<name>` has a value for each stage of learning. `paths` is (steps, episodes, n + 1):
     the state, then the cost, with NaN after an episode's end.
@@ -60,7 +61,7 @@ def run_cell(
     envs = setting.wrap(setting.bare(size, human), shield)
     tallies, paths = tallies_for(setting.scenario, shield is not None), _Paths()
     outcome = run_episodes(envs, agent, sizes.episodes, first_episode(seed), tallies, paths.add)
-    outcome["paths"] = paths.stacked()
+    outcome["paths"], outcome["assumptions"] = paths.stacked(), _assumptions_of(envs)
     if hasattr(agent, "interacts"):
         for name in HISTORY:
             outcome[f"history/{name}"] = np.array([stage[name] for stage in agent.history], float)
@@ -71,6 +72,12 @@ def run_cell(
         moments = np.random.default_rng(apart).integers(1, int(latest) + 1, sizes.probes)
         outcome |= probe(setting, agent, shield, human, apart, moments, sizes.horizon)
     return outcome
+
+
+def _assumptions_of(envs: Any) -> Array:
+    """The sentences of every certificate around `envs`. A user's own filter may have none."""
+    certificates = [getattr(wrapper, "certificate", None) for wrapper in wrappers_of(envs)]
+    return np.array([s for each in certificates for s in getattr(each, "assumptions", ())], str)
 
 
 class _Paths:

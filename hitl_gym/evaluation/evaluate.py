@@ -125,6 +125,7 @@ def evaluate(
         plain(_plane(setting)),
         [plain(_row(row, seeds, sweep, outcomes, confidence)) for row in rows],
         failures,
+        {label: _assumed(label, cells, outcomes) for label in shields if shields[label]},
     )
 
 
@@ -201,6 +202,13 @@ def _row(
         **exhibits(own, sweep.setting.shown_states(), varies),
         "agent_files": [f"agents/{file.name}" for file in files if file],
     }
+
+
+def _assumed(label: str, cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome]) -> list[str]:
+    """What the filter `label` assumed in any finished cell, each sentence once."""
+    found = [outcomes[cell] for cell in cells if cell.filter == label]
+    sentences = (str(s) for each in found if isinstance(each, dict) for s in each["assumptions"])
+    return list(dict.fromkeys(sentences))
 
 
 def _plane(setting: Setting) -> dict[str, Any]:

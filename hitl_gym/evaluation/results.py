@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hitl_gym.evaluation.summary import METRICS
-from hitl_gym.evaluation.table import failure_notes, notes, text_table
+from hitl_gym.evaluation.table import assumption_notes, failure_notes, notes, text_table
 from hitl_gym.support.files import PathLike, open_document, replacing, save_document
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT, VERSION = "evaluation", 1
+FORMAT, VERSION = "evaluation", 2
 LABELS = ("agent", "filter", "human")
 COUNTS = ("seeds", "episodes", "violations", "training_episodes", "training_violations", "probes")
 COLUMNS = (*LABELS, *COUNTS, *(name + end for name in METRICS for end in ("", "_low", "_high")))
@@ -27,7 +27,8 @@ class Results:
     """What `evaluate` returns. Its fields are plain data, with None for what was not measured.
 
     `rows` has one dict for each agent, filter and human. `failures` has one for each failed cell,
-    with its `agent`, `filter`, `human`, `seed`, `error` and `trace`.
+    with its `agent`, `filter`, `human`, `seed`, `error` and `trace`. `assumptions` has, under
+    each filter's label, the sentences that its guarantee rests on.
     """
 
     env: str
@@ -35,6 +36,7 @@ class Results:
     plane: dict[str, Any]  # the states that a report draws, and the safe set's faces among them
     rows: list[dict[str, Any]]
     failures: list[dict[str, Any]]
+    assumptions: dict[str, list[str]]
 
     def table(self) -> list[dict[str, Any]]:
         """The rows without what is kept for drawing."""
@@ -74,13 +76,15 @@ class Results:
         save_document(path, FORMAT, VERSION, vars(self))
 
     def __repr__(self) -> str:
-        failed = failure_notes(self.failures)
-        return "\n".join([self.env, text_table(self.rows), *notes(self.settings), *failed])
+        below = notes(self.settings) + assumption_notes(self.assumptions)
+        return "\n".join([self.env, text_table(self.rows), *below, *failure_notes(self.failures)])
 
 
 def load_results(path: PathLike) -> Results:
     """Read what `Results.save` wrote."""
     with open_document(path, FORMAT, VERSION) as content:
+        if content["version"] == 1:
+            content["assumptions"] = {}
         results = Results(*(content[field.name] for field in fields(Results)))
         repr(results)  # what is missing fails here, as damage, and not later in a report
         for row in results.rows:

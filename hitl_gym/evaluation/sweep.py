@@ -16,7 +16,7 @@ from hitl_gym.support.checks import Array
 from hitl_gym.support.files import open_archive, replacing, save_archive
 from hitl_gym.support.progress import progress_bar
 
-FORMAT, VERSION = "sweep cell", 1
+FORMAT, VERSION = "sweep cell", 2
 Outcome = dict[str, Array] | Failure
 
 

@@ -74,6 +74,15 @@ def notes(settings: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def assumption_notes(assumptions: Mapping[str, Sequence[str]]) -> list[str]:
+    """A heading and a list for each filter that assumed anything."""
+    lines = []
+    for label, sentences in assumptions.items():
+        if sentences:
+            lines += [f"The filter {label} assumes:", *(f"- {each}" for each in sentences)]
+    return lines
+
+
 def failure_notes(failures: Sequence[Mapping[str, Any]]) -> list[str]:
     """One sentence for each error, naming the first few cells that it stopped."""
     cells: dict[str, list[str]] = {}

@@ -1,5 +1,6 @@
 import csv
 import json
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -127,6 +128,23 @@ def test_a_filter_that_reports_nothing_has_its_interventions_counted():
     results = compare({"high": Steady(0.9), "low": Steady(0.1)}, filters={"cap": capped})
     rates = [row_of(results, agent, "cap")["intervention_rate"] for agent in ("high", "low")]
     assert rates == [1, 0]
+
+
+def test_what_a_filter_assumed_is_printed_saved_and_resumed(tmp_path):
+    sentences = ["The road is dry.", "v stays in [0, 30]."]
+
+    def certified(envs):
+        envs = gym.vector.VectorWrapper(envs)
+        envs.certificate = SimpleNamespace(assumptions=tuple(sentences))
+        return gym.vector.VectorWrapper(envs)
+
+    filters = {"none": None, "mine": certified, "silent": gym.vector.VectorWrapper}
+    for _ in range(2):
+        results = compare({"a": Steady(0.0)}, filters=filters, folder=tmp_path)
+        assert results.assumptions == {"mine": sentences, "silent": []}
+    assert "The filter mine assumes:\n- The road is dry.\n- v stays" in str(results)
+    results.save(tmp_path / "results.json")
+    assert load_results(tmp_path / "results.json").assumptions == results.assumptions
 
 
 def test_disagreement_follows_the_push_and_not_the_sign_of_the_input():

@@ -124,6 +124,13 @@ def test_stored_results_give_their_table_and_a_report(tmp_path, expected):
     assert all(part in page for part in ("Learning curves", "Phase portraits", "Tubes"))
 
 
+def test_results_keep_what_their_filters_assumed_from_version_2_on():
+    assert hg.load_results(FILES / "results.json").assumptions == {}
+    later, sentences = FILES.with_name("0.2"), ["The road is dry."]
+    assert hg.load_results(later / "results.json").assumptions == {"mine": sentences}
+    assert read_cell(later / "cell.npz")["assumptions"].tolist() == sentences
+
+
 def test_a_stored_cell_gives_its_row():
     cell = {0: read_cell(FILES / "cell.npz")}
     found = summarise(cell, {}, True, True, 0.95) | exhibits(cell, [0], True)

@@ -3,6 +3,8 @@
 import time
 import zipfile
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -14,7 +16,7 @@ from hitl_agents.folders import AGENT_FILE, claim_folder, conditions_of
 from hitl_agents.task import AnyEnv, Task
 from hitl_gym.evaluation.agent_names import AGENTS, agent_class
 from hitl_gym.support.checks import Array, as_count, as_points
-from hitl_gym.support.files import PathLike, open_archive, save_archive
+from hitl_gym.support.files import PathLike, check_outputs, holding, open_archive, save_archive
 
 FORMAT, VERSION = "agent", 1
 LARGEST_SEED = 2**63 - 1
@@ -75,21 +77,28 @@ class Agent(ABC):
         With a `folder`, the agent is saved there as `agent.npz`.
         """
         steps = None if steps is None else as_count(steps, "steps")
-        file = None if folder is None else self._file_in(folder)
-        started = time.process_time()
-        self.fit(steps, progress)
-        self.record(cpu_seconds=time.process_time() - started)
-        if file is not None:
-            self.save(file)
+        with self._file_in(folder) as file:
+            started = time.process_time()
+            self.fit(steps, progress)
+            self.record(cpu_seconds=time.process_time() - started)
+            if file is not None:
+                self.save(file)
         return self
 
-    def _file_in(self, folder: PathLike) -> Path:
-        """Where to save in `folder`, which must be new or belong to this very run."""
+    @contextmanager
+    def _file_in(self, folder: PathLike | None) -> Iterator[Path | None]:
+        """Where to save in `folder`, which must be new or this very run's, and is kept locked."""
+        if folder is None:
+            yield None
+            return
         run = {"agent": _kind_of(type(self)), "seed": self.seed, "settings": self.settings}
         run |= {"environment": self.task.name, "layout": self.task.layout}
         run |= {"action_limits": self.task.action_limits}
-        claim_folder(Path(folder), run | ({} if self.env is None else conditions_of(self.env)))
-        return Path(folder) / AGENT_FILE
+        run |= {} if self.env is None else conditions_of(self.env)
+        with holding(folder):
+            claim_folder(Path(folder), run)
+            check_outputs((file := Path(folder, AGENT_FILE), FORMAT))
+            yield file
 
     def record(self, mean_return: float | None = None, **added: float) -> None:
         """Add a row to `history`, whose counts are the last row's plus those `added`."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from hitl_agents.task import AnyEnv, kind_of_wrapper
 from hitl_gym.envs.simulation import Simulation
-from hitl_gym.support.files import open_document, save_document, to_json
+from hitl_gym.support.files import check_outputs, open_document, save_document, to_json
 from hitl_gym.wrappers.base import LayerWrapper, time_limit_of
 from hitl_gym.wrappers.inner import wrappers_of
 
@@ -22,9 +22,8 @@ _SUMMED = ("state", "human_input", "reward", "cost")
 
 def claim_folder(folder: Path, run: dict[str, Any]) -> None:
     """Record `run` in `folder`, unless the agent of another run is there."""
-    if folder.is_file():
-        raise ValueError(f"{folder} is a file; give a folder to train in")
     if not (folder / AGENT_FILE).exists():
+        check_outputs((folder / RUN_FILE, FORMAT))
         save_document(folder / RUN_FILE, FORMAT, VERSION, {"run": run})
         return
     fix = "train in another folder, or delete this one"

@@ -1,11 +1,14 @@
 """`hitl-gym evaluate`."""
 
 import argparse
+import filecmp
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
 
 from hitl_gym.cli.env_arguments import add_env_arguments, make_env, name_and_value
+from hitl_gym.support.files import check_outputs, holding, not_ours, replacing
 
 FILES = {"csv": "results.csv", "json": "results.json", "report": "report.html"}
 
@@ -56,6 +59,8 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
 
     env, agents = make_env(arguments), arguments.agents or ["lqr"]
     folder = arguments.out or Path("hitl-gym-evaluation", env.unwrapped.scenario.name)
+    files = {kind: folder / name for kind, name in FILES.items()}
+    _check(files)
     steps = dict(arguments.steps)
     if None in steps:
         names = [a for a in agents if a != HUMAN_ALONE and (a in AGENTS or ":" in a)]
@@ -75,14 +80,31 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
         warnings.filterwarnings("ignore", r"\d+ of \d+ cells failed")  # the result lists them
         results = evaluate(env, agents, steps=steps, folder=folder, **options)
 
-    files = {kind: folder / name for kind, name in FILES.items()}
-    results.save(files["json"])
-    results.to_csv(files["csv"])
-    write_report(results, files["report"])
+    with holding(folder):
+        _check(files)  # again, since a sweep may take hours
+        files["csv"].unlink(missing_ok=True)  # so that it never stands beside another run's JSON
+        results.save(files["json"])
+        results.to_csv(files["csv"])
+        with replacing(files["report"], "report") as scratch:
+            write_report(results, scratch)
     document = {"env": results.env, "settings": results.settings, "rows": results.table()}
     text = f"{results}\nWrote {', '.join(FILES.values())} to {folder}"
     failures = [{k: v for k, v in one.items() if k != "trace"} for one in results.failures]
     return document | {"failures": failures, "files": files}, text
+
+
+def _check(files: dict[str, Path]) -> None:
+    """A CSV file has no room for a seal. It is ours if the JSON beside it gives the same bytes."""
+    from hitl_gym.evaluation.results import FORMAT, load_results
+
+    check_outputs((files["json"], FORMAT), (files["report"], "report"))
+    if files["csv"].exists():
+        with tempfile.TemporaryDirectory() as folder:
+            ours = Path(folder, FILES["csv"])
+            if files["json"].exists():
+                load_results(files["json"]).to_csv(ours)
+            if not ours.exists() or not filecmp.cmp(ours, files["csv"], shallow=False):
+                raise not_ours(files["csv"], "table of results")
 
 
 def _steps(word: str) -> tuple[str | None, Any]:

@@ -1,8 +1,11 @@
 """The entry point: parse, run one command, print its result or one message."""
 
 import argparse
+import codecs
 import importlib
+import io
 import sys
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -19,6 +22,8 @@ COMMANDS = {
     "reproduce": "redraw a paper's figures",
     "play": "take the human's seat and record logs",
 }
+_SPELLINGS = {"−": "-", "–": "-", "≤": "<=", "≥": ">=", "±": "+/-", "×": "x", "·": "*", "≈": "~"}
+_SPELLINGS |= {"→": "->", "∞": "inf", "²": "^2", "ᵀ": "^T", "‖": "|", "’": "'", "°": " deg"}
 
 
 def _seed(text: str) -> int:
@@ -43,7 +48,27 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    """ASCII for what a console's encoding lacks. What has no spelling is escaped, not dropped."""
+    assert isinstance(error, UnicodeEncodeError)
+    symbol = error.object[error.start]
+    name = unicodedata.name(symbol, "")
+    spelled = _SPELLINGS.get(symbol, unicodedata.normalize("NFKC", symbol))
+    if name.startswith("GREEK SMALL LETTER "):
+        spelled = name.split()[3].lower().replace("lamda", "lambda")
+    return spelled.encode("ascii", "backslashreplace").decode(), error.start + 1
+
+
+def _suit_console() -> None:
+    """Windows encodes redirected output in a code page, and some servers in ASCII."""
+    codecs.register_error("hitl-gym", _spell)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="hitl-gym")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    _suit_console()
     words = sys.argv[1:] if argv is None else argv
     arguments = _parser(words).parse_args(words)
     prefix = f"hitl-gym {arguments.command}:"

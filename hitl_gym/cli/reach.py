@@ -7,8 +7,10 @@ from typing import Any
 
 from hitl_gym.cli.log_arguments import add_log_arguments, load_logs
 from hitl_gym.support.checks import as_count, as_probability
-from hitl_gym.support.files import replacing
+from hitl_gym.support.files import check_outputs, replacing
 from hitl_gym.support.limits import MAX_HORIZON
+
+_PLOT = "plot of reachable sets"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +62,7 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
                 f"If {arguments.human} was fitted on these logs it has seen the counted trials, "
                 "and the count flatters it."
             )
-    with replacing(arguments.plot) as scratch:
+    with replacing(arguments.plot, _PLOT) as scratch:
         plot_study(study, found).savefig(scratch, dpi=110)
     document = {
         "sets": found.label,
@@ -92,11 +94,8 @@ def _check(arguments: argparse.Namespace, calibrated: bool) -> None:
         )
     if arguments.plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
         raise ValueError(f"--plot must end in .png, .pdf, .svg or .jpg; got {arguments.plot}")
-    files = [*arguments.logs, arguments.plant, arguments.human, arguments.plot, arguments.save]
-    places = [file.resolve() for file in files if file is not None]
-    for file in filter(None, (arguments.plot, arguments.save)):
-        if file.is_dir() or places.count(file.resolve()) > 1:
-            raise ValueError(f"{file} is a folder or a file in use; give another name")
+    sources = [*arguments.logs, arguments.plant, arguments.human]
+    check_outputs((arguments.plot, _PLOT), (arguments.save, "predictor"), reading=sources)
 
 
 def _as_json(counted: Any) -> dict[str, Any]:

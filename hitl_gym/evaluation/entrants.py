@@ -23,6 +23,7 @@ from hitl_gym.evaluation.conditions import labelled
 from hitl_gym.evaluation.episodes import check_agent
 from hitl_gym.evaluation.setting import Setting, Wrap
 from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.files import holding
 
 MACHINE_ALONE = "machine-alone"
 
@@ -125,6 +126,9 @@ def train(
 ) -> Saved:
     """Train behind `shield` with the nominal human. `folder` keeps the checkpoints."""
     agent = make_agent(named.name, setting.single(shield), seed, **named.settings)
+    if folder is not None:
+        with holding(folder, wait=True):  # a worker of a killed sweep may still be finishing it
+            pass
     return Saved(_content(agent.learn(named.steps, folder=folder)))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from hitl_gym.evaluation.setting import Setting, Wrap
 from hitl_gym.evaluation.workers import Failure, Job, Workers
 from hitl_gym.humans.base import Human
 from hitl_gym.support.checks import Array
-from hitl_gym.support.files import open_archive, replacing, save_archive
+from hitl_gym.support.files import holding, open_archive, replacing, save_archive
 from hitl_gym.support.progress import progress_bar
 
 FORMAT, VERSION = "sweep cell", 2
@@ -35,6 +36,10 @@ class Sweep:
 
     def run(self, cells: list[Cell], workers: Workers) -> dict[Cell, Outcome]:
         """The outcome of each cell. Those that the folder holds are not run again."""
+        with nullcontext() if self.folder is None else holding(self.folder):
+            return self._run(cells, workers)
+
+    def _run(self, cells: list[Cell], workers: Workers) -> dict[Cell, Outcome]:
         # Named before anything runs, since running may change an agent that cannot be copied.
         files = {cell: self._cell_file(cell) for cell in cells}
         outcomes: dict[Cell, Outcome] = {

@@ -15,11 +15,12 @@ from hitl_gym.humans.fitting import fit_human
 from hitl_gym.humans.generator import paper_logs
 from hitl_gym.reach.tube import Tube
 from hitl_gym.support.checks import Array
-from hitl_gym.support.files import PathLike, replacing
+from hitl_gym.support.files import PathLike, check_outputs, replacing
 from hitl_gym.views.report import write_report
 from hitl_gym.wrappers.monitor import ReachabilityMonitor
 
 _LINEAR, _GAME = "hitl/Reachability-v0", "hitl/CooperativeGame-v0"
+_PICTURE, _REPORT = "demo picture", "demo report"
 _EPISODES, _HORIZON, _SAMPLES, _DRAWN = 1000, 10, 4096, 60
 _HELD_ACTIONS = ((0.0, 0.0), (-0.12, 0.2), (-0.2, 0.3))
 _RISK_LINE = "{action!s:14}{stated_risk:8.1%}{counted_risk:9.1%}  {low:.1%} to {high:.1%}"
@@ -29,6 +30,7 @@ _AGENT_LINE = "{env:25}{agent:15}{filter:12}{return:8.1f}  {violations} of {epis
 def run_demo(folder: PathLike, seed: int = 0) -> tuple[dict[str, Any], str]:
     """Write `tube.png` and `report.html` to `folder`. Returns the figures, and them as text."""
     picture, report = Path(folder, "tube.png"), Path(folder, "report.html")
+    check_outputs((picture, _PICTURE), (report, _REPORT))
     _announce("fitting a human to 80 trials of the reachability paper's generator")
     human = fit_human(paper_logs(seed=seed), seed=seed)
     _announce("running the monitored environment")
@@ -40,7 +42,7 @@ def run_demo(folder: PathLike, seed: int = 0) -> tuple[dict[str, Any], str]:
     tube = envs.tube(0)
     paths = np.stack([info["state"] for info in _hold(envs, (0.0, 0.0))], axis=1)
     coverage = tube.at(_HORIZON).contains(paths[:, -1]).mean()
-    with replacing(picture) as scratch:
+    with replacing(picture, _PICTURE) as scratch:
         _tube_figure(tube, paths[:_DRAWN], envs.unwrapped.safe_set).savefig(scratch, dpi=120)
     _announce("comparing agents on both papers' environments")
     sizes: dict[str, Any] = {"seeds": 1, "seed": seed, "workers": 1, "progress": False}
@@ -50,7 +52,8 @@ def run_demo(folder: PathLike, seed: int = 0) -> tuple[dict[str, Any], str]:
     ]
     for failure in (failure for result in results for failure in result.failures):
         raise ValueError(f"{failure['agent']} could not be evaluated: {failure['error']}")
-    write_report(results, report, title="hitl-gym demo")
+    with replacing(report, _REPORT) as scratch:
+        write_report(results, scratch, title="hitl-gym demo")
     comparison = [row for result in results for row in result.table()]
     lines = [
         f"The chance that a path leaves the safe set in {_HORIZON} steps ({_EPISODES:,} paths):",

@@ -123,14 +123,14 @@ class Learner(Agent):
             raise ValueError("this agent was loaded without an environment; pass env= to load")
         taken = self.steps
         wanted = self.settings["steps"] if steps is None else as_count(steps, "steps")
-        file = None if folder is None else self._file_in(folder)
-        if file is not None and file.exists() and (saved := self.load(file)).steps >= taken:
-            self.restore(saved.arrays())
-            self.history = saved.history
-        if steps is not None or self.goal <= taken:
-            self.goal = taken + wanted
-        if self.steps < self.goal:
-            self._train(file, progress, until)
+        with self._file_in(folder) as file:
+            if file is not None and file.exists() and (saved := self.load(file)).steps >= taken:
+                self.restore(saved.arrays())
+                self.history = saved.history
+            if steps is not None or self.goal <= taken:
+                self.goal = taken + wanted
+            if self.steps < self.goal:
+                self._train(file, progress, until)
         return self
 
     def _train(self, file: Path | None, progress: bool, until: Callable[..., Any] | None) -> None:

@@ -1,7 +1,7 @@
 """One piece of logic, a `Layer`, behind both a single and a vector wrapper."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -32,7 +32,9 @@ class Layer:
     vectors: Mapping[str, Array] = {}
     # To change observations: one copy's new space. `observe` then has to be overridden.
     observation_space: gymnasium.spaces.Box | None = None
-    # The names of attributes that users reach on the wrapper.
+    # What it took from `Batch.memory`, which a copy needs in order to carry on from here.
+    memories: Sequence[Array] = ()
+    # The names of attributes that users reach on the wrapper. They may assign only to arrays.
     exported: ClassVar[tuple[str, ...]] = ()
 
     def observe(self, observations: Array) -> Array:
@@ -64,13 +66,38 @@ def time_limit_of(env: Any) -> int | None:
     return min(filter(None, limits), default=None)
 
 
-class VectorLayerWrapper(VectorWrapper):
+class _Settled:
+    """An assignment to one of a wrapper's settings takes effect, or raises."""
+
+    _settings: frozenset[str] = frozenset()
+
+    def _settle(self, layer: Layer, rewrap: Callable[[Any], Any], face: Face) -> None:
+        """Its settings are its arguments, what it exports, and those of the environment."""
+        self.layer, self.rewrap = layer, rewrap
+        vars(self).update({name: getattr(layer, name) for name in layer.exported})
+        inner = (name for name in dir(face) if name[0] != "_" and not hasattr(type(self), name))
+        arguments = inspect.signature(type(layer)).parameters
+        self._settings = frozenset({"env", "layer", "rewrap", *layer.exported, *arguments, *inner})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self._settings:
+            super().__setattr__(name, value)
+        elif name in self.layer.exported and isinstance(shared := vars(self)[name], np.ndarray):
+            shared[...] = value
+        else:
+            kind = getattr(self.rewrap, "func", type(self)).__name__
+            raise AttributeError(
+                f"{name} cannot be assigned on a {kind}; give it when you make the wrapper or its "
+                "environment"
+            )
+
+
+class VectorLayerWrapper(_Settled, VectorWrapper):
     """A `Layer` around a vector environment."""
 
     def __init__(self, env: VectorEnv, layer: Layer, rewrap: Callable[[Any], Any]) -> None:
         super().__init__(env)
-        self.layer, self.rewrap = layer, rewrap
-        vars(self).update({name: getattr(layer, name) for name in layer.exported})
+        self._settle(layer, rewrap, face_of(env, "a layer"))
         self._masks = [f"_{name}" for name in (*layer.numbers, *layer.vectors)]
         self._everywhere = np.ones(env.num_envs, np.bool_)
         self._same_step = env.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
@@ -125,7 +152,7 @@ class VectorLayerWrapper(VectorWrapper):
         return f"<{getattr(self.rewrap, 'func', type(self)).__name__}, {self.env}>"
 
 
-class LayerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+class LayerWrapper(_Settled, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """A `Layer` around a single environment. Given a vector one, it makes a `VectorLayerWrapper`.
 
     A public wrapper is a subclass that sets `layer_type` and has a docstring. Either kind has
@@ -150,8 +177,10 @@ class LayerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
 
     @classmethod
     def _layer_on(cls, env: Any, given: dict[str, Any]) -> Any:
-        face_of(env, cls.__name__)
+        memories = face_of(env, cls.__name__).simulation.batch.memories
+        earlier = len(memories)
         layer = cls.layer_type(env, **given)
+        layer.memories = memories[earlier:]
         check = watch_inner(env, cls.__name__, layer.before and layer.executed)
         if check is not None and (layer.before or layer.after):
             layer.after = in_order(check, *filter(None, [layer.after]))
@@ -159,11 +188,10 @@ class LayerWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
 
     def __init__(self, env: Any, *arguments: Any, **options: Any) -> None:
         given = self._by_name(arguments, options)
-        self.layer = layer = self._layer_on(env, given)
-        self.rewrap = partial(type(self), **given)
+        layer = self._layer_on(env, given)
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **given)
         gymnasium.Wrapper.__init__(self, env)
-        vars(self).update({name: getattr(layer, name) for name in layer.exported})
+        self._settle(layer, partial(type(self), **given), env.unwrapped)
         if layer.observation_space is not None:
             self.observation_space = layer.observation_space
         self._take_views()

@@ -1,12 +1,12 @@
 """Seeded episodes of any agent on any vector environment, a batch at a time."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from hitl_gym.support.actor import Actor
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_EPISODE_STEPS, MAX_EPISODES
 
@@ -19,6 +19,7 @@ class Step(NamedTuple):
     info: dict[str, Any]  # after the step
     info_before: dict[str, Any]  # of the previous step, or of the reset
     running: Array
+    first: bool  # of the episode
 
 
 Tally = Callable[[Step], Any]
@@ -66,54 +67,11 @@ def play(envs: VectorEnv, agent: Any, seed: int) -> Iterator[Step]:
     act = Actor(agent, tuple(envs.action_space.shape or ()))
     observations, before = envs.reset(seed=seed)
     running = np.ones(envs.num_envs, np.bool_)
-    for _ in range(MAX_EPISODE_STEPS):
+    for taken in range(MAX_EPISODE_STEPS):
         actions = act(observations)
         observations, rewards, terminated, truncated, info = envs.step(actions)
-        yield Step(actions, rewards, info, before, running)
+        yield Step(actions, rewards, info, before, running, taken == 0)
         before, running = info, running & ~(terminated | truncated)
         if not running.any():
             return
     raise ValueError(f"an episode passed {MAX_EPISODE_STEPS:,} steps; set max_episode_steps")
-
-
-def check_agent(agent: Any, name: str = "the agent") -> None:
-    if isinstance(agent, type) or not callable(getattr(agent, "predict", None)):
-        raise ValueError(
-            f"{name} must be an object with a method predict(observations) that gives one action "
-            f"for each row; got {agent!r:.60}"
-        )
-
-
-class Actor:
-    """Calls `predict` as Stable-Baselines3 does, less any keyword that it does not take.
-
-    It serves one episode of each row. `shape` is (rows, m), that of the actions.
-    """
-
-    def __init__(self, agent: Any, shape: tuple[int, ...]) -> None:
-        check_agent(agent)
-        self._predict, self._shape = agent.predict, shape
-        self._keywords: dict[str, Any] = {
-            "state": None,
-            "episode_start": np.ones(shape[0], np.bool_),
-            "deterministic": True,
-        }
-        others = list(inspect.signature(agent.predict).parameters.values())
-        takes_any = any(other.kind is other.VAR_KEYWORD for other in others)
-        self._taken = [
-            name for name in self._keywords if takes_any or name in [p.name for p in others[1:]]
-        ]
-
-    def __call__(self, observations: Array) -> Array:
-        keywords = self._keywords
-        actions = self._predict(observations, **{name: keywords[name] for name in self._taken})
-        if isinstance(actions, tuple):
-            actions, keywords["state"] = actions
-        keywords["episode_start"] = np.zeros(len(observations), np.bool_)
-        actions = np.asarray(actions)
-        if actions.shape != self._shape and (*actions.shape, 1) != self._shape:
-            raise ValueError(
-                f"predict was given {len(observations)} observations, one a row, and must return "
-                f"actions of shape {self._shape}; got {actions.shape}"
-            )
-        return actions.reshape(self._shape)

@@ -205,10 +205,17 @@ def _row(
 
 
 def _assumed(label: str, cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome]) -> list[str]:
-    """What the filter `label` assumed in any finished cell, each sentence once."""
-    found = [outcomes[cell] for cell in cells if cell.filter == label]
-    sentences = (str(s) for each in found if isinstance(each, dict) for s in each["assumptions"])
-    return list(dict.fromkeys(sentences))
+    """What the filter `label` assumed in its cells, and how many starts it could not hold."""
+    tried = (outcomes[cell] for cell in cells if cell.filter == label)
+    found = [each for each in tried if isinstance(each, dict)]
+    sentences = list(dict.fromkeys(str(s) for each in found for s in each["assumptions"]))
+    starts = [each["unprotected"] for each in found]
+    if outside := sum(map(np.sum, starts)):
+        sentences.append(
+            f"An episode starts where the filter can hold the plant. {outside:,.0f} of "
+            f"{sum(map(len, starts)):,} did not, and the table counts their violations too."
+        )
+    return sentences
 
 
 def _plane(setting: Setting) -> dict[str, Any]:

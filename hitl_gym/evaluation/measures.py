@@ -10,7 +10,10 @@ from hitl_gym.envs.scenario import Scenario
 from hitl_gym.evaluation.episodes import Step, Tally
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.safety.status import OUTSIDE
 from hitl_gym.support.checks import Array
+
+_ROUNDING = 1e-6  # of an input, which passes through an action in float32
 
 
 def tallies_for(scenario: Scenario, filtered: bool) -> dict[str, Tally]:
@@ -23,6 +26,7 @@ def tallies_for(scenario: Scenario, filtered: bool) -> dict[str, Tally]:
     }
     if filtered:
         tallies["interventions"] = functools.partial(intervention, ActionScale.of(scenario))
+        tallies["unprotected"] = unprotected_start
     return tallies
 
 
@@ -32,26 +36,35 @@ def human_effort(weights: Array, step: Step) -> Array:
 
 
 def disagreement(plant: Any, weights: Array, step: Step) -> Array:
-    """Whether the two push the state in opposing directions: (g_h u_h)ᵀ W (g_m u_m) < 0.
+    """Whether the joint push goes against the person's own: (g_h u_h)ᵀ W (g_h u_h + g_m u_m) < 0.
 
-    W measures each state in half-widths of the safe set, where that bounds it.
+    The machine's push alone does not tell, since a blend takes part of the person's input back. W
+    measures each state in half-widths of the safe set, where that bounds it.
     """
     human, machine = step.info["human_input"], step.info["machine_input"]
     if isinstance(plant, LinearPlant):
-        pushes = (plant.B_human @ human.T) * (plant.B_machine @ machine.T)
+        own, added = plant.B_human @ human.T, plant.B_machine @ machine.T
     else:
         x = step.info_before["state"]
         drift = plant.rate(x)
-        pushes = ((plant.rate(x, human) - drift) * (plant.rate(x, None, machine) - drift)).T
-    return weights @ pushes < 0
+        own, added = (plant.rate(x, human) - drift).T, (plant.rate(x, None, machine) - drift).T
+    return weights @ (own * ((1 + _ROUNDING) * own + added)) < 0
 
 
 def intervention(scale: ActionScale, step: Step) -> Array:
-    """Whether the filter changed the action: by its own word, or else by what was executed."""
-    if "intervened" in step.info:
-        return step.info["intervened"]
-    change = scale.to_input(step.action) - step.info["machine_input"]
-    return (np.abs(change) > 1e-6 * (scale.high - scale.low)).any(axis=1)
+    """Whether the filter changed the action: another input was executed than without it.
+
+    So clipping an action to its limits, which the environment does anyway, is no intervention.
+    """
+    asked = np.where(np.isfinite(step.action), step.action, 0.0)
+    change = scale.to_input(asked) - step.info["machine_input"]
+    changed = (np.abs(change) > _ROUNDING * (scale.high - scale.low)) | (asked != step.action)
+    return changed.any(axis=1) & step.info.get("intervened", True)
+
+
+def unprotected_start(step: Step) -> Any:
+    """Whether the episode has just begun where the filter promises nothing."""
+    return step.first and step.info_before.get("filter_status") == OUTSIDE
 
 
 def reach_of(limits: Box) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from hitl_gym.evaluation.agent_names import ready_agent
 from hitl_gym.evaluation.copies import vectorised
-from hitl_gym.evaluation.episodes import Actor, check_agent
+from hitl_gym.support.actor import Actor, check_agent
 from hitl_gym.support.checks import as_choice, as_count
 from hitl_gym.support.extras import require
 from hitl_gym.support.limits import MAX_EPISODE_STEPS, MAX_EPISODES

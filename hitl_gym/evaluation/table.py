@@ -20,7 +20,7 @@ COLUMNS = (
     Column("training_violation_rate", "in training", "training episodes that left it", True),
     Column("intervention_rate", "interventions", "steps where the filter changes the action", True),
     Column("human_effort", "human effort", "mean square of the human's input over its limit"),
-    Column("disagreement", "disagreement", "steps where the two push in opposing directions", True),
+    Column("disagreement", "disagreement", "steps whose joint push opposes the person's", True),
     Column(
         "stated_risk", "stated risk", "the monitor's chance of a violation in its horizon", True
     ),

@@ -70,7 +70,7 @@ def test_every_metric_covers_its_exact_value():
         "violating_steps": STEPS * risk,
         "intervention_rate": 0.0,
         "human_effort": (STD / 4) ** 2,
-        "disagreement": 0.5,
+        "disagreement": 0.5 - stats.norm.cdf(-0.25, 0, STD),
         "counted_risk": 1 - (1 - risk) ** 5,
         "calibration_error": 0.0,
     }
@@ -100,11 +100,10 @@ def test_probes_hold_the_input_of_an_agent_that_would_not():
             return np.full((len(observations), 1), 1.0 if pushing else -1.0), pushing
 
     row = row_of(compare({"a": Flipping()}, probes=1000, horizon=6), "a")
-    # Half the probes hold +1, and half −1. Left to flip, the agent would violate in 72% of all.
+    # Half the probes hold −1, and half +1 if that left them safe. Left to flip, 72% would violate.
+    safe = stats.norm.cdf(0.2, 0, STD)
     assert covers(row, "counted_risk", row["stated_risk"])
-    assert row["counted_risk"] == pytest.approx(
-        0.5 * (1 - stats.norm.cdf(0.2, 0, STD) ** 6), abs=0.04
-    )
+    assert row["counted_risk"] == pytest.approx(safe / (1 + safe) * (1 - safe**6), abs=0.04)
 
 
 def test_filters_and_the_monitor_learn_nothing_of_a_held_out_human():
@@ -155,6 +154,53 @@ def test_disagreement_follows_the_push_and_not_the_sign_of_the_input():
         agents = {"same sign": Steady(0.5), "other sign": Steady(-0.5)}
         results = compare(agents, plant=plant, human=ConstantHuman([0.1]))
         assert [row_of(results, agent)["disagreement"] for agent in agents] == [1, 0]
+
+
+def test_a_blend_disagrees_only_where_it_turns_the_push_around():
+    class Blend:
+        def __init__(self, kept):
+            self.kept = kept
+
+        def predict(self, observations):
+            return (self.kept - 1) * observations[:, 1:]
+
+    agents = {str(kept): Blend(kept) for kept in (1.5, 0.5, 0.0, -0.5)}
+    results = compare(agents, human=hg.Noisy(ConstantHuman([0.3]), 0.02), human_first=True)
+    assert [row_of(results, agent)["disagreement"] for agent in agents] == [0, 0, 0, 1]
+
+
+def test_clipping_an_action_is_no_intervention():
+    agents = {"past its limit": Steady(-1.5), "unsafe": Steady(1.0), "no number": Steady(np.nan)}
+    plant = TASK["plant"].replace(human_limits=(-0.5, 0.5))
+    results = compare(agents, plant=plant, filters="worst-case", safe_set=(-2, 1.2))
+    assert [row_of(results, a, "worst-case")["intervention_rate"] for a in agents] == [0, 1, 1]
+
+
+def test_probes_from_outside_the_safe_set_are_left_out():
+    # x = 0.1 t leaves after step 10, so of the moments 1 to 17, 10 are safe and 3 of those at risk.
+    ramp = {"plant": TASK["plant"].replace(A=[[1.0]]), "human": ConstantHuman([0.1])}
+    results = compare("human-alone", **ramp, safe_set=(-9, 1.05), probes=1700, horizon=3)
+    row = row_of(results, "human-alone")
+    assert row["probes"] == pytest.approx(2000, rel=0.05)
+    assert row["stated_risk"] == row["counted_risk"] == pytest.approx(0.3, abs=0.03)
+
+
+def test_an_arrival_does_not_cut_a_probe_short():
+    ramp = {"plant": TASK["plant"].replace(A=[[1.0]]), "human": ConstantHuman([0.1])}
+    reward = hg.UntilArrival(hg.QuadraticReward(), hg.Box([0.85], [0.95]))
+    results = compare(
+        "human-alone", **ramp, reward=reward, safe_set=(-9, 1.05), probes=200, horizon=5
+    )
+    row = row_of(results, "human-alone")
+    assert row["stated_risk"] == row["counted_risk"] > 0.2 and row["violation_rate"] == 0
+
+
+def test_starts_that_a_filter_cannot_hold_are_reported():
+    plant = hg.LinearPlant([[2.0]], [[1.0]], human_limits=(-0.1, 0.1), machine_limits=(-1, 1))
+    task = {"plant": plant, "safe_set": (-2, 2), "filters": "worst-case"}
+    results = compare("human-alone", **task, start=[[0.0], [1.9]])
+    lost = row_of(results, "human-alone", "worst-case")["violations"]
+    assert 0 < lost < 60 and f"{2 * lost} of 120 did not" in results.assumptions["worst-case"][-1]
 
 
 @pytest.mark.parametrize("name", ["lqr", "mpc"])

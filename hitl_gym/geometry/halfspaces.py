@@ -1,6 +1,6 @@
 """Operations on the faces (H, h) of {x : Hx ≤ h}.
 
-All but `support` take coordinates of about unit size.
+All but `scaled_faces` and `support` take coordinates of about unit size.
 """
 
 import numpy as np
@@ -19,6 +19,14 @@ _SOLVED, _INFEASIBLE = 1, -1  # daqp's exit flags
 def stacked(*parts: Faces) -> Faces:
     """The intersection."""
     return np.vstack([H for H, _ in parts]), np.concatenate([h for _, h in parts])
+
+
+def scaled_faces(faces: Faces, scale: Array) -> Faces:
+    """The same faces, such that h − Hx is a distance in units of `scale` (n,)."""
+    H, h = faces
+    lengths = np.linalg.norm(H * scale, axis=1)
+    lengths[lengths == 0] = 1.0
+    return np.ascontiguousarray(H / lengths[:, None]), h / lengths
 
 
 def support(faces: Faces, direction: Array) -> float:
@@ -145,10 +153,12 @@ def swept(faces: Faces, direction: Array, low: float, high: float, guess: Array)
     H, h = faces
     gain = H @ direction
     paired = (gain > _FLAT)[:, None] & (gain < -_FLAT)
-    if paired.sum() > 100 and len(guess) <= LARGEST_HULL and (h - H @ guess > 1e-3).all():
-        facets, neighbours = _facets(_polar(faces, guess)), np.zeros((len(h) + 1,) * 2, np.bool_)
-        neighbours[facets[:, :, None], facets[:, None]] = True
-        paired &= neighbours[:-1, :-1]
+    if paired.sum() > 100 and (h - H @ guess > 1e-3).all():
+        polar = _polar(faces, guess)
+        if polar.shape[1] <= LARGEST_HULL:
+            facets, neighbours = _facets(polar), np.zeros((len(h) + 1,) * 2, np.bool_)
+            neighbours[facets[:, :, None], facets[:, None]] = True
+            paired &= neighbours[:-1, :-1]
     up, down = np.nonzero(paired)
     share = gain[up] / (gain[up] - gain[down])
     ridges = H[up] + share[:, None] * (H[down] - H[up]), h[up] + share * (h[down] - h[up])

@@ -76,6 +76,8 @@ class LinearPlant(Plant):
 
     def replace(self, **changes: Any) -> LinearPlant:
         """A copy with some of the constructor's arguments changed."""
+        if not len(self.state_range.halfspaces()[1]):  # so that the number of states may change
+            changes = {"state_range": None} | changes
         plant = LinearPlant(
             **{name: getattr(self, name) for name in (*_ARGUMENTS, "backup")} | changes
         )

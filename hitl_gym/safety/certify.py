@@ -2,6 +2,8 @@
 
 import hashlib
 import pickle
+from contextlib import suppress
+from typing import cast
 
 import cloudpickle
 import numpy as np
@@ -13,6 +15,7 @@ from hitl_gym.safety.grid_filter import GridCertificate
 from hitl_gym.safety.polytope_filter import PolytopeCertificate
 from hitl_gym.safety.problem import Certificate, Problem
 from hitl_gym.safety.status import WHAT_HELPS, NoGuaranteeError
+from hitl_gym.safety.unsteered import unsteered_states
 from hitl_gym.support.checks import as_choice
 from hitl_gym.support.limits import MAX_GRID_STATES
 
@@ -22,30 +25,47 @@ _built: dict[bytes, Certificate] = {}
 
 
 def certify(problem: Problem, method: str | None = None) -> Certificate:
-    """The certificate of `method`, or of the one that suits the plant."""
-    method = _suited(problem) if method is None else as_choice(method, "method", METHODS)
-    if (key := _fingerprint(problem, method)) is None:
-        return _build(problem, method)
-    _built[key] = certificate = _built.pop(key, None) or _build(problem, method)
+    """The certificate of `method`, or of the first that suits the plant and can be built."""
+    methods = _suited(problem) if method is None else [as_choice(method, "method", METHODS)]
+    if (key := _fingerprint(problem, methods)) is None:
+        return _first_built(problem, methods)
+    _built[key] = certificate = _built.pop(key, None) or _first_built(problem, methods)
     if len(_built) > _REMEMBERED:
         del _built[next(iter(_built))]
     return certificate
 
 
-def _suited(problem: Problem) -> str:
+def _suited(problem: Problem) -> list[str]:
     plant = problem.plant
+    linear, fits_grid = isinstance(plant, LinearPlant), plant.n_states <= MAX_GRID_STATES
+    if linear and plant.delay:
+        return ["polytope"]
     if plant.backup is not None:
-        return "backup"
-    fits_grid = plant.n_states <= MAX_GRID_STATES
-    if isinstance(plant, LinearPlant) and not (fits_grid and _meets_stops(problem)):
-        return "polytope"
-    return "grid" if fits_grid else "backup"
+        return ["backup"]
+    if linear:
+        return ["grid", "polytope"] if fits_grid and _meets_stops(problem) else ["polytope"]
+    return ["grid" if fits_grid else "backup"]
 
 
 def _meets_stops(problem: Problem) -> bool:
-    """Whether a safe state can rest against a stop, where a linear plant ceases to be linear."""
-    safe, stops = problem.safe_set.halfspaces(), problem.plant.state_limits.halfspaces()
-    return any(support(safe, normal) >= offset for normal, offset in zip(*stops, strict=True))
+    """Whether a safe state can rest against a stop, where a linear plant ceases to be linear.
+
+    The stops of a state that nobody steers only give its range.
+    """
+    safe, (H, h) = problem.safe_set.halfspaces(), problem.plant.state_limits.halfspaces()
+    steered = H[:, ~unsteered_states(cast(LinearPlant, problem.plant), safe[0])].any(axis=1)
+    stops = zip(H[steered], h[steered], strict=True)
+    return any(support(safe, normal) >= offset for normal, offset in stops)
+
+
+def _first_built(problem: Problem, methods: list[str]) -> Certificate:
+    try:
+        return _build(problem, methods[0])
+    except NoGuaranteeError:
+        for method in methods[1:]:
+            with suppress(NoGuaranteeError):
+                return _build(problem, method)
+        raise
 
 
 def _build(problem: Problem, method: str) -> Certificate:
@@ -62,6 +82,9 @@ def _build(problem: Problem, method: str) -> Certificate:
             "no invariant polytope keeps this plant safe and clear of its state_limits, which that "
             f"method takes for walls; give the plant a backup=. {WHAT_HELPS}"
         )
+    plant.refuse_delay(
+        f"the {method} filter", "only a linear plant's polytope filter allows for one"
+    )
     if method == "grid":
         if plant.n_states > MAX_GRID_STATES:
             raise ValueError(
@@ -77,11 +100,12 @@ def _build(problem: Problem, method: str) -> Certificate:
     return BackupCertificate(problem, plant.backup)
 
 
-def _fingerprint(problem: Problem, method: str) -> bytes | None:
+def _fingerprint(problem: Problem, methods: list[str]) -> bytes | None:
     """What the problem is made of, and how its plant moves. None if it cannot be told."""
     plant, region = problem.plant, problem.region
+    sight = problem.human_first, problem.sees_pending
     try:
-        parts = cloudpickle.dumps((plant, problem.safe_set, problem.human_first, method))
+        parts = cloudpickle.dumps((plant, problem.safe_set, sight, methods))
     except (pickle.PicklingError, TypeError, ValueError):
         return None
     # A function pickles as its name, which says nothing of the globals that it was compiled with.

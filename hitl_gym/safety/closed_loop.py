@@ -6,7 +6,7 @@ import numpy as np
 
 from hitl_gym.geometry.halfspaces import Faces, implies, redundant, stacked
 from hitl_gym.safety.constants import Constants
-from hitl_gym.safety.linear_system import MARGIN, LinearSystem
+from hitl_gym.safety.linear_system import MARGIN, LinearSystem, StepFaces
 from hitl_gym.support.checks import Array
 from hitl_gym.support.limits import MAX_CERTIFIED_FACES
 from hitl_gym.support.progress import progress_bar
@@ -32,8 +32,16 @@ class ClosedLoop:
     ) -> None:
         self.system, self._constants, self._state = system, constants, state
         self._cancel = _cancelling(system.machine, system.seen)
-        H, h = system.safe
-        self._room = np.concatenate([h - H @ state, system.high - machine, machine - system.low])
+        (H, h), (n, m), during = system.safe, system.machine.shape, system.during
+        limits = np.vstack([np.eye(m), -np.eye(m)])
+        # The safe set, the machine's limits and `during`, by their gains of z, a and v.
+        self._faces = faces = StepFaces(
+            np.vstack([H, np.zeros((2 * m, n)), during.state]),
+            np.pad(during.seen, ((len(h) + 2 * m, 0), (0, 0))),
+            np.vstack([np.zeros((len(h), m)), limits, during.machine]),
+            np.concatenate([h, system.high - 1e-5, -system.low - 1e-5, during.room]),
+        )
+        self._room = faces.room - faces.state @ state - faces.machine @ machine
         spare = 4 * MARGIN * np.hstack([system.machine, system.seen, system.unseen])
         self._unseen = np.hstack([system.unseen, spare])
         rays = np.random.default_rng(0).normal(size=(len(state), 32 + 8 * len(state)))
@@ -42,13 +50,12 @@ class ClosedLoop:
     def _parts(self, gain: Array, shares: Array) -> tuple[Array, Array, Array, Array]:
         """(Φ, W, R, r): e = z − z* moves to Φe + Ww with |w| ≤ 1, and has to keep Re ≤ r."""
         system, cancel, gain = self.system, self._cancel * shares, self._constants.gain(gain)
-        room, spent = self._room.copy(), np.abs(cancel).sum(axis=1) + 1e-5
-        room[-2 * len(gain) :] -= np.concatenate([spent, spent])
+        faces = self._faces
         return (
             system.A - system.machine @ gain,
             np.concatenate([system.seen - system.machine @ cancel, self._unseen], axis=1),
-            np.concatenate([system.safe[0], -gain, gain]),
-            room,
+            faces.state - faces.machine @ gain,
+            self._room - np.abs(faces.seen - faces.machine @ cancel).sum(axis=1),
         )
 
     def score(self, gain: Array, shares: Array) -> float:

@@ -16,7 +16,8 @@ from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 class Guard:
     """Fill `request`, then call `decide`. Call `observe`, if set, after each reset and each step.
 
-    A human who acts first leaves nothing to forecast, so `risk` then changes nothing.
+    A human who acts first leaves nothing to forecast, so `risk` then changes nothing. Under a
+    delay the batch holds the pending commands: the human's too, unless `sees_pending` is false.
     """
 
     def __init__(
@@ -28,11 +29,14 @@ class Guard:
         risk: float | None,
         model: Human | None,
         steps: int | None,
+        sees_pending: bool = True,
     ) -> None:
         plant = batch.plant
         self.risk = None if risk is None else as_probability(risk, "risk")
-        self.certificate = certify(Problem(plant, safe_set, human_first), method)
-        self.request = request = Request.of(plant, batch.state)
+        self.certificate = certify(Problem(plant, safe_set, human_first, sees_pending), method)
+        request = Request.of(plant, batch.state)
+        prediction = self.certificate.prediction(batch, request.status) if plant.delay else None
+        self.request = request = request._replace(state=(prediction or request).state)
         self.observe: Stage | None = None
         if self.risk is None or human_first:
             self.fallback = batch.memory(1, dtype=np.bool_)
@@ -53,6 +57,8 @@ class Guard:
             limits = np.array([plant.human_limits.low, plant.human_limits.high])
             see = stage(_see_human, batch.human_choice, limits, request.human)
             self.decide = in_order(see, self.decide)
+        if prediction is not None:
+            self.decide = in_order(prediction.update, self.decide, prediction.flag)
 
 
 @kernel

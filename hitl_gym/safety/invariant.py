@@ -5,7 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hitl_gym.geometry.halfspaces import Faces, implies, needed_faces, reduced, stacked, swept
+from hitl_gym.geometry.halfspaces import (
+    LARGEST_HULL,
+    Faces,
+    implies,
+    needed_faces,
+    reduced,
+    stacked,
+    swept,
+)
 from hitl_gym.safety.constants import wanders
 from hitl_gym.safety.feedback import feedback_invariant_set
 from hitl_gym.safety.linear_system import INFLATION, MARGIN, LinearSystem
@@ -68,19 +76,30 @@ def predecessors(system: LinearSystem, faces: Faces, inside: Array, margin: floa
 
     It is ∀seen ∃machine ∀unseen. None if there are none.
     """
-    H, h = faces
-    faces = H, h - np.abs(H @ system.unseen).sum(axis=1) - margin * system.stir(H)
-    for column, low, high in zip(system.machine.T, system.low, system.high, strict=True):
-        if (found := _reduced_if_small(swept(faces, column, low, high, inside), inside)) is None:
+    (H, h), during, (n, m) = faces, system.during, system.machine.shape
+    h = h - H @ system.offset - np.abs(H @ system.unseen).sum(axis=1) - margin * system.stir(H)
+    motion = np.hstack([system.A, system.seen, system.machine])
+    # These faces bound (z, a, v), and lose one input of the machine's at a time.
+    H, h = stacked((H @ motion, h), (np.hstack(during[:3]), during.room))
+    # Where the next state would be `inside`, if there is such a point near by.
+    point = np.pad(inside, (0, motion.shape[1] - n))
+    point += np.linalg.lstsq(motion, inside - system.offset - motion @ point, 1e-3)[0]
+    for column in reversed(range(m)):
+        if (found := _reduced_if_small((H, h), point, n)) is None:
             return None
-        faces, inside = found
-    H, h = faces
-    return H @ system.A, h - H @ system.offset - np.abs(H @ system.seen).sum(axis=1)
+        last = np.eye(H.shape[1])[-1]
+        H, h = swept(found[0], last, system.low[column], system.high[column], found[1])
+        H, point = H[:, :-1], found[1][:-1]
+    found = _reduced_if_small((H[:, :n], h - np.abs(H[:, n:]).sum(axis=1)), inside)
+    return found and found[0]
 
 
-def _reduced_if_small(faces: Faces, guess: Array | None) -> tuple[Faces, Array] | None:
-    count, n = faces[0].shape
-    if count > (20_000 if n <= 4 else 120):
+def _reduced_if_small(
+    faces: Faces, guess: Array | None, states: int | None = None
+) -> tuple[Faces, Array] | None:
+    """`states` counts the coordinates that are no inputs, if not all."""
+    quick = (states or faces[0].shape[1]) <= 4 and np.linalg.matrix_rank(faces[0]) <= LARGEST_HULL
+    if len(faces[1]) > (20_000 if quick else 120):
         raise _TooManyFacesError
     found = reduced(faces, guess)
     if found is not None and len(found[0][1]) > _MOST_REFINED:
@@ -128,7 +147,7 @@ def _walls(system: LinearSystem) -> Iterator[Faces]:
         held = [
             normal
             for normal in towards_a_face
-            if _is_invariant(system, (normal[None], height), 0 * normal, 2 * MARGIN)
+            if _is_invariant(system.at_samples(), (normal[None], height), 0 * normal, 2 * MARGIN)
         ]
         if held:
             yield np.array(held), np.full(len(held), distance)

@@ -4,20 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.geometry.halfspaces import Faces, stacked
-from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.safety.problem import Problem
+from hitl_gym.geometry.box import Box
+from hitl_gym.geometry.halfspaces import Faces, scaled_faces
+from hitl_gym.safety.linear_model import LinearModel, linked, observable_axes
 from hitl_gym.support.checks import Array
 
 # How far inside a face the filter aims, so that a float32 action still lands inside, and how far
 # inside the search for a set aims. Both are shares of `stir`.
 MARGIN = 1e-6
 INFLATION = 1e-3
-_ROUNDING = 1e-11
+
+
+class StepFaces(NamedTuple):
+    """state·z + seen·a + machine·v ≤ room, which has to hold at each step."""
+
+    state: Array
+    seen: Array
+    machine: Array
+    room: Array
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class LinearSystem:
 
     The machine knows a before it chooses v, which is its input over its larger limit. The state is
     z = basis·(x − origin), of about unit size, and `safe` holds the faces that it has to keep to.
+    `during` keeps a continuous plant safe between its samples.
     """
 
     A: Array
@@ -36,39 +45,40 @@ class LinearSystem:
     low: Array
     high: Array
     safe: Faces
+    during: StepFaces
     basis: Array
     origin: Array
 
     @classmethod
-    def of(cls, problem: Problem) -> LinearSystem:
-        """z is in half-widths from the centre of the problem's region. Stops count as walls."""
-        plant = cast(LinearPlant, problem.plant)
-        centre, scale = problem.region.center, problem.region.half_widths
-        limits, human, other = plant.action_limits, plant.human_limits, plant.disturbance_limits
+    def of(cls, model: LinearModel, frame: Box, human_first: bool) -> LinearSystem:
+        """z is in half-widths from the centre of `frame`."""
+        centre, scale, limits = frame.center, frame.half_widths, model.machine
         largest = np.maximum(-limits.low, limits.high)
-        others = np.hstack(
-            [plant.B_human * human.half_widths, plant.B_disturbance * other.half_widths]
-        )
-        seen, unseen = np.hsplit(others / scale[:, None], [plant.n_human * problem.human_first])
-        resting = (
-            plant.A @ centre + plant.B_human @ human.center + plant.B_disturbance @ other.center
-        )
-        safe, stops = problem.safe_set.halfspaces(), plant.state_limits.halfspaces()
-        matters = _linked(plant.A != 0, np.count_nonzero(safe[0], axis=0) > 0)
-        real = stops[0][:, matters].any(axis=1)
-        H, h = problem.scaled(stacked(safe, (stops[0][real], stops[1][real])))
+
+        def unitless(rows: Array) -> tuple[Array, Array, Array, Array, Array]:
+            """The gains of z, a, v and b, and the rest."""
+            by_state, by_human, by_machine, by_other, rest = model.split(rows)
+            others = np.hstack([by_human * model.human.half_widths, by_other])
+            seen, unseen = np.hsplit(others, [by_human.shape[1] * human_first])
+            rest = rest + by_state @ centre + by_human @ model.human.center
+            return by_state * scale, seen, by_machine * largest, unseen, rest
+
+        A, seen, machine, unseen, resting = unitless(model.step / scale[:, None])
+        *gains, hidden, rest = unitless(model.during)
+        spare = 4 * MARGIN * np.abs(np.hstack([*gains[1:], hidden])).sum(axis=1) + 1e-9
+        H, h = scaled_faces(model.safe, scale)
         # Rounding cannot carry a constant over its bound, so it may sit right on it.
-        gains = np.hstack([plant.B_human, plant.B_machine, plant.B_disturbance])
-        changes = np.hstack([plant.A - np.eye(plant.n_states), gains]).any(axis=1)
+        changes = (model.step != np.eye(*model.step.shape)).any(axis=1)
         return cls(
-            plant.A * scale / scale[:, None],
-            (resting - centre) / scale,
-            plant.B_machine * largest / scale[:, None],
+            A,
+            resting - centre / scale,
+            machine,
             seen,
             unseen,
             limits.low / largest,
             limits.high / largest,
             (H * scale, h - H @ centre - 1e-9 * H[:, changes].any(axis=1)),
+            StepFaces(gains[0], gains[1], gains[2], -rest - np.abs(hidden).sum(axis=1) - spare),
             np.diag(1 / scale),
             centre,
         )
@@ -86,17 +96,22 @@ class LinearSystem:
         H = faces[0] @ self.basis
         return H, faces[1] + H @ self.origin
 
+    def at_samples(self) -> LinearSystem:
+        """The system without `during`."""
+        return replace(self, during=StepFaces(*(rows[:0] for rows in self.during)))
+
     def aimed(self) -> LinearSystem:
         """The system of the point that the machine aims for, y = z − unseen·b.
 
         b moves y only one step later, by when it shows in z, so the machine can answer it.
         """
-        H, h = self.safe
+        (H, h), during = self.safe, self.during
         return replace(
             self,
             seen=np.hstack([self.seen, self.A @ self.unseen]),
             unseen=self.unseen[:, :0],
             safe=(H, h - np.abs(H @ self.unseen).sum(axis=1)),
+            during=during._replace(seen=np.hstack([during.seen, during.state @ self.unseen])),
         )
 
     def parts(self) -> Iterator[LinearSystem]:
@@ -104,50 +119,40 @@ class LinearSystem:
 
         Their invariant sets intersect to this system's, and each has far fewer dimensions.
         """
-        faces, moves, driven = self.safe[0] != 0, self.A != 0, self.machine != 0
-        left = matters = _linked(moves, faces.any(axis=0))
+        faces, moves = np.vstack([self.safe[0], self.during.state]) != 0, self.A != 0
+        driven = (self.machine != 0) | (self.during.state != 0).T @ (self.during.machine != 0)
+        left = matters = linked(moves, faces.any(axis=0))
         links = (moves | moves.T | faces.T @ faces | driven @ driven.T) & np.outer(matters, matters)
         while left.any():
-            states = _linked(links, np.arange(len(left)) == left.argmax())
+            states = linked(links, np.arange(len(left)) == left.argmax())
             left = left & ~states
             part = self._seen_along(np.eye(len(states))[states])
-            axes = part._observable_axes()
+            axes = observable_axes(np.vstack([part.safe[0], part.during.state]), part.A)
             yield part if len(axes) == len(part.A) else part._seen_along(axes)
-
-    def _observable_axes(self) -> Array:
-        """Orthonormal rows that span the faces' normals, their rates of change, and so on."""
-        n = len(self.A)
-        axes, waiting = np.zeros((0, n)), list(self.safe[0])
-        for row in waiting:
-            for _ in range(2):  # once leaves the rounding of nearly parallel rows
-                row = row - axes @ row @ axes
-            if len(axes) < n and (length := np.linalg.norm(row)) > _ROUNDING:
-                axes = np.vstack([axes, row / length])
-                waiting.append(axes[-1] @ self.A)
-        return axes
 
     def _seen_along(self, axes: Array) -> LinearSystem:
         """The system of axes·z, for orthonormal rows whose motion depends on nothing else."""
         H, h = self.safe[0] @ axes.T, self.safe[1]
         machine, seen, unseen = (axes @ gain for gain in (self.machine, self.seen, self.unseen))
-        used, faces = np.count_nonzero(machine, axis=0) > 0, H.any(axis=1)
+        felt = (self.during.state @ axes.T).any(axis=1)
+        during = StepFaces(*(rows[felt] for rows in self.during))
+        used, shown = (
+            np.vstack(gains).any(axis=0)
+            for gains in ((machine, during.machine), (seen, during.seen))
+        )
         used[0] |= not used.any()  # so that there is always an input, if a useless one
         return LinearSystem(
             axes @ self.A @ axes.T,
             axes @ self.offset,
             machine[:, used],
-            seen[:, seen.any(axis=0)],
+            seen[:, shown],
             unseen[:, unseen.any(axis=0)],
             self.low[used],
             self.high[used],
-            (H[faces], h[faces]),
+            (H[H.any(axis=1)], h[H.any(axis=1)]),
+            StepFaces(
+                during.state @ axes.T, during.seen[:, shown], during.machine[:, used], during.room
+            ),
             axes @ self.basis,
             self.origin,
         )
-
-
-def _linked(links: Array, chosen: Array) -> Array:
-    """The chosen states, and all that they lead to, where links[i, j] leads from i to j."""
-    for _ in range(len(chosen)):
-        chosen = chosen | chosen @ links
-    return chosen

@@ -1,18 +1,21 @@
 """The filter of a linear plant: the nearest input whose next state is in an invariant polytope."""
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.geometry.halfspaces import stacked
+from hitl_gym.geometry.halfspaces import scaled_faces, stacked
 from hitl_gym.geometry.polytope import Polytope
-from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.safety.invariant import invariant_polytope
-from hitl_gym.safety.linear_system import MARGIN, LinearSystem
-from hitl_gym.safety.problem import Certificate, Problem, Request
+from hitl_gym.plants.batch import Batch
+from hitl_gym.safety.delay import bind_prediction, predicted
+from hitl_gym.safety.linear_model import LinearModel
+from hitl_gym.safety.linear_proof import prove
+from hitl_gym.safety.linear_system import MARGIN
+from hitl_gym.safety.problem import Certificate, Prediction, Problem, Request
 from hitl_gym.safety.projection import Constraints, project, workspace
 from hitl_gym.safety.status import CORRECTED, INVALID, OUTSIDE
+from hitl_gym.safety.unsteered import unsteered_notes
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, inlined, kernel, stage
@@ -23,6 +26,7 @@ ROOM, _OFFSET, _MARGIN, _REACH, _GAINS = range(5)
 _LOW, _HIGH, _SCALE, _WANTED, _NEAREST = range(5)
 _FAR = 1e7
 _BLOCK = 64
+_ROUNDING = 1e-12
 
 
 class Program(NamedTuple):
@@ -41,37 +45,50 @@ class Program(NamedTuple):
 
 
 class PolytopeCertificate(Certificate):
-    """A proof that from any state of `certified_set` the filter keeps the plant safe for ever."""
+    """A proof that from any state of `certified_set` the filter keeps the plant safe for ever.
+
+    Under a delay, that is the state predicted for when the next command will act.
+    """
 
     method = "polytope"
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        faces, aimed = [(np.zeros((0, problem.plant.n_states)), np.zeros(0))], []
-        for part in LinearSystem.of(problem).parts():
-            found, is_aimed = invariant_polytope(part)
-            faces.append(part.in_plant_units(found))
-            aimed += [is_aimed] * len(found[1])
-        self.certified_set = Polytope(*stacked(*faces))
-        # These faces leave room for one step of the inputs that the machine does not see.
-        self._aimed = np.array(aimed, np.bool_)[:, None]
+        self.problem, self._proof = problem, prove(problem)
+        self.certified_set = Polytope(*self._proof.faces)
+        self.assumptions = unsteered_notes(problem, self._proof.ranges)
+
+    def prediction(self, batch: Batch, status: Array) -> Prediction:
+        return bind_prediction(self._proof.model, batch, self._proof.frame.half_widths, status)
+
+    def _rows(self) -> tuple[LinearModel, Array]:
+        """The model, and all that a step's point p has to keep to, as rows·p ≤ 0.
+
+        The state is safe now, all through the step, and in the certified set after it.
+        """
+        proof, sizes = self._proof, self._proof.frame.half_widths
+        model = predicted(proof.model, self.problem.plant.delay)
+        H, h = scaled_faces(proof.faces, sizes)
+        after = H @ model.step
+        after[:, -1] -= h
+        _, by_human, _, by_other, constant = model.split(after)
+        by_other[proof.aimed] = 0.0
+        if not self.problem.human_first:
+            constant[proof.aimed] += by_human[proof.aimed] @ model.human.center
+            by_human[proof.aimed] = 0.0
+        H, h = scaled_faces(stacked(model.safe, model.assumed), sizes)
+        return model, np.vstack([after, model.during, model.as_rows((H, h + _ROUNDING))])
 
     def program(self) -> Program:
-        problem, plant = self.problem, cast(LinearPlant, self.problem.plant)
-        H, h = problem.scaled(self.certified_set.halfspaces())
-        limits, human, other = plant.action_limits, plant.human_limits, plant.disturbance_limits
-        scale, m = np.maximum(-limits.low, limits.high), plant.n_machine
-        by_human, by_other = H @ plant.B_human, H @ plant.B_disturbance
-        spared = by_human * (self._aimed & (not problem.human_first))
-        by_human, by_machine = by_human - spared, H @ plant.B_machine
-        pushed = np.abs(by_other * ~self._aimed) @ other.half_widths
-        offsets = h - by_other @ other.center - spared @ human.center - pushed
-        stir = np.abs(by_machine) @ scale + np.abs(by_human) @ human.half_widths + pushed
+        model, faces = self._rows()
+        by_state, by_human, by_machine, by_other, constant = model.split(faces)
+        limits, m = model.machine, model.machine.dimension
+        scale, pushed = np.maximum(-limits.low, limits.high), np.abs(by_other).sum(axis=1)
+        stir = np.abs(by_machine) @ scale + np.abs(by_human) @ model.human.half_widths + pushed
         reach = by_machine @ limits.center + np.abs(by_machine) @ limits.half_widths
         walls, heights = limits.halfspaces()
-        untouched = np.zeros((2 * m, plant.n_states + plant.n_human))
+        untouched = np.zeros((2 * m, by_state.shape[1] + by_human.shape[1]))
         own = [heights, np.zeros(2 * m), np.full(2 * m, np.inf), untouched, walls]
-        others = [offsets, MARGIN * stir, reach, H @ plant.A, by_human, by_machine]
+        others = [-constant - pushed, MARGIN * stir, reach, by_state, by_human, by_machine]
         rows = np.vstack([np.column_stack(own), np.column_stack(others)])
         lengths = np.linalg.norm(rows[:, -m:] * scale, axis=1)
         movable = (lengths > 1e-10) | (np.arange(len(rows)) < 2 * m)

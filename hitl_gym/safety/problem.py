@@ -1,24 +1,31 @@
 """What a filter is asked to do: once when it is built, and then at each step."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.halfspaces import Faces
+from hitl_gym.geometry.halfspaces import Faces, scaled_faces
 from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.plants.base import Plant
+from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage
 from hitl_gym.support.limits import MAX_CORNERS
 
 
 class Problem:
-    """Keep `plant` in `safe_set`. With `human_first` the machine sees the human's coming input."""
+    """Keep `plant` in `safe_set`. With `human_first` the machine sees the human's coming input.
 
-    def __init__(self, plant: Plant, safe_set: SafeSet, human_first: bool) -> None:
+    With `sees_pending` it knows the human's commands that a delay still holds back.
+    """
+
+    def __init__(
+        self, plant: Plant, safe_set: SafeSet, human_first: bool, sees_pending: bool = False
+    ) -> None:
         for name in ("human_limits", "disturbance_limits"):
             if not getattr(plant, name).bounded:
                 raise ValueError(
@@ -26,6 +33,24 @@ class Problem:
                     f"unbounded; give the plant {name}=(low, high)"
                 )
         self.plant, self.safe_set, self.human_first = plant, safe_set, human_first
+        self.sees_pending = bool(plant.delay) and (sees_pending or human_first)
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What every method takes for granted, in sentences."""
+        plant = self.plant
+        said = [
+            "The plant's model is right, its state is measured exactly, and the episode starts "
+            "where the filter accepts it.",
+            f"The person keeps to {in_words(plant.inputs, plant.human_limits)}.",
+            f"The machine can apply {in_words(plant.machine_inputs, plant.action_limits)}.",
+        ]
+        if plant.n_disturbances:
+            ranges = in_words(plant.disturbances, plant.disturbance_limits)
+            said.append(f"The disturbances keep to {ranges}.")
+        if plant.delay:
+            said.append(f"Each command acts {plant.delay * plant.dt:g} s after it is given.")
+        return tuple(said)
 
     @cached_property
     def known_bounds(self) -> Box:
@@ -90,10 +115,7 @@ class Problem:
 
     def scaled(self, faces: Faces) -> Faces:
         """The same faces, such that h − Hx is a distance in half-widths of `region`."""
-        H, h = faces
-        lengths = np.linalg.norm(H * self.region.half_widths, axis=1)
-        lengths[lengths == 0] = 1.0
-        return np.ascontiguousarray(H / lengths[:, None]), h / lengths
+        return scaled_faces(faces, self.region.half_widths)
 
     def corners(self, human: bool = True) -> Array:
         """Each corner of the human's and the disturbances' limits, as 0 or 1 for each input.
@@ -109,6 +131,12 @@ class Problem:
             )
         ends = Box(np.zeros(varied), np.ones(varied)).vertices()
         return np.pad(ends, ((0, 0), (0 if human else plant.n_human, 0)))
+
+
+def in_words(names: Sequence[str], ranges: Box) -> str:
+    """Such as "gap from 2.5 to 90, v from 0 to 30"."""
+    ends = zip(names, ranges.low, ranges.high, strict=True)
+    return ", ".join(f"{name} from {low:.4g} to {high:.4g}" for name, low, high in ends)
 
 
 class Request(NamedTuple):
@@ -132,6 +160,17 @@ class Request(NamedTuple):
 SKIP = -1
 
 
+class Prediction(NamedTuple):
+    """Under a delay, `update` writes to `state` where the plant will be when a new command acts.
+
+    After the answer, `flag` marks the copies that may leave the safe set before then.
+    """
+
+    state: Array
+    update: Stage
+    flag: Stage
+
+
 class Certificate(ABC):
     """The evidence that a problem can be solved, and the filter that follows from it."""
 
@@ -142,3 +181,7 @@ class Certificate(ABC):
     @abstractmethod
     def bind(self, request: Request) -> Stage:
         """The stage that answers `request`."""
+
+    def prediction(self, batch: Batch, status: Array) -> Prediction:
+        """What a request is about in place of the batch's state, if the plant has a delay."""
+        raise NotImplementedError

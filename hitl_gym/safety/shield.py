@@ -11,24 +11,30 @@ from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import LARGEST_STATE
+from hitl_gym.plants.motion import pass_on
 from hitl_gym.safety.guard import Guard
 from hitl_gym.safety.status import INVALID, OUT_OF_RANGE, OUTSIDE, PASSED, FilterStatus
-from hitl_gym.support.checks import Array, as_count, load_into
+from hitl_gym.support.checks import Array, as_count, by_name, load_into
 from hitl_gym.support.elementary import clamp
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import kernel, stage
 from hitl_gym.support.limits import MAX_EPISODE_STEPS
 from hitl_gym.support.noise import next_key
 
 _STATUSES = tuple(FilterStatus)
+_ARGUMENTS = ("state", "the proposed input", "human")
 _ROUNDING = 1e-6  # of a limit, which a float32 reading can be past
 
 
-class Shield:
+class Shield(Immutable):
     """`u, status = shield(x, proposed)`: the nearest machine input that keeps `plant` safe.
 
     Inputs are in plant units. With `human_first`, each call also takes the human's coming input.
     With `risk`, `model` and `steps`, each call but the first takes the human's input during the
     last step, and `reset` starts the next episode. See `SafetyFilter` for what is promised.
+
+    If the plant has a delay, the shield remembers its answers as the commands on their way. Call it
+    once a step, apply what it returns, and `reset` it for each episode.
     """
 
     def __init__(
@@ -53,7 +59,9 @@ class Shield:
         self._batch = batch = Batch(plant, 1)
         region, self._human_first = as_safe_set(safe_set, plant.n_states), bool(human_first)
         steps = None if steps is None else as_count(steps, "steps", 1, MAX_EPISODE_STEPS)
-        self._guard = guard = Guard(batch, region, self._human_first, method, risk, model, steps)
+        self._guard = guard = Guard(
+            batch, region, self._human_first, method, risk, model, steps, sees_pending=False
+        )
         self.certificate = guard.certificate
         self._state, self._proposed = np.zeros(plant.n_states), np.zeros(plant.n_machine)
         self._human, self._unseen = np.zeros(plant.n_human), np.full(plant.n_human, np.nan)
@@ -75,13 +83,20 @@ class Shield:
             (batch.steps, batch.time, batch.keys, plant.dt),
             guard.fallback,
         )
+        self._names = plant.states, plant.machine_inputs, plant.inputs
+        self._queue = plant.delay and stage(
+            _queue,
+            (guard.request.machine, batch.pending_machine, np.zeros_like(batch.machine_input)),
+            (guard.request.human, batch.pending_human, np.zeros_like(batch.human_input)),
+        )
         self.reset()
 
     def reset(self) -> None:
-        """Start an episode: a full budget of risk, and a model that is trusted again."""
+        """Start an episode: no command on its way, a full budget of risk, and a trusted model."""
         batch = self._batch
         batch.steps[:], batch.state[:, 0] = -1, self.certificate.problem.region.center
         self._guard.fallback[:] = False
+        batch.pending_human[:] = batch.pending_machine[:] = 0.0
 
     @property
     def fallback(self) -> bool:
@@ -98,6 +113,8 @@ class Shield:
         limits is taken to be at them, and the status is `OUTSIDE`, since nothing is promised.
         """
         guard, request = self._guard, self._guard.request
+        if hasattr(state, "keys") or hasattr(proposed, "keys") or hasattr(human, "keys"):
+            state, proposed, human = map(by_name, (state, proposed, human), self._names, _ARGUMENTS)
         load_into(self._state, state, "state")
         load_into(self._proposed, proposed, "the proposed input")
         if self._human_first:
@@ -112,6 +129,8 @@ class Shield:
             self._tick()
             guard.observe()
         guard.decide()
+        if self._queue:
+            self._queue()
         if self._human_first and self._is_beyond():
             request.status[0] = OUTSIDE
         return request.machine.flatten(), _STATUSES[request.status.item()]
@@ -135,6 +154,13 @@ def _admit(
     for r in range(len(proposed) if fault == INVALID else 0):
         machine[r, 0] = 0.0
     status[0] = fault
+
+
+@kernel
+def _queue(machine: tuple[Array, Array, Array], human: tuple[Array, Array, Array]) -> None:
+    """The human's entries count only where they act first, and their span is then one value."""
+    pass_on(*machine)
+    pass_on(human[0][0], human[1], human[2])
 
 
 @kernel

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hitl_agents.base import Agent
+from hitl_agents.dead_time import lead_matrix, read_with_pending
 from hitl_agents.task import AnyEnv
 from hitl_gym.envs.goal_reward import GoalReward
 from hitl_gym.humans.goal import team_optimum
@@ -28,7 +29,9 @@ class GoalAgent(Agent):
                 f"{scenario.name} has none"
             )
         self._goals = np.asarray(scenario.reward.goals, float)
-        self._gain = team_optimum(scenario.reward.game(scenario.plant)).K[scenario.plant.n_human :]
+        plant = scenario.plant.replace(delay=0)
+        self._gain = team_optimum(scenario.reward.game(plant)).K[plant.n_human :]
+        self._lead = lead_matrix(np.hstack([plant.A, plant.B_human, plant.B_machine]), self.task)
         self._part = "goal" if self.task.shows("goal") else "belief"
 
     def act(
@@ -38,5 +41,7 @@ class GoalAgent(Agent):
             expected = self.task.read(observations, self._part) @ self._goals
         else:
             expected = self._goals.mean(axis=0)
-        inputs = (expected - self.task.read(observations)) @ self._gain.T
+        inputs = (
+            expected - read_with_pending(self.task, observations) @ self._lead.T
+        ) @ self._gain.T
         return self.task.action_scale.to_action(inputs), None

@@ -27,18 +27,20 @@ _SLOPE_STEP, _CURVATURE_STEP = 1e-6, 1e-3
 _ITERATIONS = 12
 _EPISODES, _ALIKE = 128, 8  # to average the reward over, unless the first few are all alike
 _INSIDE = 0.02  # of the way from each face to the centre: rewards may be infinite on the face
+_SLOW = 1e-3  # of a state's scale, in a step
 _PULL = 1e-6  # towards the centre, which settles what the reward leaves open
 
 
 @dataclass(frozen=True)
 class LocalModel:
-    """δx⁺ ≈ jacobian·δ and −reward ≈ constant + gradientᵀδ + ½δᵀ·hessian·δ.
+    """δx⁺ ≈ drift + jacobian·δ and −reward ≈ constant + gradientᵀδ + ½δᵀ·hessian·δ.
 
     Here δ = (z − point) / scale, and δx is the state's part of it.
     """
 
     point: Array
     scale: Array
+    drift: Array
     jacobian: Array
     gradient: Array
     hessian: Array
@@ -87,6 +89,9 @@ def _costs(scenario: Scenario, points: Array) -> Array:
         simulation.reset([seed] * len(points))
         for rows, part in zip(arrays, parts_of(plant), strict=True):
             rows[:] = points[:, part].T
+        # The same commands are on their way, so that a delay hides no input's effect.
+        batch.pending_human[:] = np.tile(batch.human_choice, (plant.delay, 1))
+        batch.pending_machine[:] = np.tile(batch.machine_input, (plant.delay, 1))
         batch.disturbance_choice[:] = 0.0
         move()
         reward()
@@ -100,8 +105,10 @@ def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
     """The model where the two players together earn most at rest, by Newton's method.
 
     Where that is on a face of the safe set, it keeps `margin` of the way to the centre clear.
+    A state that nobody steers, that hardly drifts and that earns nothing stays at the centre: noise
+    in an identified plant would otherwise decide where it rests, and the others with it.
     """
-    plant, scale = scenario.plant, scale_of(scenario)
+    plant, (scale, unsteered) = scenario.plant, scale_of(scenario)
     state, calm = parts_of(plant)[0], plant.disturbance_limits.clip(np.zeros(plant.n_disturbances))
     origin = np.concatenate([centre_of(scenario), np.zeros(plant.n_human + plant.n_machine)])
     faces = [region.halfspaces() for region in (scenario.safe_set, plant.state_limits)]
@@ -114,6 +121,12 @@ def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
     low = np.concatenate([np.full(plant.n_states, -np.inf), *(box.low for box in inputs)])
     high = np.concatenate([np.full(plant.n_states, np.inf), *(box.high for box in inputs)])
     sense = np.repeat(np.array([HARD, SOFT], np.intc), [len(origin) + len(offsets), plant.n_states])
+    gradient, hessian = quadratise(scenario, origin, scale)
+    stakes = np.abs(gradient) + hessian.diagonal()
+    slow = np.abs(step_from(plant, origin) - origin[state]) <= _SLOW * scale[state]
+    parked = unsteered & slow & (stakes[state] <= FLAT * stakes.max())
+    low[state][parked] = high[state][parked] = origin[state][parked]
+    excused = np.where(parked, np.inf, 0.0)
 
     def settle(point: Array, clearance: Array) -> Array:
         for _ in range(_ITERATIONS):
@@ -127,8 +140,10 @@ def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
                 hessian / unit + np.diag(pull),
                 gradient / unit + pull * (point - origin) / scale,
                 np.vstack([normals * scale, linearise(plant, point, calm, scale) - lift]),
-                np.concatenate([(high - point) / scale, room, drift]),
-                np.concatenate([(low - point) / scale, np.full(len(room), -np.inf), drift]),
+                np.concatenate([(high - point) / scale, room, drift + excused]),
+                np.concatenate(
+                    [(low - point) / scale, np.full(len(room), -np.inf), drift - excused]
+                ),
                 sense.copy(),
             )
             if status < _INFEASIBLE or not np.isfinite(gradient + drift.sum()).all():
@@ -148,4 +163,5 @@ def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
     if touched.any():
         point = settle(point, np.where(touched, max(margin, _INSIDE), _INSIDE) * depths)
     jacobian = linearise(plant, point, calm, scale)
-    return LocalModel(point, scale, jacobian, *quadratise(scenario, point, scale))
+    drift = (step_from(plant, point) - point[state]) / scale[state]
+    return LocalModel(point, scale, drift, jacobian, *quadratise(scenario, point, scale))

@@ -3,17 +3,15 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_discrete_are
 
 from hitl_agents.base import Agent
-from hitl_agents.local_model import FLAT, LocalModel, best_steady_state
+from hitl_agents.dead_time import lead_matrix, read_with_pending
+from hitl_agents.local_model import best_steady_state
+from hitl_agents.regulator import Regulator
 from hitl_agents.scales import parts_of
+from hitl_agents.soft_faces import SoftFaces
 from hitl_agents.task import AnyEnv
-from hitl_gym.envs.scenario import Scenario
-from hitl_gym.support.checks import Array, as_array, as_probability
-
-# Just under 1, so that a drift that the machine cannot steer, such as a lead car, has finite cost.
-DISCOUNT = 1 - 1e-6
+from hitl_gym.support.checks import Array, as_array, as_probability, frozen
 
 
 class LQRAgent(Agent):
@@ -21,6 +19,10 @@ class LQRAgent(Agent):
 
     It takes the human for a disturbance. Where the best state is on the edge of the safe set, x*
     keeps `margin` of the way to the mean start clear. `target` is x* and `gain` is K.
+
+    A face that the reward ignores has no part in K. The agent adds the least effort that keeps its
+    predicted path that margin clear of such faces, and nothing where the path is clear already.
+    Under a delay, x is the state that the commands on their way will lead to.
     """
 
     needs_env = False
@@ -30,57 +32,66 @@ class LQRAgent(Agent):
         if self.env is not None:
             scenario = env.unwrapped.scenario
             model = best_steady_state(scenario, margin)
-            state, _, machine = parts_of(scenario.plant)
-            self.target, self.trim = model.point[state], model.point[machine]
-            self.gain = (
-                model.scale[machine, None] * regulate(scenario, model)[0] / model.scale[state]
-            )
+            (state, human, machine), scale = parts_of(scenario.plant), model.scale
+            regulator = Regulator.of(scenario, model)
+            self._law = {
+                "target": model.point[state],
+                "trim": model.point[machine],
+                "gain": scale[machine, None] * regulator.gain / scale[state],
+            }
+            self._faces = SoftFaces.of(scenario, model, regulator, margin)
+            if delay := self.task.delay:
+                rests = (np.tile(model.point[part], delay) for part in (human, machine))
+                self._law["rest"] = np.concatenate([self.target, *rests])
+                self._law["lead"] = lead_matrix(
+                    model.jacobian * scale[state, None] / scale, self.task
+                )
+
+    @property
+    def target(self) -> Array:
+        return frozen(self._law["target"])
+
+    @property
+    def trim(self) -> Array:
+        return frozen(self._law["trim"])
+
+    @property
+    def gain(self) -> Array:
+        return frozen(self._law["gain"])
 
     def act(
         self, observations: Array, state: Any, starts: Array, deterministic: bool
     ) -> tuple[Array, Any]:
-        inputs = self.trim - (self.task.read(observations) - self.target) @ self.gain.T
+        law = self._law
+        if self.task.delay:
+            errors = (read_with_pending(self.task, observations) - law["rest"]) @ law["lead"].T
+        else:
+            errors = self.task.read(observations) - law["target"]
+        inputs = law["trim"] - errors @ law["gain"].T
+        self._faces.push_back(errors, inputs)
         return self.task.action_scale.to_action(inputs), None
 
     def arrays(self) -> dict[str, Array]:
-        return {"target": self.target, "trim": self.trim, "gain": self.gain}
+        faces = self._faces._asdict() if len(self._faces.room) else {}
+        return self._law | {f"faces/{name}": array for name, array in faces.items()}
 
     def restore(self, arrays: dict[str, Array]) -> None:
+        def read(name: str, *shape: int) -> Array:
+            return as_array(arrays[name], f"the saved {name}", shape)
+
         n, m = len(self.task.states), self.task.action_size
-        self.target = as_array(arrays["target"], "the saved target", (n,))
-        self.trim = as_array(arrays["trim"], "the saved trim", (m,))
-        self.gain = as_array(arrays["gain"], "the saved gain", (m, n))
-
-
-def regulate(scenario: Scenario, model: LocalModel) -> tuple[Array, Array]:
-    """K, and the Hessian P of the cost to go, from the discrete Riccati equation, for δ."""
-    state, _, machine = parts_of(scenario.plant)
-    A, B = (np.sqrt(DISCOUNT) * model.jacobian[:, part] for part in (state, machine))
-    Q, R = filled_weights(scenario, model)
-    N = model.hessian[state, machine]
-    try:
-        P = solve_discrete_are(A, B, Q, R, s=N)
-    except np.linalg.LinAlgError:
-        raise ValueError(
-            "the machine cannot stabilise the linearised plant, so there is no LQR or MPC for it; "
-            "check the machine's gain, or use an agent that learns"
-        ) from None
-    return np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + N.T), P
-
-
-def filled_weights(scenario: Scenario, model: LocalModel) -> tuple[Array, Array]:
-    """The reward's Q and R, with Bryson's rule where the reward is flat.
-
-    A face of the safe set that the reward ignores costs as much to reach as a full input does.
-    """
-    state, _, machine = parts_of(scenario.plant)
-    Q, R = model.hessian[state, state], model.hessian[machine, machine]
-    flat = FLAT * np.abs(model.hessian).max()
-    unit = max(R.diagonal().mean(), flat) or 1.0
-    R = R + np.diag(np.where(R.diagonal() <= FLAT * unit, 1.0, 1e-9) * unit)
-    normals, offsets = scenario.safe_set.halfspaces()
-    faces, depths = normals * model.scale[state], offsets - normals @ model.point[state]
-    ignored = ((faces @ Q) * faces).sum(axis=1) <= flat * (faces**2).sum(axis=1)
-    scaled = faces[ignored] / depths[ignored, None]
-    Q = Q + unit * scaled.T @ scaled
-    return (Q + Q.T) / 2, (R + R.T) / 2
+        self._law = {"target": read("target", n), "trim": read("trim", m)}
+        self._law["gain"] = read("gain", m, n)
+        if self.task.delay:
+            size = len(arrays["rest"])
+            self._law |= {"rest": read("rest", size), "lead": read("lead", n, size)}
+        rows = len(arrays.get("faces/room", ()))
+        shapes = {
+            "heights": (rows, n),
+            "room": (rows,),
+            "coupling": (rows, rows),
+            "push": (rows, m),
+        }
+        self._faces = SoftFaces(
+            *(read(f"faces/{name}", *s) if rows else np.zeros(s) for name, s in shapes.items())
+        )

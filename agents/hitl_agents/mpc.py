@@ -6,11 +6,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from hitl_agents.base import Agent
+from hitl_agents.dead_time import check_shows_pending
 from hitl_agents.local_model import best_steady_state, linearise
-from hitl_agents.lqr import regulate
 from hitl_agents.outlook import Outlook
 from hitl_agents.programme import Programme
+from hitl_agents.regulator import Regulator
 from hitl_agents.scales import centre_of, parts_of
+from hitl_agents.soft_faces import SoftFaces
 from hitl_agents.task import AnyEnv
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array, as_count, as_probability
@@ -30,6 +32,7 @@ class MPCAgent(Agent):
     the mean start, and by the quantile `risk` of the human's next input, taken as Gaussian. So
     `risk` is an estimate for one face and one step. It is no bound, and faces give way where no
     plan keeps to them. An unstable plant's plan ends once it could have grown a thousandfold.
+    Under a delay, the plan starts where the commands on their way end.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class MPCAgent(Agent):
             risk=as_probability(risk, "risk"),
             margin=as_probability(margin, "margin"),
         )
+        check_shows_pending(self.task)
         self._scenario = scenario = env.unwrapped.scenario
         self._model = model = best_steady_state(scenario, _TARGET_MARGIN)
         self._parts = x, _, machine = parts_of(plant := scenario.plant)
@@ -54,7 +58,10 @@ class MPCAgent(Agent):
             horizon = int(np.clip(np.log(_MOST_GROWTH) / np.log(growth), 1, horizon))
         # The row after the horizon has only a state, whose cost is LQR's.
         weights = np.stack([*[model.hessian] * horizon, 0 * model.hessian])
-        weights[-1, x, x] = regulate(scenario, model)[1]
+        regulator = Regulator.of(scenario, model)
+        weights[-1, x, x] = regulator.cost
+        self._beyond = beyond = SoftFaces.of(scenario, model, regulator, _TARGET_MARGIN)
+        self._relief = np.linalg.cholesky(beyond.coupling)
         slopes = np.stack([*[model.gradient] * horizon, 0 * model.gradient])
         self._weights = weights / np.outer(model.scale, model.scale)  # for z in plant units
         self._slopes = slopes / model.scale - self._weights @ model.point
@@ -89,8 +96,9 @@ class MPCAgent(Agent):
         state.moves[:] = state.moves[self._carried] * ~starts
         points, variance = state.play(), state.variance()
         moves = state.moves.reshape(len(self._units), size).T
-        each = len(self._units) * (1 if self._shared else self._slopes.size)
-        chunk = max(1, _FLOATS_AT_ONCE // (each + len(self._ends) * len(self._normals)))
+        unknowns, rows = len(self._units) + len(self._relief), len(self._ends) * len(self._normals)
+        each = unknowns * (1 if self._shared else self._slopes.size + len(self._relief))
+        chunk = max(1, _FLOATS_AT_ONCE // (each + rows))
         for first in range(0, size, chunk):
             some = slice(first, first + chunk)
             known = (points[..., some], variance[some], state.disturbance[some])
@@ -103,7 +111,10 @@ class MPCAgent(Agent):
         deviation = np.sqrt(np.abs(np.einsum("...fi,...ij,...fj->...f", push, variance, push)))
         heights = (self._normals @ points[self._ends, self._parts[0]]).transpose(2, 0, 1)
         room = (self._offsets - self._quantile * deviation)[:, None] - heights
-        return programme.solve(points.reshape(-1, size).T, moves, room.reshape(size, -1))
+        errors = points[-1, self._parts[0]].T - self._model.point[self._parts[0]]
+        beyond = self._beyond.room - errors @ self._beyond.heights.T
+        room = np.concatenate([room.reshape(size, -1), beyond], axis=1)
+        return programme.solve(points.reshape(-1, size).T, moves, room)
 
     def _about(self, points: Array, disturbance: Array) -> tuple[Programme, Array]:
         """The programme along these paths, and how the human's next input pushes at each face."""
@@ -118,6 +129,7 @@ class MPCAgent(Agent):
         for t in range(len(self._move_at)):
             effect[:, t + 1, x] = jacobians[t % len(jacobians)] @ effect[:, t]
         faces = (self._normals @ effect[:, self._ends, x]).reshape(count, -1, moves)
+        faces = np.concatenate([faces, self._beyond.heights @ effect[:, -1, x]], axis=1)
         low, high = (np.tile(end, len(self._ends)) / self._units for end in self.task.action_limits)
-        programme = Programme(effect, self._weights, self._slopes, faces, low, high)
+        programme = Programme(effect, self._weights, self._slopes, faces, self._relief, low, high)
         return programme, self._normals @ jacobians[0, ..., human]

@@ -7,11 +7,12 @@ from hitl_gym.humans.base import Forecast, Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
+from hitl_gym.plants.motion import pass_on
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import in_order, kernel, stage
 
-_READ = ("state", "time", "human_input", "human_choice")
+_READ = ("state", "time", "human_input", "human_choice", "pending_human", "pending_machine")
 
 
 class Outlook:
@@ -19,7 +20,8 @@ class Outlook:
 
     A human with a `forecast` is expected to give its mean. Any other is expected to hold the
     latest input that was seen, and so is the disturbance. Unseen, that is as near 0 as it can be.
-    The machine's input at step t is `moves[move_at[t]]`, of shape (m, size).
+    The machine's input at step t is `moves[move_at[t]]`, of shape (m, size). Under a delay
+    the plant first works off the pending commands, and step 0 is that on which the first move acts.
     """
 
     def __init__(self, task: Task, plant: Plant, human: Human, size: int, move_at: Array) -> None:
@@ -38,12 +40,14 @@ class Outlook:
         limits = np.array([plant.human_limits.low, plant.human_limits.high])
         self._low, self._high = limits[..., None]
         self._ahead = np.zeros(1, np.int64)
+        self._acting = (batch.human_input.copy(), batch.machine_input.copy())
         self._step = stage(
             _step_ahead,
             plant.model,
             (self._forecast.weights, self._forecast.means, limits),
-            int(self._coming_is_seen) if forecast else horizon,
+            int(self._coming_is_seen) if forecast else plant.delay + horizon,
             (batch.state, batch.human_input, batch.disturbance, batch.time, batch.steps),
+            (batch.pending_human, batch.pending_machine, *self._acting),
             (self._ahead, move_at, self.moves, self._points),
             batch.path,
         )
@@ -81,7 +85,7 @@ class Outlook:
             batch.human_input[:] = batch.human_choice
         self._ahead[0] = 0
         self._points[0, : len(batch.state)] = batch.state
-        for _ in range(self.shape[1] - 1):
+        for _ in range(batch.plant.delay + self.shape[1] - 1):
             step()
             update()
         step()
@@ -96,6 +100,7 @@ def _step_ahead(
     forecast: tuple[Array, Array, Array],
     known_steps: int,
     now: tuple[Array, Array, Array, Array, Array],
+    queues: tuple[Array, Array, Array, Array],
     playing: tuple[Array, Array, Array, Array],
     path: Array,
 ) -> None:
@@ -104,7 +109,8 @@ def _step_ahead(
     x, human, disturbance, time, steps = now
     ahead, move_at, moves, points = playing
     t, size = ahead[0], len(steps)
-    machine = moves[move_at[t]]
+    pending_human, pending_machine, human_acting, machine_acting = queues
+    row_now = t - len(pending_human) // len(human)  # negative until the first move acts
     if t >= known_steps:
         for r in range(len(human)):
             low, high = limits[0, r], limits[1, r]
@@ -113,15 +119,17 @@ def _step_ahead(
             for c in range(len(weights)):
                 for i in range(size):
                     human[r, i] += weights[c, i] * clamp(means[c, r, i], low, high)
-    advance(plant, x, human, machine, disturbance, path, size)
+    pass_on(human, pending_human, human_acting)
+    pass_on(moves[move_at[min(t, len(move_at) - 1)]], pending_machine, machine_acting)
+    advance(plant, x, human_acting, machine_acting, disturbance, path, size)
     for r in range(len(x)):
         for i in range(size):
-            x[r, i] = points[t + 1, r, i] = path[-1, r, i]
+            x[r, i] = points[max(row_now + 1, 0), r, i] = path[-1, r, i]
     row = len(x)
-    for rows in (human, machine):
+    for rows in (human_acting, machine_acting):
         for r in range(len(rows)):
             for i in range(size):
-                points[t, row, i] = rows[r, i]
+                points[max(row_now, 0), row, i] = rows[r, i]
             row += 1
     for i in range(size):
         steps[i] += 1

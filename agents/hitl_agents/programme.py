@@ -17,10 +17,18 @@ class Programme:
 
     `effect` is (k, T + 1, z, moves): for each of k episodes, or one that all episodes share. The
     moves keep to `low` and `high`, and `faces`·change (k, rows, moves) to its room if it can.
+    The last rows may be passed by `relief`·w, at a cost of ½‖w‖²; w are further unknowns.
     """
 
     def __init__(
-        self, effect: Array, weights: Array, slopes: Array, faces: Array, low: Array, high: Array
+        self,
+        effect: Array,
+        weights: Array,
+        slopes: Array,
+        faces: Array,
+        relief: Array,
+        low: Array,
+        high: Array,
     ) -> None:
         count, moves = len(effect), len(low)
         flat = effect.reshape(count, -1, moves)
@@ -32,6 +40,16 @@ class Programme:
         ridges = 1e-9 * np.where(diagonals > _FLAT * sizes, diagonals / sizes, 1.0)
         self._hessians = hessians / sizes + ridges * np.eye(moves)
         self._inverses = np.linalg.inv(self._hessians)
+        # The programme that daqp sees, in the moves and then w, scaled as the cost is.
+        extra = len(relief)
+        self._whole = np.zeros((count, moves + extra, moves + extra))
+        self._whole[:, :moves, :moves], self._whole[:, moves:, moves:] = (
+            self._hessians,
+            np.eye(extra),
+        )
+        self._rows = np.zeros((count, faces.shape[1], moves + extra))
+        self._rows[..., :moves] = faces
+        self._rows[:, faces.shape[1] - extra :, moves:] = -relief * np.sqrt(sizes)
         self._weighted, self._slopes = weighted / sizes, slopes.reshape(1, -1) @ flat / sizes
         self._faces, self._low, self._high = faces, low, high
         self._lower = np.concatenate([low, np.full(faces.shape[1], -np.inf)])
@@ -52,8 +70,10 @@ class Programme:
             bound = np.flatnonzero(~free)
             upper = np.empty((len(bound), len(self._lower)))
             upper[:, : len(self._high)], upper[:, len(self._high) :] = self._high, room[bound]
-            rows = np.ascontiguousarray(gradients[bound])  # daqp misreads a strided vector
-            best[bound] = list(self._solve_each(bound.tolist(), rows, upper))
+            rows = np.zeros((len(bound), self._whole.shape[1]))
+            rows[:, : len(self._high)] = gradients[bound]
+            found = np.array(list(self._solve_each(bound.tolist(), rows, upper)))
+            best[bound] = found[:, : len(self._high)]
         return np.where(np.isfinite(best), best, moves)
 
     def _solve_each(self, episodes: list[int], gradients: Array, upper: Array) -> Iterator[Array]:
@@ -63,7 +83,7 @@ class Programme:
             if not (shared and ready):
                 solver, k = daqp.Model(), 0 if shared else i
                 solver.settings = {"rho_soft": _SOFTNESS}
-                problem = (self._hessians[k], gradient, self._faces[k], bounds, self._lower)
+                problem = (self._whole[k], gradient, self._rows[k], bounds, self._lower)
                 ready = solver.setup(*problem, self._sense)[0] >= 0
             else:  # giving the sense again keeps one episode's solution from starting the next
                 ready = solver.update(None, gradient, None, bounds, self._lower, self._sense) >= 0

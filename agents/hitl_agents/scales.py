@@ -28,12 +28,15 @@ def centre_of(scenario: Scenario) -> Array:
     return scenario.starts.states.mean(axis=0)
 
 
-def scale_of(scenario: Scenario) -> Array:
+def scale_of(scenario: Scenario) -> tuple[Array, Array]:
     """An input's larger limit, and a state's distance from the centre to the nearest face.
+
+    It comes with a mask of the states that no input steers.
 
     A face may be absent or absurdly far, so no state's scale is more than 30 times what one full
     input moves it by until some state has gone its distance. A state that no face bounds and no
-    input moves is measured by its starts, or else by 1.
+    input moves is measured by its starts, or else by 1. An identified plant's inputs move every
+    state a little, so one that ranges farther than that in logs or starts counts as not steered.
     """
     plant, centre = scenario.plant, centre_of(scenario)
     inputs = np.concatenate([reach_of(plant.human_limits), reach_of(plant.action_limits)])
@@ -52,7 +55,11 @@ def scale_of(scenario: Scenario) -> Array:
         ended = (moved >= distances).any() or np.isinf(distances).all()
         if ended and (step >= plant.n_states or moved.all()):
             break
-    sizes = np.minimum(distances, np.where(moved > 0, _FARTHEST * moved, np.inf))
+    logged = plant.state_range.high - plant.state_range.low
+    spans = np.ptp(scenario.starts.states, axis=0) + 2 * scenario.starts.spread
+    spans = np.where(np.isfinite(logged), np.maximum(logged, spans), spans)
+    sizes = np.maximum(_FARTHEST * moved, spans)
+    sizes = np.minimum(distances, np.where(moved > 0, sizes, np.inf))
     starts = np.abs(scenario.starts.states).max(axis=0) + scenario.starts.spread
     sizes = np.where(np.isfinite(sizes), sizes, np.where(starts > 0, starts, 1.0))
-    return np.concatenate([sizes, inputs])
+    return np.concatenate([sizes, inputs]), _FARTHEST * moved <= spans

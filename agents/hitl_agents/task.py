@@ -37,6 +37,7 @@ class Task:
     squared_action: bool
     # The id and arguments that make the environment again, if they are plain values.
     recipe: dict[str, Any] | None
+    delay: int = 0
 
     @classmethod
     def of(cls, env: AnyEnv) -> "Task":
@@ -63,6 +64,7 @@ class Task:
             [scale.low.tolist(), scale.high.tolist()],
             bool(scale.squared),
             _recipe(env),
+            plant.delay,
         )
 
     @property
@@ -118,6 +120,7 @@ class Task:
 _COMPARED = (
     "states",
     "dt",
+    "delay",
     "layout",
     "observation_wrappers",
     "observation_size",

@@ -18,7 +18,7 @@ from hitl_gym.evaluation.agent_names import AGENTS, agent_class
 from hitl_gym.support.checks import Array, as_count, as_points
 from hitl_gym.support.files import PathLike, check_outputs, holding, open_archive, save_archive
 
-FORMAT, VERSION = "agent", 1
+FORMAT, VERSION = "agent", 2
 LARGEST_SEED = 2**63 - 1
 
 
@@ -152,6 +152,8 @@ class Agent(ABC):
         with open_archive(path, FORMAT, VERSION) as (content, arrays):
             name, task = str(content["agent"]), Task(**content["task"])
             seed, settings, history = content["seed"], {**content["settings"]}, content["history"]
+            if content["version"] == 1 and name == "mpc":  # it goes on acting as it did
+                settings["centred"] = True
         kind = _kind_named(name, cls, path)
         if not issubclass(kind, cls):
             raise ValueError(

@@ -33,6 +33,8 @@ class MPCAgent(Agent):
     `risk` is an estimate for one face and one step. It is no bound, and faces give way where no
     plan keeps to them. An unstable plant's plan ends once it could have grown a thousandfold.
     Under a delay, the plan starts where the commands on their way end.
+
+    With `centred` it also steers for the mean start in what the reward leaves open.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class MPCAgent(Agent):
         horizon: int = 20,
         risk: float = 1e-3,
         margin: float = 0.03,
+        centred: bool = False,
     ) -> None:
         super().__init__(
             env,
@@ -49,6 +52,7 @@ class MPCAgent(Agent):
             horizon=as_count(horizon, "horizon", 1, MAX_HORIZON),
             risk=as_probability(risk, "risk"),
             margin=as_probability(margin, "margin"),
+            centred=bool(centred),
         )
         check_shows_pending(self.task)
         self._scenario = scenario = env.unwrapped.scenario
@@ -58,7 +62,7 @@ class MPCAgent(Agent):
             horizon = int(np.clip(np.log(_MOST_GROWTH) / np.log(growth), 1, horizon))
         # The row after the horizon has only a state, whose cost is LQR's.
         weights = np.stack([*[model.hessian] * horizon, 0 * model.hessian])
-        regulator = Regulator.of(scenario, model)
+        regulator = Regulator.of(scenario, model, centred)
         weights[-1, x, x] = regulator.cost
         self._beyond = beyond = SoftFaces.of(scenario, model, regulator, _TARGET_MARGIN)
         self._relief = np.linalg.cholesky(beyond.coupling)

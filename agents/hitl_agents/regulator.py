@@ -31,7 +31,8 @@ class Regulator:
     ignored: Array
 
     @classmethod
-    def of(cls, scenario: Scenario, model: LocalModel) -> "Regulator":
+    def of(cls, scenario: Scenario, model: LocalModel, centred: bool = False) -> "Regulator":
+        """`centred` gives a weight to every face that the reward has none for."""
         state, _, machine = parts_of(scenario.plant)
         A, B, N = (
             model.jacobian[:, state],
@@ -51,6 +52,7 @@ class Regulator:
         lengths, slope = np.linalg.norm(faces, axis=1), model.gradient[state]
         level = ((faces @ Q) * faces).sum(axis=1) <= flat * lengths**2
         sloped = np.abs(faces @ slope) > np.sqrt(FLAT) * lengths * max(unit, *np.abs(slope))
+        sloped |= centred
         reach = faces / depths[:, None]
         rows = np.vstack([reach[level & sloped], reach[level & ~sloped] @ _unstable_part(A, drift)])
         Q = Q + unit * rows.T @ rows

@@ -95,7 +95,7 @@ class ScriptedReward:
     """r = function(x, u_human, u_machine), called as Python. x is the state after the step."""
 
     def __init__(self, function: Callable[[Array, Array, Array], float]) -> None:
-        self._function = Portable(function, "reward")
+        self._function = Portable(function, "reward", live=True)
         try:
             inspect.signature(function).bind(None, None, None)
         except TypeError:

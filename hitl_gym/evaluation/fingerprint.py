@@ -8,7 +8,6 @@ and installed ones by name and version.
 import functools
 import hashlib
 import pickle
-import sys
 import uuid
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -19,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from hitl_gym.support.portable import Portable
+from hitl_gym.support.snapshot import OURS, installed_as, names_in
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, type(...))
-_OURS = ("hitl_gym", "hitl_agents")
 
 
 def fingerprint(*values: Any) -> str:
@@ -35,7 +34,7 @@ def fingerprint(*values: Any) -> str:
 @functools.cache
 def library_source() -> list[bytes]:
     """Our own code, which a checkout or a git URL changes without changing the version."""
-    specs = filter(None, map(find_spec, _OURS))
+    specs = filter(None, map(find_spec, OURS))
     files = [file for spec in specs for file in sorted(Path(str(spec.origin)).parent.rglob("*.py"))]
     return [file.read_bytes() for file in files]
 
@@ -71,9 +70,9 @@ def _parts(value: Any) -> Any:
     if type(value) in (dict, MappingProxyType):
         return value.items()
     if isinstance(value, ModuleType):
-        return _installed_as(value.__name__) or [value.__name__]
+        return installed_as(value.__name__) or [value.__name__]
     if isinstance(value, type | FunctionType):
-        if "<" not in value.__qualname__ and (installed := _installed_as(value.__module__)):
+        if "<" not in value.__qualname__ and (installed := installed_as(value.__module__)):
             return *installed, value.__qualname__
         return _class_parts(value) if isinstance(value, type) else _function_parts(value)
     if isinstance(value, CodeType):
@@ -117,36 +116,18 @@ def _class_parts(kind: type) -> list[Any]:
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
-    names = list(dict.fromkeys(_names(function.__code__)))
+    names = list(dict.fromkeys(names_in(function.__code__)))
 
     def read_from(scope: dict[str, Any], within: tuple[ModuleType, ...] = ()) -> dict[str, Any]:
         read = {name: scope[name] for name in names if name in scope}
         for name, value in read.items():
-            users = isinstance(value, ModuleType) and not _installed_as(value.__name__)
+            users = isinstance(value, ModuleType) and not installed_as(value.__name__)
             if users and value not in within:
                 read[name] = read_from(vars(value), (*within, value))
         return read
 
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     closure = read_from(dict(zip(function.__code__.co_freevars, cells, strict=True)))
-    scope = {} if _installed_as(function.__globals__.get("__name__")) else function.__globals__
+    scope = {} if installed_as(function.__globals__.get("__name__")) else function.__globals__
     defaults = (function.__defaults__, function.__kwdefaults__)
     return [function.__code__, defaults, closure, read_from(scope)]
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from (*code.co_names, *code.co_freevars)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-def _installed_as(module: str | None) -> tuple[str, str] | None:
-    """The name and version of an installed module, or None for one of the user's own."""
-    package = (module or "").partition(".")[0]
-    loaded = sys.modules.get(package)
-    folders = Path(getattr(loaded, "__file__", None) or "").parts
-    known = package in _OURS or package in sys.stdlib_module_names
-    if package != "__main__" and (known or {"site-packages", "dist-packages"} & set(folders)):
-        return str(module), str(vars(loaded).get("__version__") if loaded else None)
-    return None

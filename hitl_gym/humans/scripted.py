@@ -54,7 +54,7 @@ class BatchScriptedHuman(Human):
 
 
 def _as_script(script: Callable[..., ArrayLike], *arguments: str) -> Portable:
-    held = Portable(script, "script")
+    held = Portable(script, "script", live=True)
     try:
         inspect.signature(script).bind(*arguments)
     except TypeError:

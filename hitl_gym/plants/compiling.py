@@ -1,11 +1,10 @@
-"""Turn a user's plain functions into the one C function that the integrator calls.
+"""Turn a user's plain functions into the code that the integrator calls.
 
-The integrator takes that function's address. So it, and every kernel built on it, is compiled
-once and cached, whatever the plant. Functions that numba cannot compile are called back as Python
-by the same integrator.
+The integrator takes that code's address. So it, and every kernel built on it, is compiled once and
+cached, whatever the plant. Functions that numba cannot compile, or that then give other numbers
+than in Python, are called back as Python by the same integrator.
 """
 
-import ctypes
 import hashlib
 import inspect
 import warnings
@@ -15,20 +14,16 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import types
 
-from hitl_gym.plants import entries, jitting, runge_kutta
-from hitl_gym.plants.integrator import rate
+from hitl_gym.plants import entries, integers, jitting, runge_kutta
+from hitl_gym.plants.agreement import disagreement
+from hitl_gym.plants.interpreted import Interpreted
 from hitl_gym.plants.jitting import PART, jitted, rebound
+from hitl_gym.plants.step_control import ARGUMENTS, Record, c_function, compiled_entry
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernel_cache import source_digest
-from hitl_gym.support.kernels import OPTIONS
 from hitl_gym.support.portable import Portable
 
-_SIGNATURE = types.int64(*[types.CPointer(types.float64)] * 8, *[types.int64] * 3, types.float64)
-_CALLBACK = ctypes.CFUNCTYPE(
-    ctypes.c_int64, *[ctypes.POINTER(ctypes.c_double)] * 8, *[ctypes.c_int64] * 3, ctypes.c_double
-)
 _SHIPPED: dict[str | None, "Address"] = {}  # loaded once each, since LLVM never frees code
 
 # Stand-ins, which are rebound in copies of the two functions below.
@@ -69,52 +64,65 @@ class Address(np.int64):
         return compile_rate, self._source
 
 
-def compile_rate(terms: tuple[Portable | Array, ...], sizes: tuple[int, ...]) -> Address:
+def compile_rate(
+    terms: tuple[Portable | Array, ...],
+    sizes: tuple[int, ...],
+    parameters: Array | None = None,
+    tolerance: float = 0.0,
+) -> Address:
     """Compile (drift, human gain, machine gain, disturbance gain), each a function or a constant.
 
-    `sizes` counts states, the three kinds of input, and parameters.
+    `sizes` counts states, the three kinds of input, and parameters. The result is compared with
+    Python's at these `parameters`. For `tolerance` see `runge_kutta.integrate`.
     """
     values = [term.function if isinstance(term, Portable) else term for term in terms]
-    fingerprint = _fingerprint(values, sizes)
+    fingerprint = _fingerprint(values, (*sizes, tolerance))
     if fingerprint in _SHIPPED:
         return _SHIPPED[fingerprint]
-    names = ("_drift", "_human_gain", "_machine_gain", "_disturbance_gain")
-    functions = dict(zip(names, map(of_state_and_parameters, values), strict=True))
     counts = ("_STATES", "_HUMAN", "_MACHINE", "_DISTURBANCES", "_PARAMETERS")
-    constants = dict(zip(counts, sizes, strict=True))
-    constants |= {"_GAIN_SIZE": sizes[0] * max(sizes[1:4])}
+    constants: dict[str, Any] = dict(zip(counts, sizes, strict=True))
+    constants |= {"_GAIN_SIZE": sizes[0] * max(sizes[1:4]), "_TOLERANCE": tolerance}
     constants |= {"_BLOCK_SIZE": sizes[0] * runge_kutta.BLOCK}
+
+    def template(functions: Any) -> Any:
+        names = ("_drift", "_human_gain", "_machine_gain", "_disturbance_gain")
+        return rebound(runge_kutta.integrate, constants | dict(zip(names, functions, strict=True)))
+
+    python = Interpreted(template, list(map(of_state_and_parameters, values)), sizes)
+    code, fault = None, None
     try:
-        jit = numba.njit(**PART)
-        compiled = (of_state_and_parameters(jitted(value, True)) for value in values)
-        parts = dict(zip(names, map(jitted, compiled), strict=True))
-        integrate = jit(rebound(runge_kutta.integrate, constants | parts))
-        entry = rebound(runge_kutta.entry, {"integrate": integrate})
-        entry.__qualname__ = f"rate_{fingerprint}"
-        cached = fingerprint is not None and rate.stats.cache_path is not None
-        code: Any = numba.cfunc(_SIGNATURE, cache=cached, **OPTIONS)(entry)
-        address = Address(code.address)
+        parts = (jitted(of_state_and_parameters(jitted(value, True))) for value in values)
+        entry = rebound(runge_kutta.entry, {"integrate": numba.njit(**PART)(template(parts))})
+        code = c_function(entry, ARGUMENTS, fingerprint)
     except Exception as error:  # numba reports what it cannot compile under many types
         reason = " ".join(str(error).rpartition("frontend)")[2].split())[:200]
-        warnings.warn(
-            f"the plant's functions do not compile, so they run as Python, about 100x slower. "
+        fault = (
             "Use plain functions of math and numpy, and pass constants through parameters= to "
-            f"term(x, p), not in objects, dictionaries or partials. numba says: {reason}",
+            f"term(x, p), not in objects, dictionaries or partials. numba says: {reason}"
+        )
+    if code is not None and fingerprint is None:
+        at = np.ones(sizes[4]) if parameters is None else parameters
+        fault = disagreement(code.ctypes, python.rate, sizes, at)
+    if fault is not None:
+        warnings.warn(
+            "the plant's functions do not compile, so they run as Python, about 100x slower. "
+            + fault,
             stacklevel=3,
         )
-        integrate = rebound(runge_kutta.integrate, constants | functions)
-        code = _CALLBACK(rebound(runge_kutta.entry, {"integrate": integrate}))
-        address = Address(ctypes.cast(code, ctypes.c_void_p).value or 0)
-    address._source, address._code = (terms, sizes), code
+    compiled = code.address if code is not None and fault is None else 0
+    record = np.array(Record(compiled_entry().address, compiled, id(python), *sizes[:4]), np.int64)
+    address = Address(record.ctypes.data)
+    address._source, address._code = (terms, sizes, parameters, tolerance), (record, code, python)
     if fingerprint is not None:
+        address._source = (terms, sizes, None, tolerance)  # plants of any parameters share it
         _SHIPPED[fingerprint] = address
     return address
 
 
-def _fingerprint(values: list[Any], sizes: tuple[int, ...]) -> str | None:
+def _fingerprint(values: list[Any], settings: tuple[float, ...]) -> str | None:
     """A name for the disk cache if the library ships these dynamics; a user's are never cached."""
-    templates = (__name__, entries.__name__, jitting.__name__, runge_kutta.__name__)
-    digest = hashlib.sha256(repr((sizes, *map(source_digest, templates))).encode())
+    templates = (__name__, *(part.__name__ for part in (entries, integers, jitting, runge_kutta)))
+    digest = hashlib.sha256(repr((settings, *map(source_digest, templates))).encode())
     for value in values:
         if not callable(value):
             digest.update(value.tobytes())

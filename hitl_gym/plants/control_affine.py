@@ -12,6 +12,7 @@ from hitl_gym.geometry.box import Limits
 from hitl_gym.plants.base import Names, Plant
 from hitl_gym.plants.compiling import compile_rate, of_state_and_parameters
 from hitl_gym.plants.points import at_points
+from hitl_gym.plants.stiffness import ACCURATE, STABLE, default_substeps
 from hitl_gym.support.checks import Array, as_array, as_count, frozen
 from hitl_gym.support.limits import MAX_STATES, MAX_SUBSTEPS
 from hitl_gym.support.portable import Portable
@@ -28,9 +29,12 @@ class ControlAffinePlant(Plant):
 
     Each term is a constant array or a plain function of one state, `term(x)` or `term(x, p)`, where
     `p` is the vector `parameters`. The drift has shape (n,) and a gain (n, inputs), or (n,) for one
-    input. Functions are compiled, which freezes the globals that they read. Those that write out
-    their result entry by entry run fastest. Without `machine_gain` the machine acts through the
-    human's channels.
+    input. Functions keep the values that their globals have when the plant is made. Those that
+    write out their result entry by entry run fastest. Without `machine_gain` the machine acts
+    through the human's channels.
+
+    A step is `substeps` classical Runge-Kutta steps, by default 4, or more for a stiff plant.
+    They are divided further wherever they would be inaccurate or, if you gave them, unstable.
 
     `states` gives the states' names or their number. For limits see `Plant`.
     """
@@ -52,7 +56,7 @@ class ControlAffinePlant(Plant):
         disturbance_limits: Limits = None,
         state_limits: Limits = None,
         parameters: ArrayLike = (),
-        substeps: int = 4,
+        substeps: int | None = None,
         backup: Backup | None = None,
         delay: int = 0,
         state_range: Limits = None,
@@ -61,7 +65,8 @@ class ControlAffinePlant(Plant):
             raise ValueError("give states=, a list of the states' names or their number")
         n = as_count(len(states) if hasattr(states, "__len__") else states, "states", 1, MAX_STATES)
         self.parameters = frozen(as_array(parameters, "parameters", (None,)))
-        self.substeps = as_count(substeps, "substeps", 1, MAX_SUBSTEPS)
+        if substeps is not None:
+            self.substeps = as_count(substeps, "substeps", 1, MAX_SUBSTEPS)
         given = (
             drift,
             human_gain,
@@ -84,7 +89,11 @@ class ControlAffinePlant(Plant):
             delay,
             state_range,
         )
-        self._address = compile_rate(terms, (*sizes, len(self.parameters)))
+        tolerance = ACCURATE if substeps is None else STABLE
+        counts = (*sizes, len(self.parameters))
+        self._address = compile_rate(terms, counts, self.parameters, tolerance)
+        if substeps is None:
+            self.substeps = default_substeps(self.rate, self.state_limits, self.dt)
         self._take_backup(backup)
 
     def _width(self, term: Term, name: str, n: int) -> int:

@@ -38,12 +38,19 @@ def _lower_scratch(context: Any, builder: Any, signature: Any, arguments: Any) -
     return array._getvalue()
 
 
+def flat(value: Any) -> Array:
+    """Nested numbers as one vector, row by row."""
+    try:
+        return np.asarray(value, dtype=np.float64).ravel()
+    except ValueError:  # the members differ in shape, as in (0, x[:2])
+        return np.concatenate([np.asarray(part, dtype=np.float64).ravel() for part in value])
+
+
 def flatten(value: Any, out: Array, start: int) -> int:
     """Write nested numbers to `out` from `start`, row by row. Returns where they end."""
-    parts = value if isinstance(value, tuple) else [value]
-    flat = np.concatenate([np.zeros(0), *map(np.ravel, parts)])
-    out[start : start + flat.size] = flat
-    return start + flat.size
+    numbers = flat(value)
+    out[start : start + numbers.size] = numbers
+    return start + numbers.size
 
 
 @overload(flatten, strict=False, jit_options=_CHECKED)

@@ -66,4 +66,5 @@ def game_plant(
         human_limits=(-5.0, 5.0) if limits else None,
         machine_limits=(-20.0, 20.0) if limits else None,
         parameters=shares,
+        substeps=4,
     )

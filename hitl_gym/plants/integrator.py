@@ -21,40 +21,48 @@ class PlantModel(NamedTuple):
     """A plant as kernels take it. Its type is the same for every plant, so kernels are cached."""
 
     matrix: Array  # [A, B_human, B_machine, B_disturbance] of a linear plant
-    address: Any  # of the compiled rate of a control-affine plant; 0 for a linear one
+    address: Any  # of a control-affine plant's `step_control.Record`; 0 for a linear one
     parameters: Array
     dt: float
     low: Array  # the state's stops
     high: Array
 
 
+def emit_call(context: Any, builder: Any, kinds: Any, function: Any, values: Any) -> Any:
+    """LLVM's call of the C function at an address. Each array of a tuple goes as its data."""
+    arguments = []
+    for k, kind in enumerate(kinds):
+        value = builder.extract_value(values, k)
+        is_array = isinstance(kind, types.Array)
+        arguments.append(
+            context.make_array(kind)(context, builder, value).data if is_array else value
+        )
+    prototype = ir.FunctionType(ir.IntType(64), [value.type for value in arguments])
+    return builder.call(builder.inttoptr(function, prototype.as_pointer()), arguments)
+
+
 @intrinsic
-def _call(context: Any, address: Any, arrays: Any, numbers: Any) -> Any:
-    """Call the C function at `address` with each array's data, then the `numbers`."""
+def _call(context: Any, address: Any, values: Any) -> Any:
+    """Call the C function whose address is stored at `address`, and pass on what it raised."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = [
-            context.make_array(kind)(context, builder, builder.extract_value(arguments[1], k)).data
-            for k, kind in enumerate(arrays)
-        ] + [builder.extract_value(arguments[2], k) for k in range(len(numbers))]
-        prototype = ir.FunctionType(ir.IntType(64), [value.type for value in values])
-        return builder.call(builder.inttoptr(arguments[0], prototype.as_pointer()), values)
+        function = builder.load(builder.inttoptr(arguments[0], ir.IntType(64).as_pointer()))
+        status = emit_call(context, builder, values, function, arguments[1])
+        with builder.if_then(builder.icmp_signed("!=", status, status.type(0)), likely=False):
+            context.call_conv.return_exc(builder)
+        return context.get_dummy_value()
 
-    return types.int64(types.int64, arrays, numbers), generate
+    return types.none(types.int64, values), generate
 
 
 @inlined
 def _integrate(
     plant: PlantModel, given: tuple[Array, ...], out: Array, count: int, substeps: int
 ) -> None:
-    """Call the plant's copy of `runge_kutta.entry`. `given` is the state and the three inputs."""
+    """Call `step_control.entry`. `given` is the state and the three inputs."""
     arrays = (given[0], given[1], given[2], given[3], plant.parameters, plant.low, plant.high, out)
     numbers = (given[0].shape[1], int64(count), int64(substeps), plant.dt / max(substeps, 1))
-    if _call(plant.address, arrays, numbers):  # type: ignore[call-arg]
-        raise ValueError(
-            "the plant's drift or a gain raised an error, or changed its shape, at a state that "
-            "was reached; check that each is defined for every state"
-        )
+    _call(plant.address, (int64(plant.address),) + arrays + numbers)  # type: ignore[call-arg]  # noqa: RUF005
 
 
 @inlined
@@ -90,8 +98,8 @@ def advance(
     """Write the state after each substep of one step to `path` (substeps, n, batch).
 
     A linear plant takes one substep, x⁺ = Ax + Bu. A control-affine one takes classical
-    Runge-Kutta substeps with its inputs held. `other` is the disturbance. `x` must not be part of
-    `path`.
+    Runge-Kutta substeps with its inputs held, and shorter ones within them where those would
+    be wrong. `other` is the disturbance. `x` must not be part of `path`.
     """
     if plant.address != 0:
         _integrate(plant, (x, human, machine, other), path, count, len(path))

@@ -7,8 +7,7 @@ library's sine and cosine, and the array that `return np.array([...])` allocates
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numba
@@ -20,8 +19,10 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.untyped_passes import IRProcessing
 from numba.extending import overload
 
+from hitl_gym.plants.integers import use_python_integers
 from hitl_gym.support import elementary
 from hitl_gym.support.kernels import OPTIONS
+from hitl_gym.support.snapshot import installed_as, names_in
 
 PART: dict[str, Any] = OPTIONS | {
     "forceinline": True,
@@ -34,17 +35,26 @@ PART: dict[str, Any] = OPTIONS | {
 def jitted(value: Any, entries_only: bool = False) -> Any:
     """`value` as compiled code sees it: a plain function is compiled, with those that it calls.
 
+    It must be a snapshot, whose modules hold only what is used.
     `entries_only` says that the caller just reads the result's entries, so tuples will do.
     """
     if value is math or value is np:
         return _stand_in_for(value)
+    if isinstance(value, ModuleType) and not installed_as(value.__name__):
+        module = ModuleType(value.__name__)
+        vars(module).update({name: jitted(member) for name, member in vars(value).items()})
+        return module
     if not isinstance(value, FunctionType) or (value.__module__ or "").startswith("numpy"):
         return value
-    used = set(_names_in(value.__code__)) & value.__globals__.keys()
-    names = {name: jitted(value.__globals__[name]) for name in used}
+    scope = {"pow": _power} | value.__globals__
+    names = {name: jitted(scope[name]) for name in set(names_in(value.__code__)) & scope.keys()}
     closure = tuple(CellType(jitted(cell.cell_contents)) for cell in value.__closure__ or ())
-    options: Any = PART | ({"pipeline_class": _CompilerOfTuples} if entries_only else {})
+    options: Any = PART | {"pipeline_class": _CompilerOfTuples if entries_only else _Compiler}
     return numba.njit(boundscheck=True, **options)(rebound(value, names, closure))
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    return base**exponent
 
 
 def rebound(function: Any, names: dict[str, Any], closure: Any = None) -> Any:
@@ -56,13 +66,6 @@ def rebound(function: Any, names: dict[str, Any], closure: Any = None) -> Any:
         function.__defaults__,
         closure or function.__closure__,
     )
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
 
 
 @functools.cache
@@ -148,9 +151,17 @@ class _ReturnTuples(FunctionPass):
         return True
 
 
-class _CompilerOfTuples(CompilerBase):
+class _Compiler(CompilerBase):
+    first_passes: tuple[Any, ...] = ()
+
     def define_pipelines(self) -> list[Any]:
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.add_pass_after(_ReturnTuples, IRProcessing)
+        for first in self.first_passes:
+            pipeline.add_pass_after(first, IRProcessing)
+        use_python_integers(pipeline)
         pipeline.finalize()
         return [pipeline]
+
+
+class _CompilerOfTuples(_Compiler):
+    first_passes = (_ReturnTuples,)

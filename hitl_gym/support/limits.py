@@ -17,6 +17,7 @@ MAX_ENVIRONMENTS = 1_048_576
 MAX_BATCH_NUMBERS = 1_000_000_000  # remembered by all copies of a simulation together
 MAX_GRID_POINTS = 4_000_000
 MAX_SUBSTEPS = 1_000
+MAX_ADAPTIVE_STEPS = 1_000_000  # tried by one copy within one step of a stiff plant
 MAX_DELAY = 200  # steps from a command to its effect
 MAX_PATHS = 100_000
 MAX_PATH_NUMBERS = 100_000_000  # paths × steps × states held at once to predict or to fit

@@ -49,5 +49,5 @@ def test_an_error_at_a_state_that_only_a_long_substep_tries_is_no_error():
 
 
 def test_a_mode_that_no_explicit_method_can_follow_is_refused():
-    with pytest.raises(ValueError, match="mode of 1e.09/s.*from_continuous"):
+    with pytest.raises(ValueError, match=r"mode of 1e.09/s.*from_continuous"):
         hg.ControlAffinePlant(lambda x: (-1e9 * x[0],), [1], states=1)

@@ -21,8 +21,11 @@ def find_glitch(misfit: Misfit, fitted: bool) -> str | None:
     moves, ends = np.count_nonzero(changes, axis=1), logs.bounds[1:-1] - 1
     # The change that a tenth of a column's moves exceed.
     usual = np.where(moves, changes[np.arange(len(changes)), -1 - moves // 10], np.inf)
-    kinds = (logs.states, logs.inputs, logs.machine_inputs, logs.disturbances)
-    for index, column in enumerate(column for kind in kinds for column in kind.T):
+    delays = (0, logs.plant.delay, logs.plant.delay, 0)
+    columns = [
+        (one, late) for kind, late in zip(logs.acting, delays, strict=True) for one in kind.T
+    ]
+    for index, (column, late) in enumerate(columns):
         if np.isinf(usual[index]):
             continue
         leaps = column[1:] - column[:-1]
@@ -33,14 +36,15 @@ def find_glitch(misfit: Misfit, fitted: bool) -> str | None:
         back = np.abs(leaps[rows[:-1]] + leaps[rows[1:]]) < 0.25 * np.abs(leaps[rows[:-1]])
         returns = np.append(back & (np.diff(rows) <= _LONGEST), False)
         # A run's first or last value has only one side to leap from.
-        first, last = logs.rows_before[rows] == 0, logs.rows_after[rows] == 1
+        first, last = logs.rows_before[rows] == late, logs.rows_after[rows] == 1
         wild = (returns | first | last) & _without_cause(misfit, index, rows, usual, fitted)
         if wild.any():
             k = int(wild.argmax())
             row, beside = (rows[k], rows[k] + 1)[:: 1 if first[k] and not returns[k] else -1]
             return (
-                f"{misfit.names[index]!r} is {column[row]:g} at t = {logs.t[row]:g} s of trial "
-                f"{logs.trials[logs.run_of_row[row]]}, but {column[beside]:g} in the row beside it"
+                f"{misfit.names[index]!r} is {column[row]:g} at t = {logs.t[row - late]:g} s of "
+                f"trial {logs.trials[logs.run_of_row[row]]}, but {column[beside]:g} in the row "
+                "beside it"
             )
     return None
 

@@ -5,36 +5,42 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dtpqrt
 
-from hitl_gym.geometry.box import Limits
+from hitl_gym.geometry.box import Box, Limits
+from hitl_gym.logs.bounds import beyond_the_groups, combined, gain_error, simplified
+from hitl_gym.logs.estimation import Findings, check_revealed, first_guess, refine
 from hitl_gym.logs.options import Options
 from hitl_gym.logs.reading import Source, best_explained, readings
 from hitl_gym.logs.refusal import check_explained
-from hitl_gym.logs.trials import CHUNK, Logs
+from hitl_gym.logs.steps import Estimate, Steps
+from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Names
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array
 
-_DEPENDENT = 1e-6  # of a column's variation, left over by the columns before it
-_SIGNIFICANT = 5.0  # standard errors, from which on a constant term is kept
 _CONSTANT = "constant_term"
 _JUST_OVER_1 = 1 + 1e-9  # since limits must have a width
+_FURTHER = 3.0  # times its logged range: the least over which the bounds hold for a state
+_STRETCHES = 10
+_HORIZON = 10  # steps
 
 
 def identify_plant(
     source: Source, states: Sequence[str], inputs: Sequence[str], dt: float, **arguments: Any
 ) -> LinearPlant:
-    """Fit x⁺ = Ax + B_human u_h + B_machine u_m + B_disturbance d to logs, by least squares.
+    """Fit x⁺ = Ax + B_human u_h + B_machine u_m + B_disturbance d, and its `delay`, to logs.
 
-    Logs around an operating point need a constant too, which becomes the gain of a disturbance
-    `constant_term` that is always 1.
+    The fit is by instrumental variables, so sensor noise and a person's feedback do not bias it. A
+    gain or a delay that the logs do not reveal is refused. Logs around an operating point need a
+    constant too, which becomes the gain of a disturbance `constant_term` that is always 1.
 
-    Whatever that leaves unexplained in any recorded step becomes the limits of a disturbance
-    `residual_<state>`, so that worst-case sets and filters allow for it. Further arguments are
-    the names `machine_inputs` and `disturbances`, the plant's limits, and `read_logs`'s options.
-    Without `machine_inputs` the machine acts through the human's channels, and without
-    `disturbance_limits` a disturbance keeps to the range that it has in the logs.
+    A disturbance `residual_<state>` bounds what the matrices leave unexplained and how far they may
+    be off within the inputs' limits, so that worst-case sets and filters allow for both.
+
+    Further arguments are the names `machine_inputs` and `disturbances`, the plant's limits, its
+    `delay` if that is known, and `read_logs`'s options. Without `machine_inputs` the machine acts
+    through the human's channels. Without `disturbance_limits` a disturbance keeps to its range in
+    the logs, widened for trials that they do not hold.
     """
     plant = identify_logs(source, states, inputs, dt, **arguments).plant
     assert isinstance(plant, LinearPlant)
@@ -53,6 +59,7 @@ def identify_logs(
     machine_limits: Limits = None,
     disturbance_limits: Limits = None,
     state_limits: Limits = None,
+    delay: int | None = None,
     **options: Any,
 ) -> Logs:
     """The logs, with the plant that `identify_plant` fits to them."""
@@ -73,18 +80,47 @@ def identify_logs(
         disturbance_limits=disturbance_limits,
         state_limits=state_limits,
     )
-    fits = (_fitted(logs, blank, bool(machine_inputs)) for logs in readings(source, blank, checked))
-    logs = best_explained(fits, check=False)
-    plant = logs.plant
-    assert isinstance(plant, LinearPlant)
+    if delay is not None:
+        delay = blank.replace(delay=delay).delay  # checked
+    guesses: dict[Logs, tuple[Steps, Estimate]] = {}
+    for reading in readings(source, blank, checked):
+        steps = Steps(reading, bool(machine_inputs))
+        guess = first_guess(steps, delay)
+        guesses[_logs_of(steps, guess.delay, *_uncentred(guess, steps))] = steps, guess
+    logs = best_explained(guesses, check=False)
+    steps, guess = guesses[logs]
+    findings = refine(steps, guess, search=delay is None)
     if checked.check:
+        if findings.estimate.delay != guess.delay and not findings.rivals:
+            guess = first_guess(steps, findings.estimate.delay)
+            logs = _logs_of(steps, guess.delay, *_uncentred(guess, steps))
         check_explained(logs, fitted=True)
-    if disturbance_limits is None:
-        low, high = logs.disturbances.min(axis=0), logs.disturbances.max(axis=0)
-        high[blank.n_disturbances :] = _JUST_OVER_1
-        plant = plant.replace(disturbance_limits=(low, high))
-    plant = plant.with_residual(*logs.residual_limits())
-    return _with_plant(logs, plant)
+    check_revealed(steps, findings)
+    return _bounded(steps, findings, logged_limits=disturbance_limits is None)
+
+
+def _uncentred(estimate: Estimate, steps: Steps) -> tuple[Array, Array]:
+    gains = estimate.gains[:, 1:]
+    return gains, estimate.gains[:, 0] - gains @ steps.centre
+
+
+def _logs_of(steps: Steps, delay: int, gains: Array, constants: Array, **changes: Any) -> Logs:
+    """The logs with the plant x⁺ = gains · columns + constants."""
+    blank = steps.logs.plant
+    assert isinstance(blank, LinearPlant)
+    A, human, machine, other = np.hsplit(
+        gains, [steps.n, steps.n + blank.n_human, steps.commands.stop]
+    )
+    changes |= {"A": A, "B_human": human, "B_disturbance": other, "delay": delay}
+    if constants.any():
+        limits = changes.get("disturbance_limits", blank.disturbance_limits)
+        changes |= {
+            "B_disturbance": np.column_stack([other, constants]),
+            "disturbances": [*blank.disturbances, _CONSTANT],
+            "disturbance_limits": (np.append(limits.low, 1), np.append(limits.high, _JUST_OVER_1)),
+        }
+    plant = blank.replace(B_machine=machine if steps.own_channels else None, **changes)
+    return _with_plant(steps.logs, plant)
 
 
 def _with_plant(logs: Logs, plant: LinearPlant) -> Logs:
@@ -94,85 +130,67 @@ def _with_plant(logs: Logs, plant: LinearPlant) -> Logs:
     return replace(logs, plant=plant, disturbances=disturbances)
 
 
-def _fitted(logs: Logs, blank: LinearPlant, own_channels: bool) -> Logs:
-    """The logs with the least-squares plant. `own_channels` says that B_machine is to be fitted."""
-    kinds = [logs.states, logs.inputs, logs.machine_inputs, logs.disturbances]
-    names = [blank.states, blank.inputs, blank.machine_inputs, blank.disturbances]
-    if not own_channels:
-        kinds[1:3], names[2] = [logs.inputs + logs.machine_inputs], []
+def _bounded(steps: Steps, findings: Findings, logged_limits: bool) -> Logs:
+    """The logs with the plant that was found, its ranges, and the bounds of its residuals."""
+    logs, estimate = steps.logs, findings.estimate
+    states, others = (
+        Box(logs.states.min(axis=0), logs.states.max(axis=0)),
+        logs.plant.disturbance_limits,
+    )
+    if logged_limits:
+        low, high = logs.group_ranges(np.arange(len(logs)), lambda rows: logs.disturbances[rows])
+        others = Box(-beyond_the_groups(-low), beyond_the_groups(high))
+    gains, constants = simplified(estimate, steps.centre)
+    if constants.any():
+        constants = np.where(constants, steps.offsets(gains, estimate.delay), 0.0)
+    logs = _logs_of(
+        steps, estimate.delay, gains, constants, state_range=states, disturbance_limits=others
+    )
+    plant = logs.plant
+    assert isinstance(plant, LinearPlant)
+    if not estimate.spreads.any():
+        return logs
+    region = _region(steps, gains, others)
+    bound = combined(
+        _unexplained(logs), gain_error(estimate, steps.centre, gains, constants, region)
+    )
+    bound += findings.smear @ (2 * region.half_widths[steps.commands])
+    bound[estimate.spreads == 0] = 0.0
+    return _with_plant(logs, plant.with_residual(-bound, bound))
+
+
+def _unexplained(logs: Logs) -> Array:
+    """A bound on the size of each state's residual, in these trials and in others like them."""
     rows = logs.telling_rows()
-    if len(blank.state_limits.halfspaces()[1]):  # a step that ends on a stop is not linear
-        following, stops = logs.states[rows + 1], blank.state_limits
-        rows = rows[((stops.low < following) & (following < stops.high)).all(axis=1)]
-    gains, constant = _least_squares(kinds, rows, [name for kind in names for name in kind])
-    A, human, machine, disturbance = np.split(gains, np.cumsum(list(map(len, names)))[:-1], axis=1)
-    plant = blank.replace(
-        A=A, B_human=human, B_machine=machine if own_channels else None, B_disturbance=disturbance
+    low, high = logs.group_ranges(rows, logs.residuals)
+    if len(low) == 1:  # a lone trial's stretches stand in for groups
+        parts = np.array_split(rows, min(_STRETCHES, len(rows)))
+        low, high = np.hstack([logs.group_ranges(part, logs.residuals) for part in parts])
+    return beyond_the_groups(np.maximum(-low, high))
+
+
+def _region(steps: Steps, gains: Array, disturbances: Box) -> Box:
+    """The values of the columns at which the residuals' bounds have to hold.
+
+    Inputs span their limits. Commands that are k times as large as in the logs take the states k
+    times as far, if they can get there within `_HORIZON` steps.
+    """
+    plant, part = steps.logs.plant, steps.commands
+    logged = Box(*np.array([(column.min(), column.max()) for column in steps.columns]).T)
+    sides = np.array([[-1.0], [1.0]])
+    ends = logged.center + _FURTHER * sides * logged.half_widths
+    # A filter needs the human's limits, and lets a machine that has none span its actions.
+    machine = plant.action_limits if plant.human_limits.bounded else plant.machine_limits
+    human, machine, others = (
+        np.array([box.low, box.high]) for box in (plant.human_limits, machine, disturbances)
     )
-    if not constant.any():
-        return replace(logs, plant=plant)
-    limits = plant.disturbance_limits
-    plant = plant.replace(
-        B_disturbance=np.column_stack([disturbance, constant]),
-        disturbances=[*plant.disturbances, _CONSTANT],
-        disturbance_limits=(np.append(limits.low, 1.0), np.append(limits.high, _JUST_OVER_1)),
-    )
-    return _with_plant(logs, plant)
-
-
-def _least_squares(kinds: list[Array], rows: Array, names: list[str]) -> tuple[Array, Array]:
-    """Gains (n, len(names)) and constants (n,) from `kinds` to the next row of the first kind."""
-    count = len(names)
-    if len(rows) < 2 * (count + 1):
-        raise ValueError(
-            f"the logs hold {len(rows)} usable steps, but a plant with {count} states and inputs "
-            f"takes at least {2 * (count + 1)} to identify; record more"
-        )
-    # The triangular factor of [1, columns, next states] stands for all their rows.
-    factor = np.zeros((1 + count + kinds[0].shape[1],) * 2)
-    for start in range(0, len(rows), CHUNK):
-        block = _columns(kinds, rows[start : start + CHUNK])
-        factor = dtpqrt(0, 4, factor, block, overwrite_b=True)[0]
-    known, following = factor[:, : count + 1], factor[:, count + 1 :]
-    sizes = np.linalg.norm(known, axis=0)
-    for index, name in enumerate(names, start=1):
-        variation = np.linalg.norm(known[1:, index])
-        if variation <= 1e-12 * sizes[index]:
-            raise ValueError(
-                f"{name!r} is absent from the logs or never changes, so its effect cannot be "
-                "identified; leave it out, or record logs in which it varies"
-            )
-        if abs(known[index, index]) < _DEPENDENT * variation:
-            raise ValueError(
-                f"in the logs {name!r} is a linear function of {', '.join(names[: index - 1])}, so "
-                "its own effect cannot be identified; leave it out, or record it varying freely"
-            )
-    known = known / sizes
-    linear, affine = (np.linalg.lstsq(part, following)[0] for part in (known[:, 1:], known))
-    errors = [
-        np.linalg.norm(following - fit, axis=0) for fit in (known[:, 1:] @ linear, known @ affine)
-    ]
-    # Left out, an operating point or a pull such as gravity would bend the gains.
-    sample = _columns(kinds, rows[: 4 * CHUNK])
-    residuals = sample[:, count + 1 :] - sample[:, : count + 1] / sizes @ affine
-    saved = (
-        (len(rows) - count - 1) * _independent_share(residuals) * (errors[0] ** 2 - errors[1] ** 2)
-    )
-    needed = saved > (_SIGNIFICANT * errors[1]) ** 2
-    needed &= errors[0] > 1e-12 * np.linalg.norm(following, axis=0)  # more than rounding
-    gains = np.where(needed, affine, np.vstack([0 * linear[0], linear])) / sizes[:, None]
-    return gains[1:].T, gains[0]
-
-
-def _columns(kinds: list[Array], rows: Array) -> Array:
-    """[1, the columns of `kinds`, the next states] in each of `rows`."""
-    now, following = (column for kind in kinds for column in kind.T), rows + 1
-    columns = [column[rows] for column in now] + [column[following] for column in kinds[0].T]
-    return np.array([np.ones(len(rows)), *columns]).T
-
-
-def _independent_share(residuals: Array) -> Array:
-    """(1 − ρ)/(1 + ρ): what a row is worth as evidence, where errors follow each other by ρ > 0."""
-    together = (residuals[1:] * residuals[:-1]).sum(axis=0)
-    rho = np.maximum(together, 0) / (np.square(residuals).sum(axis=0) + 1e-300)
-    return (1 - rho) / (1 + rho)
+    limits = np.hstack([*([human, machine] if steps.own_channels else [human + machine]), others])
+    ends[:, steps.n :] = np.where(np.isfinite(limits), limits, ends[:, steps.n :])
+    strength = np.abs(ends - logged.center).max(axis=0)[part]
+    push, reach = gains[:, part] * strength, np.zeros(steps.n)
+    for _ in range(_HORIZON):
+        push, reach = gains[:, : steps.n] @ push, reach + np.abs(push).sum(axis=1)
+    scaled = logged.half_widths[: steps.n] * (strength / logged.half_widths[part]).max()
+    far = np.maximum(np.minimum(scaled, reach), _FURTHER * logged.half_widths[: steps.n])
+    ends[:, : steps.n] = plant.state_limits.clip(logged.center[: steps.n] + sides * far)
+    return Box(np.minimum(ends[0], logged.low), np.maximum(ends[1], logged.high))

@@ -4,6 +4,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from hitl_gym.logs.steps import stretches
 from hitl_gym.logs.trials import Logs
 from hitl_gym.support.checks import Array
 
@@ -14,13 +15,11 @@ _BLOCKS = 256
 class Misfit:
     """The plant's error on an even sample of the logs' steps, so any size takes the same time.
 
-    `before` and `after` are each step's two rows: states, then inputs of all three kinds.
+    `before` and `after` are each step's two rows: states, then all the inputs as they act.
     """
 
     def __init__(self, logs: Logs, rows: Array) -> None:
-        if len(rows) > BLOCK * _BLOCKS:
-            starts = np.linspace(0, len(rows) - BLOCK, _BLOCKS).astype(np.int64)
-            rows = rows[(starts[:, None] + np.arange(BLOCK)).ravel()]
+        rows = stretches(rows, BLOCK * _BLOCKS, BLOCK)
         self.logs, self.rows = logs, rows
         plant = logs.plant
         self.names = [*plant.states, *plant.inputs, *plant.machine_inputs, *plant.disturbances]
@@ -33,9 +32,7 @@ class Misfit:
         self.judged = np.isfinite(self._slack)
 
     def values(self, rows: Array) -> Array:
-        logs = self.logs
-        kinds = (logs.states, logs.inputs, logs.machine_inputs, logs.disturbances)
-        return np.array([column[rows] for kind in kinds for column in kind.T]).T
+        return np.array([column[rows] for kind in self.logs.acting for column in kind.T]).T
 
     def step(self, before: Array) -> Array:
         plant = self.logs.plant

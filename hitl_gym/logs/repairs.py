@@ -104,10 +104,15 @@ def _shifted(
 
 
 def _shifted_rows(misfit: Misfit, columns: list[int], shift: int) -> str:
-    return (
+    plant, logged = misfit.logs.plant, np.flatnonzero(misfit.before.any(axis=0))
+    commands = [k for k in logged if 0 <= k - plant.n_states < plant.n_human + plant.n_machine]
+    cause = (
         f"shifted rows: {_listed(misfit, columns)} must move {'up' if shift > 0 else 'down'} by "
-        f"{abs(shift)} row(s), since a row holds a state and the inputs that act next"
+        f"{abs(shift)} row(s), since a row holds a state and the inputs that are given in it"
     )
+    if columns == commands and shift <= plant.delay:
+        cause += f"; or a dead time, for which the plant needs delay={plant.delay - shift}"
+    return cause
 
 
 def rescalings(misfit: Misfit) -> Iterator[Repair]:
@@ -167,7 +172,10 @@ def _column_sets(misfit: Misfit, most: int) -> list[list[int]]:
     inputs = [column for column in logged if column >= misfit.states.stop]
     # Backwards, so that of two mirror causes the one that blames an input is named.
     sets = [sorted(some) for size in sizes for some in itertools.combinations(logged[::-1], size)]
-    return sets + ([inputs] if inputs and inputs not in sets else [])
+    commands = [k for k in inputs if k < len(misfit.names) - len(misfit.logs.fixed)]
+    for together in (commands, inputs):
+        sets += [together] if together and together not in sets else []
+    return sets
 
 
 def _listed(misfit: Misfit, columns: Sequence[int]) -> str:

@@ -1,6 +1,6 @@
 """Trials of people operating a plant, on its time step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ CHUNK = 4096  # rows at a time, which stay in the processor's cache
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Logs:
-    """Rows of all trials, end to end. Row k holds a state and the inputs applied in it.
+    """Rows of all trials, end to end. Row k holds a state and the inputs commanded in it.
 
     Rows `bounds[j]` to `bounds[j + 1]` are one run: consecutive steps of the plant. A trial is one
     run, or several where its recording has gaps. `trials` and `groups` label each run; where the
@@ -66,11 +66,27 @@ class Logs:
         """For each row, how many rows of its run follow it."""
         return self.bounds[self.run_of_row + 1] - 1 - np.arange(len(self))
 
+    @cached_property
+    def acting(self) -> tuple[Array, Array, Array, Array]:
+        """The states, and the three kinds of input as they act in each row: the plant's arguments.
+
+        A command acts `plant.delay` rows after its own. What acts in a run's first rows was not
+        logged, and is taken to be its first command.
+        """
+        commands = [self.inputs, self.machine_inputs]
+        if self.plant.delay:
+            rows = np.arange(len(self)) - np.minimum(self.rows_before, self.plant.delay)
+            commands = [rows_of(kind, rows) for kind in commands]
+        return self.states, commands[0], commands[1], self.disturbances
+
     def residuals(self, rows: Array | None = None) -> Array:
-        """What the plant leaves unexplained, x⁺ − step(x, u), in `rows` or all that have a next."""
-        rows = np.flatnonzero(self.rows_after > 0) if rows is None else rows
-        kinds = (self.states, self.inputs, self.machine_inputs, self.disturbances)
-        following = self.plant.step(*(rows_of(kind, rows) for kind in kinds))
+        """What the plant leaves unexplained, x⁺ − step(x, u), with u as it acts.
+
+        By default `rows` are all that have a next, and whose acting command was logged.
+        """
+        if rows is None:
+            rows = np.flatnonzero((self.rows_after > 0) & (self.rows_before >= self.plant.delay))
+        following = self.plant.step(*(rows_of(kind, rows) for kind in self.acting))
         return rows_of(self.states, rows + 1) - following
 
     def residual_limits(self) -> tuple[Array, Array]:
@@ -78,17 +94,30 @@ class Logs:
 
         Both are zero for a state that the plant explains up to the rounding of float64.
         """
-        rows, n = self.telling_rows(), self.plant.n_states
-        low, high = np.full(n, np.inf), np.full(n, -np.inf)
-        for start in range(0, len(rows), CHUNK):
-            residuals = np.asfortranarray(self.residuals(rows[start : start + CHUNK]))
-            low, high = (
-                np.minimum(low, residuals.min(axis=0)),
-                np.maximum(high, residuals.max(axis=0)),
-            )
+        lows, highs = self.group_ranges(self.telling_rows(), self.residuals)
+        low, high = lows.min(axis=0), highs.max(axis=0)
         rounding = 1e-12 * np.maximum(self.states.max(axis=0), -self.states.min(axis=0))
         exact = np.maximum(-low, high) <= rounding
         return np.where(exact, 0.0, low - rounding), np.where(exact, 0.0, high + rounding)
+
+    def group_ranges(self, rows: Array, values: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """The least and greatest of `values(rows)` in each group with any, (groups, columns)."""
+        if len(rows) == 0:
+            raise ValueError(
+                f"no trial in the logs outlasts the plant's delay of {self.plant.delay} steps"
+            )
+        runs, pieces = [], []
+        for start in range(0, len(rows), CHUNK):
+            some = rows[start : start + CHUNK]
+            cuts = np.flatnonzero(np.diff(self.run_of_row[some], prepend=-1))
+            found = values(some).T
+            runs.append(self.run_of_row[some[cuts]])
+            pieces.append(np.maximum.reduceat(np.vstack([-found, found]), cuts, axis=1).T)
+        labels, groups = np.unique(self.groups[np.concatenate(runs)], return_inverse=True)
+        peaks = np.full((len(labels), pieces[0].shape[1]), -np.inf)
+        np.maximum.at(peaks, groups, np.vstack(pieces))
+        least, greatest = np.hsplit(peaks, 2)
+        return -least, greatest
 
     def telling_rows(self) -> Array:
         """The rows whose step to the next was recorded; if those are few, all that have a next."""
@@ -97,7 +126,17 @@ class Logs:
         if self.interpolated is not None:
             recorded = usable & ~self.interpolated & ~np.roll(self.interpolated, -1)
             usable = recorded if 5 * recorded.sum() > usable.sum() else usable
-        return np.flatnonzero(usable)
+        return self.commanded(np.flatnonzero(usable), self.plant.delay)
+
+    def commanded(self, rows: Array, delay: int) -> Array:
+        """Those of `rows` that have a row `delay` before them, and a recorded one if most do."""
+        if delay == 0:
+            return rows
+        rows = rows[self.rows_before[rows] >= delay]
+        if self.interpolated is None:
+            return rows
+        recorded = rows[~self.interpolated[rows - delay]]
+        return recorded if 2 * len(recorded) > len(rows) else rows
 
     def context_columns(self, names: Sequence[str]) -> Array:
         """The named context, (rows, len(names)). Names match as loosely as in a header."""

@@ -75,18 +75,34 @@ def test_logs_around_zero_get_no_constant(rng):
     assert hg.identify_plant(frame, ["temp"], ["valve"], 1).disturbances == ["residual_temp"]
 
 
-@pytest.mark.parametrize(("shift", "way"), [(1, "up by 1"), (-1, "down by 1"), (-5, "down by 5")])
-def test_a_shifted_input_is_named_though_the_fit_gives_it_no_effect(shift, way, rng):
-    frame = tank(rng, noise=0.02)
-    shifted = frame.assign(valve=frame.valve.shift(shift)).dropna()
-    with pytest.raises(ValueError, match=f"'valve' must move {way}"):
-        hg.identify_plant(shifted, ["temp"], ["valve"], 1)
+@pytest.mark.parametrize(
+    ("noise", "cause"), [(0.02, "must move up by 1"), (0.5, ".* logged after")]
+)
+def test_an_input_that_was_logged_late_is_named_though_the_fit_gives_it_no_effect(
+    noise, cause, rng
+):
+    frame = tank(rng, noise)
+    with pytest.raises(ValueError, match=f"'valve' {cause}"):
+        hg.identify_plant(frame.assign(valve=frame.valve.shift()).dropna(), ["temp"], ["valve"], 1)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.02, 0.5])
+@pytest.mark.parametrize("delay", [1, 5, 30])
+def test_an_input_that_acts_late_gives_the_plant_a_delay(delay, noise, rng):
+    frame = tank(rng, noise)
+    early = frame.assign(valve=frame.valve.shift(-delay)).dropna()
+    found = hg.identify_plant(early, ["temp"], ["valve"], 1)
+    assert found.delay == delay
+    assert [found.A.item(), found.B_human.item()] == pytest.approx(
+        [0.9, 0.1], abs=1e-9 + noise / 25
+    )
+    assert hg.read_logs(early, found).residuals().std() == pytest.approx(noise, rel=0.05, abs=1e-9)
 
 
 def test_a_person_who_reacts_to_the_state_is_not_taken_for_a_shift(rng):
-    own, gust = rng.normal(size=(2, 4000)) * [[0.1], [1.0]]
+    own, gust = rng.normal(size=(2, 30_000)) * [[0.4], [1.0]]
     x = lfilter([0, 1], [1, -0.4], 0.5 * own + gust)
-    frame = pd.DataFrame({"t": np.arange(4000), "x": x, "u": own - x})
+    frame = pd.DataFrame({"t": np.arange(30_000), "x": x, "u": own - x})
     found = hg.identify_plant(frame, ["x"], ["u"], 1)
     assert found.A[0, 0] - found.B_human[0, 0] == pytest.approx(0.4, abs=0.05)
 
@@ -152,7 +168,7 @@ def test_a_smooth_input_that_was_logged_after_its_step_is_named(drive, late):
         hg.identify_plant(logged, *NAMES)
 
 
-@pytest.mark.parametrize("own", [0.0, 0.01, 0.1])
+@pytest.mark.parametrize("own", [0.0, 0.01, 0.1, 1.0])
 @pytest.mark.parametrize("smoothing", [0.0, 0.7])
 @pytest.mark.parametrize(("delay", "lead"), [(0, 0), (2, 0), (0, 1)])
 def test_feedback_in_a_gust_is_not_taken_for_a_shift(own, smoothing, delay, lead, rng):
@@ -161,4 +177,10 @@ def test_feedback_in_a_gust_is_not_taken_for_a_shift(own, smoothing, delay, lead
         x[k] = 0.8 * x[k - 1] + 0.3 * u[k - 1] + rng.normal()
         seen = x[k - delay] + lead * (x[k] - x[k - 1])
         u[k] = smoothing * u[k - 1] - 0.3 * seen + (own + 1e-3) * rng.normal()
-    hg.identify_plant(pd.DataFrame({"t": np.arange(3000), "x": x, "u": u}), ["x"], ["u"], 1)
+    frame = pd.DataFrame({"t": np.arange(3000), "x": x, "u": u})
+    if own < 1 and not (delay and smoothing):  # the gain's standard error is about 1 / (55 own)
+        with pytest.raises(ValueError, match="do not reveal"):
+            hg.identify_plant(frame, ["x"], ["u"], 1)
+    else:
+        found = hg.identify_plant(frame, ["x"], ["u"], 1)
+        assert (found.delay, found.B_human.item()) == (0, pytest.approx(0.3, abs=0.06))

@@ -8,8 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from hitl_agents.base import Agent
+from hitl_agents.dead_time import check_shows_pending
 from hitl_agents.task import AnyEnv
 from hitl_gym.game.critic import Critic, SolveStatus, in_blocks
+from hitl_gym.game.delay import after_delay
 from hitl_gym.game.paper.critic import PaperCritic
 from hitl_gym.game.problem import Problem
 from hitl_gym.game.solve import best_critic, critic_class, solve_game
@@ -32,6 +34,7 @@ class CriticAgent(Agent):
 
     `critic` is "paper", or by default the best for the game, and `options` go to its fit. `status`
     tells how the last fit ended. The grid critic answers the human's coming input, if it sees it.
+    Under a delay it acts for the state that the pending commands lead to.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class CriticAgent(Agent):
                 f"{self.task.name} has no game, so a critic has nothing to solve; use an "
                 "environment that has one, such as hitl/CooperativeGame-v0"
             )
+        check_shows_pending(self.task)
         self._name = best_critic(Problem(self.game)) if critic is None else critic
         self._kind, self.settings["critic"] = critic_class(self._name), self._name
         self._solve = partial(solve_game, self.game, self._name, seed=seed, **options)
@@ -64,6 +68,14 @@ class CriticAgent(Agent):
         self, observations: Array, state: Any, starts: Array, deterministic: bool
     ) -> tuple[Array, Any]:
         x, critic = self.task.read(observations), self.critic
+        if delay := self.game.plant.delay:
+            queues = (
+                self.task.read(observations, f"pending_{who}") for who in ("human", "machine")
+            )
+            commands = np.concatenate(
+                [queue.reshape(len(x), delay, -1) for queue in queues], axis=2
+            )
+            x = after_delay(self.game, x, commands)[0]
         if self.task.shows("human_choice"):
             coming = self.game.plant.human_limits.clip(self.task.read(observations, "human_choice"))
             inputs = in_blocks(critic.answer, x, coming)
@@ -72,6 +84,8 @@ class CriticAgent(Agent):
         return self.task.action_scale.to_action(inputs), None
 
     def fit(self, steps: int | None, progress: bool) -> None:
+        if steps is not None:
+            self.game.plant.refuse_delay("learning beside a human", "call learn() with no steps")
         if self._name == "neural":
             self._solve = partial(self._solve, progress=progress)
         self._optimum()
@@ -144,7 +158,8 @@ class CriticAgent(Agent):
         problem, critic = self._beside_human(), self.critic
         if self._kind is not PaperCritic:
             solution = self._solve(human=problem.fixed_policy)
-            self.status, critic = solution.status, solution.critic if solution.converged else critic
+            self.status = solution.status
+            critic = critic if self.status is SolveStatus.DIVERGED else solution.critic
         self.response = self._kind.from_arrays(problem, critic.arrays())
 
     def _beside_human(self) -> Problem:
@@ -172,7 +187,9 @@ class CriticAgent(Agent):
 
 
 def _plain(option: Any) -> Any:
-    """An option as a file holds it."""
+    """An option as a file holds it, with its labels."""
+    if hasattr(option, "keys") and all(isinstance(label, str) for label in list(option.keys())):
+        return {label: _plain(value) for label, value in option.items()}
     return np.asarray([option.low, option.high] if isinstance(option, Box) else option).tolist()
 
 

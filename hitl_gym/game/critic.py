@@ -10,15 +10,27 @@ import numpy as np
 from hitl_gym.game.greedy import greedy_inputs
 from hitl_gym.game.problem import Problem
 from hitl_gym.support.checks import Array
+from hitl_gym.support.immutable import Immutable
 
 _BLOCK = 2048
+
+Region = Callable[[Array], Array]
+"""Which of the states (k, n) lie in it, (k,)."""
+
+
+def nowhere(x: Array) -> Array:
+    return np.zeros(len(x), bool)
+
+
+def everywhere(x: Array) -> Array:
+    return np.ones(len(x), bool)
 
 
 class SolveStatus(StrEnum):
     """How a fit ended. A critic's numbers are finite whatever its status."""
 
     CONVERGED = "converged"
-    NOT_CONVERGED = "not_converged"  # out of iterations, short of its tolerance
+    NOT_CONVERGED = "not_converged"  # short of its tolerance
     DIVERGED = "diverged"  # no policy of finite cost was found
     RANK_DEFICIENT = "rank_deficient"  # the history stack does not determine the weights
 
@@ -27,13 +39,24 @@ class Report(NamedTuple):
     status: SolveStatus
     iterations: int
     residual: float  # what was left of the critic's own measure of error
+    region: Region = nowhere  # where the fit found its value to be what its policy pays
+    # Where the value stands whatever is paid, as a formula that was asked for by name does.
+    standing: Region = everywhere
 
 
-class Critic(ABC):
-    """V(x) for a `Problem`. Methods take checked states (k, n), in the plant's coordinates."""
+class Critic(Immutable, ABC):
+    """V(x) for a `Problem`. Methods take checked states (k, n), in the plant's coordinates.
+
+    A critic knows no delay: its states are those at which its inputs act.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+
+    @property
+    def discount(self) -> float:
+        """The rate, for each unit of the game's time, at which V discounts later costs."""
+        return 0.0
 
     @classmethod
     @abstractmethod

@@ -9,9 +9,10 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.integrator import LARGEST_STATE, advance, rate
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array
+from hitl_gym.support.immutable import Immutable
 
 
-class Dynamics:
+class Dynamics(Immutable):
     def __init__(self, plant: Plant) -> None:
         self.plant = plant
         m = plant.n_human + plant.n_machine

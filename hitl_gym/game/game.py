@@ -1,5 +1,7 @@
 """The cooperative game: one plant and one cost, which the human and the machine share."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,13 +13,14 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.control_affine import ControlAffinePlant
 from hitl_gym.plants.examples import game_plant
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.support.checks import Array, as_array, as_choice, as_points, frozen
+from hitl_gym.support.checks import Array, as_array, as_choice, as_points, by_name, frozen
+from hitl_gym.support.immutable import Immutable
 
 PAPER_BOX = Box([-1.3, -3.1], [0.5, 0.5])
 PAPER_START = (-1.0, -3.0)
 
 
-class Game:
+class Game(Immutable):
     """Bring `plant` to the origin inside `safe_set`, at the least total of the running cost
 
         r = zᵀQz + u_hᵀ R_human u_h + u_mᵀ R_machine u_m.
@@ -25,6 +28,7 @@ class Game:
     z is the barrier coordinate s with `cost="barrier"`, and the state x with `cost="state"`; with
     no safe set they are the same. The total is an integral on a `ControlAffinePlant`, and a sum
     on a `LinearPlant`. A weight is a number, a diagonal or a matrix. Disturbances are zero.
+    On a plant with a delay an input is paid for when it is commanded.
     """
 
     def __init__(
@@ -49,13 +53,19 @@ class Game:
         self.constrained = len(offsets) > 0
         self.cost = as_choice(cost, "cost", ("barrier", "state"))
         self.coordinates = self.barrier if cost == "barrier" else Barrier.identity(plant.n_states)
-        self.Q = _as_weight(Q, "Q", self.coordinates.dimension, definite=False)
-        self.R_human = _as_weight(R_human, "R_human", plant.n_human)
-        self.R_machine = _as_weight(R_machine, "R_machine", plant.n_machine)
+        by_state = cost == "state" or isinstance(self.safe_set, Box)
+        names = plant.states if by_state else [f"s{k + 1}" for k in range(self.barrier.dimension)]
+        self.Q = _as_weight(Q, "Q", names, definite=False)
+        self.R_human = _as_weight(R_human, "R_human", plant.inputs)
+        self.R_machine = _as_weight(R_machine, "R_machine", plant.machine_inputs)
+
+    def as_states(self, x: ArrayLike, name: str = "x") -> Array:
+        """Checked states (..., n). Labelled ones are read by the plant's names."""
+        return as_points(x, name, self.plant.n_states, names=self.plant.states)
 
     def state_cost(self, x: ArrayLike) -> Array:
         """zᵀQz at each state (..., n). It saturates outside the safe set."""
-        points = as_points(x, "x", self.plant.n_states)
+        points = self.as_states(x)
         return self.cost_at(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
 
     def cost_at(self, x: Array) -> Array:
@@ -66,15 +76,18 @@ class Game:
 
     def running_cost(self, x: ArrayLike, human: ArrayLike, machine: ArrayLike) -> Array:
         """r(x, u_h, u_m). Arguments are (..., size), and broadcast."""
-        return (
-            self.state_cost(x)
-            + quadratic_form(self.R_human, as_points(human, "human", self.plant.n_human))
-            + quadratic_form(self.R_machine, as_points(machine, "machine", self.plant.n_machine))
-        )
+        plant = self.plant
+        u_h = as_points(human, "human", plant.n_human, names=plant.inputs)
+        u_m = as_points(machine, "machine", plant.n_machine, names=plant.machine_inputs)
+        efforts = quadratic_form(self.R_human, u_h), quadratic_form(self.R_machine, u_m)
+        return self.state_cost(x) + efforts[0] + efforts[1]
 
     def dynamics(self, x: ArrayLike) -> tuple[Array, Array, Array]:
-        """f (..., n), g_h and g_m (..., n, inputs) of ẋ (or x⁺) = f + g_h u_h + g_m u_m."""
-        points, split = as_points(x, "x", self.plant.n_states), self.plant.n_human
+        """f (..., n), g_h and g_m (..., n, inputs) of ẋ (or x⁺) = f + g_h u_h + g_m u_m.
+
+        The inputs are those that act, which a delay makes earlier commands.
+        """
+        points, split = self.as_states(x), self.plant.n_human
         drift, gain = self.motion.affine(points.reshape(-1, points.shape[-1]))
         gain = gain.reshape(*points.shape, gain.shape[-1])
         return drift.reshape(points.shape), gain[..., :split], gain[..., split:]
@@ -90,7 +103,7 @@ class Game:
             raise ValueError(
                 "a LinearPlant has no rate; transform the result of plant.step instead"
             )
-        x = self.barrier.inverse(s)
+        x = self.barrier.inverse(by_name(s, self.plant.states, "s"))
         slope, (drift, human, machine) = self.barrier.jacobian(x), self.dynamics(x)
         return np.einsum("...kn,...n->...k", slope, drift), slope @ human, slope @ machine
 
@@ -109,6 +122,8 @@ def paper_game(printed: bool = False, cost: str = "barrier", limits: bool = True
 
 def is_paper_plant(plant: Plant) -> bool:
     """Whether `plant` has the dynamics and limits of `paper_game`, at any time step."""
+    if plant.delay:
+        return False
     if not isinstance(plant, ControlAffinePlant) or (plant.n_states, plant.n_human) != (2, 1):
         return False
     paper = game_plant()
@@ -123,8 +138,10 @@ def quadratic_form(matrix: Array, vectors: Array) -> Array:
     return np.einsum("...i,...i->...", vectors @ matrix, vectors)
 
 
-def _as_weight(value: ArrayLike, name: str, size: int, definite: bool = True) -> Array:
-    weight = as_array(value, name)
+def _as_weight(value: ArrayLike, name: str, names: Sequence[str], definite: bool = True) -> Array:
+    size, weight = len(names), as_array(by_name(value, names, name), name)
+    if weight.ndim == 2 and hasattr(value, "columns"):  # a table's rows have labels too
+        weight = as_array(by_name(dict(zip(value.index, weight, strict=True)), names, name), name)  # type: ignore[union-attr]
     if weight.shape in ((), (size,)):
         weight = np.eye(size) * weight
     if weight.shape != (size, size):

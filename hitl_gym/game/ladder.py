@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.game.closed_loop import play
 from hitl_gym.game.game import Game
-from hitl_gym.game.problem import Policy, Problem
+from hitl_gym.game.problem import NO_RESPONSE, Policy, Problem
 from hitl_gym.game.solve import Solution, best_critic, solve_game
 from hitl_gym.support.checks import Array, as_count, as_positive
 from hitl_gym.support.limits import MAX_GAME_NUMBERS, MAX_LEVEL
@@ -22,8 +22,8 @@ _STEPS = 400  # over which a level is compared with the optimum
 class Ladder:
     """`human[k]` and `machine[k]` are each player's level k. Level 0 acts as if it were alone."""
 
-    human: list[Solution]
-    machine: list[Solution]
+    human: tuple[Solution, ...]
+    machine: tuple[Solution, ...]
     optimum: Solution
 
     @property
@@ -53,6 +53,8 @@ def solve_ladder(
         n = game.plant.n_states
         numbers = (2 * top + 3) * int(nodes) ** n * (2 + n)
         as_count(numbers, "the number of entries for these levels and nodes", 0, MAX_GAME_NUMBERS)
+    if isinstance(game, Game):
+        game.plant.refuse_delay(*NO_RESPONSE)
     optimum = solve_game(game, critic, seed=seed, **options)
     solve = partial(solve_game, game, critic or best_critic(Problem(game)), seed=seed, **options)
     below_human: Policy = partial(_absent, game.plant.n_human)
@@ -62,7 +64,7 @@ def solve_ladder(
         human.append(solve(machine=below_machine))
         machine.append(solve(human=below_human))
         below_human, below_machine = human[-1].critic.inputs, machine[-1].critic.inputs
-    return Ladder(human, machine, optimum)
+    return Ladder(tuple(human), tuple(machine), optimum)
 
 
 def level_errors(measured: Array, predicted: ArrayLike, dt: float | Array) -> Array:

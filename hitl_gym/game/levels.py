@@ -49,7 +49,14 @@ class Levels(NamedTuple):
             tables = np.array([critic.inputs(points_of(axes)) for critic in critics])
         found = np.array([rung.status is not SolveStatus.DIVERGED for rung in ladder.human])
         tables = tables.astype(np.float32).astype(float)  # as a file will hold them
-        return cls(axes, tables, gains, ladder.errors(starts), found, game.discrete * game.plant.dt)
+        errors, dt = ladder.errors(starts), game.discrete * game.plant.dt
+        return cls(axes, tables, gains, errors, found, dt)._frozen()
+
+    def _frozen(self) -> "Levels":
+        """Humans and their beliefs keep what they derive from the arrays, so none may change."""
+        for array in self[:-1]:
+            array.flags.writeable = False
+        return self
 
     def save(self, path: PathLike) -> None:
         """Write an NPZ file."""
@@ -69,7 +76,7 @@ class Levels(NamedTuple):
                 as_array(arrays["errors"], "errors", (count,)),
                 as_array(arrays["found"], "found", (count,)) > 0,
                 as_positive(header["dt"], "dt", or_zero=True),
-            )
+            )._frozen()
 
 
 def table_nodes(game: Game) -> int:

@@ -8,9 +8,16 @@ import numpy as np
 
 from hitl_gym.game.game import Game, quadratic_form
 from hitl_gym.game.greedy import Effort
-from hitl_gym.support.checks import Array, as_array
+from hitl_gym.support.checks import Array, as_array, by_name
+from hitl_gym.support.immutable import Immutable
 
 _PROBE = 1e-6
+
+# A fixed player's command acts on a later state, so an answer depends on every pending command.
+NO_RESPONSE = (
+    "a best response, such as a level of a ladder,",
+    "solve_game solves for both players, and an environment takes any human that is not level-k",
+)
 
 Policy = Callable[[Array], Array]
 """From states (k, n) to one player's inputs (k, m)."""
@@ -32,7 +39,7 @@ class Linearisation(NamedTuple):
     Q: Array
 
 
-class Problem:
+class Problem(Immutable):
     """An optimal control problem in the free inputs u, whose weight and limits are `effort`.
 
     `free` is their place among the human's inputs and then the machine's, which have `all_effort`.
@@ -47,6 +54,9 @@ class Problem:
             )
         plant, split = game.plant, game.plant.n_human
         self.game, self.fixed_policy = game, machine if human is None else human
+        if self.fixed_policy is not None:
+            plant.refuse_delay(*NO_RESPONSE)
+        self._fixed_names = plant.machine_inputs if human is None else plant.inputs
         self.size = split + plant.n_machine
         self.free = slice(0 if human is None else split, self.size if machine is None else split)
         self._fixed = slice(split, self.size) if human is None else slice(0, split)
@@ -59,11 +69,20 @@ class Problem:
         )
         self.effort = self.all_effort.part(self.free)
 
+    @property
+    def linear_quadratic(self) -> bool:
+        """Whether Riccati's equation is known to solve it exactly."""
+        game, (_, low, high) = self.game, self.effort
+        limits = np.concatenate([low, high, game.plant.state_limits.halfspaces()[1]])
+        bounded = game.constrained or np.isfinite(limits).any()
+        return game.discrete and not bounded and self.fixed_policy is None
+
     def all_inputs(self, x: Array, free: Array | float) -> Array:
         """Both players' inputs at states (k, n): the fixed one's, within limits, beside `free`."""
         inputs = np.zeros((self.size, len(x))).T
         if self.fixed_policy is not None:
-            fixed = as_array(self.fixed_policy(x), "the fixed player's input")
+            what = "the fixed player's input"
+            fixed = as_array(by_name(self.fixed_policy(x), self._fixed_names, what), what)
             if fixed.size != len(x) * (width := self._fixed.stop - self._fixed.start):
                 raise ValueError(
                     f"the fixed player's policy must turn states (k, n) into inputs (k, {width}); "

@@ -22,17 +22,29 @@ class GameReward:
     game: Game
 
     def __call__(self, batch: Batch) -> Stage:
-        game, substeps = self.game, len(batch.path)
-        duration = 1.0 if game.discrete else batch.plant.dt
+        inputs = (batch.human_input, batch.machine_input)
+        return self._bind(batch.previous_state, batch.path, *inputs, batch.reward)
+
+    def cost(self, x: Array, path: Array, inputs: Array) -> Array:
+        """The cost (k,) of steps from x (k, n) along `path` (substeps, n, k), for inputs (k, m)."""
+        split, reward, columns = self.game.plant.n_human, np.empty(len(x)), inputs.T.copy()
+        self._bind(x.T.copy(), path, columns[:split], columns[split:], reward)()
+        return -reward
+
+    def _bind(
+        self, start: Array, path: Array, human: Array, machine: Array, reward: Array
+    ) -> Stage:
+        game, substeps = self.game, len(path)
+        duration = 1.0 if game.discrete else game.plant.dt
         shares = (1 / 2, 0, 1 / 2) if substeps % 2 else (1 / 6, 4 / 6, 1 / 6)
         return stage(
             _subtract_cost,
             game.coordinates.model,
             (game.Q.copy(), duration * np.array((1.0, 0.0, 0.0) if game.discrete else shares)),
-            (batch.previous_state, batch.path, np.zeros((len(game.Q), batch.size))),
-            (duration * game.R_human, batch.human_input),
-            (duration * game.R_machine, batch.machine_input),
-            batch.reward,
+            (start, path, np.zeros((len(game.Q), len(reward)))),
+            (duration * game.R_human, human),
+            (duration * game.R_machine, machine),
+            reward,
         )
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from hitl_gym.game.critic import Critic, Report, SolveStatus
+from hitl_gym.game.critic import Critic, Report, SolveStatus, everywhere, nowhere
 from hitl_gym.game.game import quadratic_form
 from hitl_gym.game.problem import Problem
 from hitl_gym.support.checks import Array, as_array
@@ -49,7 +49,8 @@ class RiccatiCritic(Critic):
         P = solve_riccati(problem)
         if P is None:
             return cls(problem, problem.linearisation.Q), Report(SolveStatus.DIVERGED, 1, 1.0)
-        return cls(problem, P), Report(SolveStatus.CONVERGED, 1, 0.0)
+        region = everywhere if problem.linear_quadratic else nowhere
+        return cls(problem, P), Report(SolveStatus.CONVERGED, 1, 0.0, region)
 
     def value(self, x: Array) -> Array:
         return quadratic_form(self.P, x)

@@ -1,7 +1,8 @@
 """Solve a game, or one player's best response to the other, with a critic chosen by name."""
 
 import inspect
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.game.critic import Critic, SolveStatus, in_blocks
+from hitl_gym.game.check import AGREEMENT, payments
+from hitl_gym.game.critic import Critic, Region, SolveStatus, everywhere, in_blocks, nowhere
+from hitl_gym.game.delay import Pending, after_delay, pull_back, with_pending
 from hitl_gym.game.game import Game
 from hitl_gym.game.problem import Policy, Problem
 from hitl_gym.plants.integrator import LARGEST_STATE
-from hitl_gym.support.checks import Array, as_choice, as_count, as_points
+from hitl_gym.support.checks import Array, as_choice, as_count
 
 # Named, not imported: a critic's libraries load only when it is used.
 CRITICS = {
@@ -23,16 +26,23 @@ CRITICS = {
     "neural": "hitl_gym.game.neural.critic:NeuralCritic",
 }
 GRID_STATES = 3
+_SPENT = 1e-4  # outside its region V may be a hundredth of the truth, so paths go on for long
 
 
 @dataclass(frozen=True)
 class Solution:
-    """A critic and how its fit went. States are the plant's: one (n,), or a stack (..., n)."""
+    """A critic and how its fit went. States are the plant's: one (n,), or a stack (..., n).
+
+    On a plant with a delay, `pending` is the human's and the machine's commands on their way, each
+    (..., delay, inputs) with the oldest first.
+    """
 
     critic: Critic
     status: SolveStatus
     iterations: int
     residual: float
+    region: Region = field(default=nowhere, repr=False)
+    standing: Region = field(default=everywhere, repr=False)
 
     @property
     def game(self) -> Game:
@@ -42,33 +52,89 @@ class Solution:
     def converged(self) -> bool:
         return self.status is SolveStatus.CONVERGED
 
-    def value(self, x: ArrayLike) -> Any:
-        """The cost to go: a float for one state, and otherwise (...,)."""
-        shape, states = self._as_rows(x)
-        values = in_blocks(self.critic.value, states)
+    def value(self, x: ArrayLike, pending: Pending = None) -> Any:
+        """The cost to go: a float for one state, and otherwise (...,).
+
+        Where a state is not `checked` it warns, and gives what the policy pays from there, unless
+        the critic's own value is `standing`; see `Report`. By default nothing is `pending`.
+        """
+        shape, states, spent = self._ahead(x, pending)
+        values, agreed = self._checked_values(states)
+        self._warn_of(agreed)
+        values = values + spent
         return values.reshape(shape) if shape else float(values[0])
 
-    def gradient(self, x: ArrayLike) -> Array:
-        """∂V/∂x, (..., n)."""
-        shape, states = self._as_rows(x)
-        return in_blocks(self.critic.gradient, states).reshape(*shape, states.shape[1])
+    def checked(self, x: ArrayLike, pending: Pending = None) -> Any:
+        """Whether the critic's value is what its policy pays: a bool, or (...,) of them.
 
-    def inputs(self, x: ArrayLike) -> tuple[Array, Array]:
+        It is inside the `region` that the fit checked. From any other state the policy is played,
+        and has to stay safe and pay within 5% of the value.
+        """
+        shape, states, _ = self._ahead(x, pending)
+        agreed = self._checked_values(states)[1]
+        return agreed.reshape(shape) if shape else bool(agreed[0])
+
+    def gradient(self, x: ArrayLike, pending: Pending = None) -> Array:
+        """The critic's ∂V/∂x, (..., n). It warns where a state is not `checked`."""
+        shape, states, _ = self._ahead(x, pending)
+        self._warn_of(self._checked_values(states)[1])
+        slopes = in_blocks(self.critic.gradient, states)
+        if self.game.plant.delay:
+            slopes = pull_back(
+                self.game, *with_pending(self.game, self._as_states(x), pending), slopes
+            )
+        return slopes.reshape(*shape, states.shape[1])
+
+    def inputs(self, x: ArrayLike, pending: Pending = None) -> tuple[Array, Array]:
         """(u_human, u_machine), each (..., inputs) and within its limits, to hold for a step."""
-        shape, states = self._as_rows(x)
+        if pending is None:
+            self.game.plant.refuse_delay(
+                "a policy of the state alone", "pass pending=(human, machine), their last commands"
+            )
+        shape, states, _ = self._ahead(x, pending)
         both, split = in_blocks(self.critic.held_inputs, states), self.game.plant.n_human
         both = both.reshape(*shape, both.shape[1])
         return both[..., :split], both[..., split:]
 
-    def human_input(self, x: ArrayLike) -> Array:
-        return self.inputs(x)[0]
+    def human_input(self, x: ArrayLike, pending: Pending = None) -> Array:
+        return self.inputs(x, pending)[0]
 
-    def machine_input(self, x: ArrayLike) -> Array:
-        return self.inputs(x)[1]
+    def machine_input(self, x: ArrayLike, pending: Pending = None) -> Array:
+        return self.inputs(x, pending)[1]
 
-    def _as_rows(self, x: ArrayLike) -> tuple[tuple[int, ...], Array]:
-        points = as_points(x, "x", self.game.plant.n_states).clip(-LARGEST_STATE, LARGEST_STATE)
-        return points.shape[:-1], points.reshape(-1, points.shape[-1])
+    def _as_states(self, x: ArrayLike) -> Array:
+        return self.game.as_states(x).clip(-LARGEST_STATE, LARGEST_STATE)
+
+    def _ahead(self, x: ArrayLike, pending: Pending) -> tuple[tuple[int, ...], Array, Any]:
+        """The stack's shape, its states (k, n) when a new command acts, and the cost till then."""
+        points = self._as_states(x)
+        if pending is None and not self.game.plant.delay:
+            return points.shape[:-1], points.reshape(-1, points.shape[-1]), 0.0
+        return points.shape[:-1], *after_delay(self.game, *with_pending(self.game, points, pending))
+
+    def _checked_values(self, x: Array) -> tuple[Array, Array]:
+        values, agreed = in_blocks(self.critic.value, x), self.region(x)
+        if not agreed.all():
+            judged = in_blocks(self._played, x[~agreed])
+            values[~agreed] = judged[:, 0]
+            agreed[~agreed] = judged[:, 1] > 0
+        return values, agreed
+
+    def _played(self, x: Array) -> Array:
+        """(k, 2): each state's value, and whether the critic's agrees with what is paid."""
+        paths = payments(self.critic, x, _SPENT, self.region)
+        agreed = paths.gaps <= AGREEMENT
+        values = np.where(agreed | self.standing(x), paths.foreseen, paths.totals)
+        return np.column_stack([values, agreed])
+
+    def _warn_of(self, agreed: Array) -> None:
+        if not agreed.all():
+            warnings.warn(
+                f"from {np.count_nonzero(~agreed)} of {len(agreed)} states the policy is unsafe, "
+                f"or pays over {AGREEMENT:.0%} more or less than its critic foresees. The result "
+                "there may be far from the optimum's; solution.checked(x) tells which",
+                stacklevel=3,
+            )
 
 
 def solve_game(
@@ -108,9 +174,6 @@ def critic_class(name: str) -> type[Critic]:
 
 def best_critic(problem: Problem) -> str:
     """Riccati's where it is exact, a grid up to three states, and a network beyond."""
-    game, plant = problem.game, problem.game.plant
-    limits = (problem.effort.low, problem.effort.high, plant.state_limits.halfspaces()[1])
-    bounded = game.constrained or np.isfinite(np.concatenate(limits)).any()
-    if game.discrete and not bounded and problem.fixed_policy is None:
+    if problem.linear_quadratic:
         return "riccati"
-    return "grid" if plant.n_states <= GRID_STATES else "neural"
+    return "grid" if problem.game.plant.n_states <= GRID_STATES else "neural"

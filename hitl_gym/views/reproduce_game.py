@@ -8,15 +8,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from hitl_gym.game.closed_loop import play
+from hitl_gym.game.critic import SolveStatus
 from hitl_gym.game.game import PAPER_BOX, PAPER_START, Game, paper_game
 from hitl_gym.game.paper.algorithm import algorithm_1, follow
-from hitl_gym.game.paper.critic import spread_over
 from hitl_gym.game.solve import solve_game
 from hitl_gym.support.checks import Array
-from hitl_gym.support.files import PathLike, replacing
+from hitl_gym.support.files import PathLike, check_outputs, replacing
 from hitl_gym.support.progress import progress_bar
 
-_STACK = 50
+_FIGURES = ("weights", "levels", "paths")
 
 
 def reproduce_game(
@@ -26,37 +26,48 @@ def reproduce_game(
 
     `printed` takes the plant as the paper prints it, and not the one that it cites.
     """
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    files = [Path(folder) / f"figure{k}-{name}.png" for k, name in enumerate(_FIGURES, 1)]
+    check_outputs(*((file, "figure") for file in files))
     game, limited = paper_game(printed, limits=False), paper_game(printed)
-    options: Any = {"stack": spread_over(game, _STACK, seed), "seed": seed}
     games = progress_bar([game, Game(game.plant, R_human=game.R_human)], "Algorithm 1")
-    transformed, plain = (algorithm_1(one, PAPER_START, **options) for one in games)
+    transformed, plain = (algorithm_1(one, PAPER_START, seed=seed) for one in games)
     critic: Any = transformed.solution.critic
+    plain_critic: Any = plain.solution.critic
+    unconverged = {
+        f"{name}, {coordinates}": str(status)
+        for coordinates, outcome in (("transformed", transformed), ("untransformed", plain))
+        for name, status in outcome.unconverged.items()
+    }
     ours = play(limited, solve_game(limited).inputs, PAPER_START, 500)
     paths = {
         "transformed": critic.path,
-        "untransformed": vars(plain.solution.critic)["path"],
+        "untransformed": plain_critic.path,
         "learned_weights": follow(transformed.solution, PAPER_START).states,
         "grid_critic": ours.states[:, 0],
     }
-    figures = {
-        "weights": _draw_weights(critic.times, critic.weight_history),
-        "levels": _draw_levels(transformed.probabilities),
-        "paths": _draw_paths(paths),
-    }
-    files = [Path(folder) / f"figure{k}-{name}.png" for k, name in enumerate(figures, 1)]
-    for file, figure in zip(files, figures.values(), strict=True):
-        with replacing(file) as scratch:
+    figures = (
+        _draw_weights(critic.times, critic.weight_history),
+        _draw_levels(transformed.probabilities),
+        _draw_paths(paths),
+    )
+    for file, figure in zip(files, figures, strict=True):
+        with replacing(file, "figure") as scratch:
             figure.savefig(scratch, dpi=130)
     unlearned = follow(solve_game(game, "paper", stack=0), PAPER_START)
     document: dict[str, Any] = {
         "plant": "printed" if printed else "default",
         "figures": [str(file) for file in files],
         "weights": critic.weights.tolist(),
-        "status": str(transformed.solution.status),
+        "status": next(iter(unconverged.values()), str(SolveStatus.CONVERGED)),
+        "unconverged": unconverged,
+        "stack": len(critic.stack),
         "stack_rank": critic.rank,
         "settling_seconds": _settling_time(critic.times, critic.weight_history),
         "level_probabilities": transformed.probabilities.tolist(),
+        "interactions": [
+            {"seconds": float(path.times[-1]), **_summary(path.states)}
+            for path in transformed.interactions
+        ],
         "paths": {name: _summary(states) for name, states in paths.items()},
         "cost": {"initial_weights": unlearned.cost, "grid_critic": float(ours.cost[0])},
         "peak_inputs": np.abs(unlearned.inputs).max(axis=0).tolist(),
@@ -87,17 +98,24 @@ def _differences(found: dict[str, Any]) -> list[str]:
     def fate(name: str) -> str:
         return "stays in the box" if paths[name]["stays_in_box"] else "leaves the box"
 
+    failures = "; ".join(f"{name}: {status}" for name, status in found["unconverged"].items())
+    cut = [one["seconds"] for one in found["interactions"] if not one["stays_in_box"]]
     return [
         f"Plant: the {found['plant']} one, with the cost sᵀs of the derivation and not the xᵀx of "
         "the paper's example.",
+        f"The figures cannot be trusted, as these critics did not converge. {failures}."
+        if failures
+        else "Every critic converged: each level of both players, the optimum and the answer.",
         f"Figure 1: the paper shows the weights converging. Here they end at "
-        f"{np.round(found['weights'], 3).tolist()} ({found['status']}), from a stack of {_STACK} "
+        f"{np.round(found['weights'], 3).tolist()}, from a stack of {found['stack']} "
         f"states spread over the box (rank {found['stack_rank']} of 3), and take "
         f"{found['settling_seconds']:.0f} s to come within 1%. The paper gives no stack.",
         f"Figure 2: in the paper level 3 is the likeliest and level 1 the least likely. Here level "
         f"{chances.argmax() + 1} is the likeliest ({chances.max():.3f}) and level "
         f"{chances.argmin() + 1} the least ({chances.min():.3f}). Levels 2 to 5 lie within "
-        f"{np.ptp(chances[1:]):.3f} of each other.",
+        f"{np.ptp(chances[1:]):.3f} of each other. They are weighed over an interaction with "
+        f"each of the machine's {len(found['interactions'])} levels"
+        + (f", of which {len(cut)} leave the box within {max(cut):.2f} s and end." if cut else "."),
         f"Figure 3: in the paper only the untransformed path leaves the box. Here, while the "
         f"critic learns, that path {fate('untransformed')} (x₂ peaks at "
         f"{paths['untransformed']['peak_x2']:.2f}; the bound is {PAPER_BOX.high[1]:g}), and the "

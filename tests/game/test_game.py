@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -108,3 +109,62 @@ def test_a_solution_in_place_of_its_inputs_is_refused():
     game = hg.Game(hg.LinearPlant(0.9, 1.0))
     with pytest.raises(ValueError, match=r"solution\.inputs"):
         play(game, hg.solve_game(game), [[1.0]], steps=2)
+
+
+def named_game(**weights):
+    plant = hg.LinearPlant(
+        [[1, 0.1], [0, 1]], [[0, 0.1], [0.1, 0]], [0, 0.2], states=["x", "v"], inputs=["a", "b"]
+    )
+    return hg.Game(plant, **weights)
+
+
+@pytest.mark.parametrize("label", [pd.Series, dict, lambda row: pd.DataFrame([row])])
+def test_labelled_states_and_inputs_are_read_by_name(label):
+    game = named_game(R_human=[1, 5])
+    solution, ladder = hg.solve_game(game), hg.solve_ladder(game, 1)
+    for ask in (
+        solution.value,
+        solution.gradient,
+        solution.human_input,
+        game.state_cost,
+        ladder.errors,
+        lambda x: game.dynamics(x)[0],
+        lambda x: hg.Levels.of(ladder, x).errors,
+        lambda x: play(game, solution.inputs, x, 3).cost,
+    ):
+        found = ask(label({"v": 0.2, "t": 9.0, "x": 0.9}))
+        np.testing.assert_allclose(np.ravel(found), np.ravel(ask([0.9, 0.2])))
+    assert game.running_cost([0, 0], label({"b": 1.0, "a": 0.0}), [0]) == 5
+    with pytest.raises(ValueError, match="'x'"):
+        solution.value(label({"v": 0.2, "position": 0.9}))
+
+
+def test_labelled_weights_are_read_by_name():
+    table = pd.DataFrame([[3.0, 1.0], [1.0, 2.0]], index=["v", "x"], columns=["v", "x"])
+    game = named_game(Q=table, R_human={"b": 5, "a": 1})
+    assert (game.Q.tolist(), game.R_human.tolist()) == ([[2, 1], [1, 3]], [[1, 0], [0, 5]])
+
+
+def test_an_assignment_that_would_change_nothing_raises():
+    game = named_game()
+    ladder, grid = hg.solve_ladder(game, 1, "riccati"), hg.solve_game(game, "grid", nodes=11).critic
+    levels, riccati = hg.Levels.of(ladder), ladder.optimum.critic
+    paper = hg.solve_game(game, "paper").critic
+    for thing, names in (
+        (game, "plant safe_set Q R_human cost faces"),
+        (ladder, "human optimum"),
+        (ladder.optimum, "critic status game"),
+        (levels, "gains errors"),
+        (riccati, "P K problem"),
+        (riccati.problem, "game fixed_policy"),
+        (grid, "factor axes discount"),
+        (paper, "stack path"),
+    ):
+        for name in names.split():
+            with pytest.raises(AttributeError):
+                setattr(thing, name, getattr(thing, name))
+    for array in (game.Q, game.faces, levels.errors, riccati.P, grid.factor, paper.stack):
+        with pytest.raises(ValueError, match="read-only"):
+            array[...] = 0
+    paper.weights = [1, 0, 0]
+    assert paper.value(np.array([[2.0, 5.0]])) == 4

@@ -1,11 +1,12 @@
 import control
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import hitl_gym as hg
 from hitl_gym.game.exact_cases import CASES, solved_game
 from hitl_gym.game.game import PAPER_START, paper_game
-from hitl_gym.game.paper.algorithm import follow
+from hitl_gym.game.paper.algorithm import algorithm_1, follow
 
 
 def weights_of(P):
@@ -83,3 +84,20 @@ def test_weights_that_do_not_stabilise_are_reported_as_diverged():
 def test_the_initial_weights_pay_the_known_cost_in_continuous_time():
     path = follow(hg.solve_game(paper_game(limits=False), "paper", stack=0), PAPER_START)
     assert path.cost == pytest.approx(63.0, abs=0.1)
+
+
+def test_algorithm_1_weighs_the_levels_along_an_interaction_with_each_machine_level():
+    game, start = solved_game("D").game, np.array([1.0, -0.5])
+    outcome = algorithm_1(game, start, 2, human=lambda x: -0.5 * x[:, 1:], stack=30)
+    gains = [
+        [-rung.critic.inputs(np.eye(2)).T for rung in rungs]
+        for rungs in (outcome.ladder.human[1:], outcome.ladder.machine)
+    ]
+    times, expected = np.linspace(0, 10, 1001), []
+    for machine in gains[1]:
+        loop = np.array([[0, 1], [-0.5, 2.25 - 1.5]]) - np.outer([0, 2], machine)
+        x = control.initial_response(control.ss(loop, [0, 0], [0, 0], 0), times, start).states
+        expected.append([np.trapezoid(abs((K - [0, 0.5]) @ x)[0], times) for K in gains[0]])
+    np.testing.assert_allclose(outcome.errors, expected, rtol=0.01)
+    np.testing.assert_allclose(outcome.probabilities, softmax(-outcome.errors, axis=1).mean(axis=0))
+    assert not outcome.unconverged

@@ -9,6 +9,7 @@ from hitl_gym.support.checks import Array, as_array
 
 REACH = 30.0  # of a grid, in typical sizes
 _ENDLESS = 1e100
+_MOST_STEPS = 5000
 _BENT = 0.25  # the relative departure from linear motion that marks a typical size
 
 
@@ -80,3 +81,22 @@ def extents_of(problem: Problem, P: Array, K: Array) -> tuple[Array, Array]:
         inner, outer = radius, radius if radius > leaving else max(radius, 0.5)
     shape = extents / extents.min()
     return inner * shape, REACH * outer * shape
+
+
+def travel(problem: Problem, seconds: float) -> Array:
+    """How far inputs at their limits can move each state of the linearisation in `seconds`, (n,).
+
+    Where inputs are cheap they saturate next to the origin, and this is the only size that says
+    how far a plant goes. Growth is taken out, as no input undoes it. A long step counts as 0.1 s.
+    """
+    from scipy.linalg import expm  # slow to import
+
+    (A, B, _), dt = problem.linearisation, problem.game.plant.dt
+    if not problem.game.discrete:
+        A, B = expm(dt * A), dt * B
+    limits = np.nan_to_num([problem.effort.low, problem.effort.high], posinf=0.0, neginf=0.0)
+    A, effect = A / max(np.abs(np.linalg.eigvals(A)).max(), 1.0), B * np.abs(limits).max(axis=0)
+    total = np.zeros(len(A))
+    for _ in range(min(int(seconds / min(dt, 0.1)), _MOST_STEPS)):
+        total, effect = total + np.abs(effect).sum(axis=1), A @ effect
+    return total

@@ -7,9 +7,6 @@ import numpy as np
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import kernel
 
-CEILING = 1e3
-"""The largest w. It stands for leaving the safe set, or for never coming to rest."""
-
 
 class Equations(NamedTuple):
     """diagonal·w = cost + Σ weights·w[neighbours], at each node.
@@ -25,7 +22,12 @@ class Equations(NamedTuple):
 
 @kernel
 def relax(
-    equations: Equations, unknown: Array, orders: Array, tolerance: float, factor: Array
+    equations: Equations,
+    unknown: Array,
+    orders: Array,
+    tolerance: float,
+    ceiling: float,
+    factor: Array,
 ) -> None:
     """Gauss-Seidel sweeps over the `unknown` nodes, in each of `orders` (k, nodes) and its reverse.
 
@@ -42,7 +44,7 @@ def relax(
                 for link in range(len(weights)):
                     total += weights[link, i] * factor[neighbours[link, i]]
                 total *= scale
-                total = max(total, 1e-12) if diagonal[i] > 0.0 and total < CEILING else CEILING
+                total = max(total, 1e-12) if diagonal[i] > 0.0 and total < ceiling else ceiling
                 settled *= abs(total - factor[i]) <= tolerance * total
                 factor[i] = total
         if settled == 2:

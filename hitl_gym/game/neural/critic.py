@@ -1,11 +1,12 @@
 """A neural critic, for games with too many states for a grid."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from hitl_gym.game.critic import Critic, Report, SolveStatus
+from hitl_gym.game.check import AGREEMENT, payments
+from hitl_gym.game.critic import Critic, Report, SolveStatus, in_blocks, nowhere
 from hitl_gym.game.game import Game
 from hitl_gym.game.neural.held_inputs import fill_best_inputs
 from hitl_gym.game.neural.network import Encoding, initial_weights, layers, value_and_gradient
@@ -14,12 +15,32 @@ from hitl_gym.game.neural.training import Trainer
 from hitl_gym.game.problem import Problem
 from hitl_gym.game.riccati import solve_riccati
 from hitl_gym.geometry.box import Box, Limits, as_box
-from hitl_gym.support.checks import Array, as_array, as_count
+from hitl_gym.support.checks import Array, as_array, as_count, by_name
 from hitl_gym.support.limits import MAX_CRITIC_ROUNDS, MAX_CRITIC_WIDTH, MAX_GAME_NUMBERS
 from hitl_gym.support.progress import progress_bar
 
 _PATHS, _UPDATES = 320, 400  # of each round
 _TOLERANCE = 0.02
+_EDGE = 0.98  # of the way to a face
+
+
+class _LevelSet(NamedTuple):
+    """The region of a box in which V is below a level, clear of the safe set's faces."""
+
+    critic: Critic
+    box: Box
+    level: float
+
+    @classmethod
+    def checked(cls, critic: Critic, box: Box, starts: Array) -> "_LevelSet":
+        """The largest in which every start is well within agreement with what its path pays."""
+        paths = payments(critic, starts)
+        missed = paths.foreseen[paths.gaps > AGREEMENT / 2]
+        return cls(critic, box, missed.min(initial=paths.foreseen.max()))
+
+    def __call__(self, x: Array) -> Array:
+        clear = (x @ self.critic.problem.game.faces.T <= _EDGE).all(axis=1)
+        return clear & self.box.contains(x) & (in_blocks(self.critic.value, x) < self.level)
 
 
 class NeuralCritic(Critic):
@@ -72,10 +93,14 @@ class NeuralCritic(Critic):
             # Starts spread outwards, so that a policy that works inside can be carried to the edge.
             starts = min(1.0, 0.4 + 2 * done / rounds) * _draw_starts(box, game.faces, rng)
             targets = evaluate_policy(critic, critic.policy, course, starts)
-            critic.weights = trainer.fit(targets, rates.reshape(rounds, -1)[done], rng)
-        residual = largest_miss(critic, critic.policy, course, _draw_starts(box, game.faces, rng))
+            weights = trainer.fit(targets, rates.reshape(rounds, -1)[done], rng)
+            critic = cls(problem, encoding, weights)
+        starts = _draw_starts(box, game.faces, rng)
+        residual = largest_miss(critic, critic.policy, course, starts)
         status = SolveStatus.CONVERGED if residual <= _TOLERANCE else SolveStatus.NOT_CONVERGED
-        return critic, Report(status, rounds, residual)
+        return critic, Report(
+            status, rounds, residual, _LevelSet.checked(critic, box, starts), nowhere
+        )
 
     def value(self, x: Array) -> Array:
         return np.square(self._root(x)).sum(axis=1)
@@ -121,6 +146,8 @@ class NeuralCritic(Critic):
 def _as_region(region: Limits, game: Game) -> Box:
     if region is None:
         return game.region()
+    if isinstance(region, tuple | list):
+        region = [by_name(corner, game.plant.states, "region") for corner in region]
     box = as_box(region, "region", game.plant.n_states)
     if not box.bounded:
         raise ValueError(f"region must be a bounded box; got {box}")
@@ -131,4 +158,4 @@ def _draw_starts(box: Box, faces: Array, rng: np.random.Generator) -> Array:
     """States of the box. Some have coordinates drawn in, as where a plant is nearly at rest."""
     shape, inwards = (_PATHS, box.dimension), rng.uniform(-0.75, 1.5, (_PATHS, 1)).clip(0.0)
     x = rng.uniform(box.low, box.high, shape) * rng.random(shape) ** inwards
-    return x / ((x @ faces.T).max(axis=1, initial=0.98) / 0.98)[:, None]
+    return x / ((x @ faces.T).max(axis=1, initial=_EDGE) / _EDGE)[:, None]

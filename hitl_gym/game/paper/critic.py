@@ -13,7 +13,7 @@ from hitl_gym.game.paper.integration import integrate
 from hitl_gym.game.paper.learning_law import LearningLaw, Records
 from hitl_gym.game.problem import Problem, Terms
 from hitl_gym.game.riccati import solve_riccati
-from hitl_gym.support.checks import Array, as_array, as_count, as_points, as_positive
+from hitl_gym.support.checks import Array, as_array, as_count, as_positive, by_name
 from hitl_gym.support.limits import MAX_GAME_NUMBERS, MAX_STACK
 
 _PAPER_WEIGHT = 2.0
@@ -33,8 +33,27 @@ class PaperCritic(Critic):
         super().__init__(problem)
         self.law, self.weights, self.stack = LearningLaw(problem), weights, stack
         self._stacked = self.law.records(stack)
-        self.times, self.weight_history = np.zeros(1), weights[None]
-        self.path = stack[:0]
+        self._times, self._weight_history, self._path = np.zeros(1), self.weights[None], stack[:0]
+
+    @property
+    def weights(self) -> Array:
+        return self._weights
+
+    @weights.setter
+    def weights(self, value: ArrayLike) -> None:
+        self._weights = as_array(value, "weights", (self.law.size,))
+
+    @property
+    def times(self) -> Array:
+        return self._times
+
+    @property
+    def weight_history(self) -> Array:
+        return self._weight_history
+
+    @property
+    def path(self) -> Array:
+        return self._path
 
     @classmethod
     def fit(
@@ -70,7 +89,8 @@ class PaperCritic(Critic):
         if start is not None:
             if game.discrete:
                 raise ValueError("start= needs a game in continuous time; leave it out")
-            state = _inside(game, as_array(start, "start", (game.plant.n_states,)), "start")[0]
+            game.plant.refuse_delay("learning from start=", "leave start out")
+            state = as_start(game, start)
             sound = critic._integrate(rate, min(duration, _ONLINE), state)
         if sound and critic.rank == size:
             sound = critic._integrate(rate, duration, np.zeros(0))
@@ -111,11 +131,11 @@ class PaperCritic(Critic):
 
         first, span = np.append(self.weights, state), (self.times[-1], until)
         times, values, sound = integrate(derivative, first, span, done)
-        self.weights = values[-1, :size].copy()
-        self.times = np.append(self.times, times[1:])
-        self.weight_history = np.vstack([self.weight_history, values[1:, :size]])
+        self.weights = values[-1, :size]
+        self._times = np.append(self.times, times[1:])
+        self._weight_history = np.vstack([self.weight_history, values[1:, :size]])
         if state.size:
-            self.path = values[:, size:]
+            self._path = values[:, size:]
         return sound
 
     def _report(self, sound: bool) -> Report:
@@ -145,8 +165,7 @@ class PaperCritic(Critic):
 
     @classmethod
     def from_arrays(cls, problem: Problem, arrays: Mapping[str, Array]) -> Self:
-        weights = as_array(arrays["weights"], "weights", (LearningLaw(problem).size,))
-        return cls(problem, weights, _inside(problem.game, arrays["stack"], "stack"))
+        return cls(problem, arrays["weights"], _inside(problem.game, arrays["stack"], "stack"))
 
 
 def _safe_weights(law: LearningLaw) -> Array | None:
@@ -169,8 +188,14 @@ def spread_over(game: Game, count: int, seed: int) -> Array:
     return x
 
 
+def as_start(game: Game, start: ArrayLike) -> Array:
+    """One checked state (n,) inside the safe set."""
+    named = by_name(start, game.plant.states, "start")
+    return _inside(game, as_array(named, "start", (game.plant.n_states,)), "start")[0]
+
+
 def _inside(game: Game, states: ArrayLike, name: str) -> Array:
-    x = as_points(states, name, game.plant.n_states).reshape(-1, game.plant.n_states)
+    x = game.as_states(states, name).reshape(-1, game.plant.n_states)
     for state in x[~game.barrier.inside(x)]:
         raise ValueError(f"{name}: {state.tolist()} is not inside {game.safe_set}; move it in")
     return x

@@ -8,6 +8,7 @@ from hitl_gym.game.game import quadratic_form
 from hitl_gym.game.problem import Problem, Terms
 from hitl_gym.geometry.barrier import Barrier
 from hitl_gym.support.checks import Array
+from hitl_gym.support.immutable import Immutable
 
 
 class Records(NamedTuple):
@@ -18,7 +19,7 @@ class Records(NamedTuple):
     slopes: Array  # ∂φ/∂x, (k, p, n)
 
 
-class LearningLaw:
+class LearningLaw(Immutable):
     """Ẇ = −a Σ_k ω_k e_k / (1 + ω_kᵀω_k)², gradient descent on the normalised Bellman errors.
 
     As in the paper, the learner's inputs have no limits. In discrete time φ is of the state, where

@@ -95,6 +95,10 @@ class Plant(Immutable, ABC):
     def _dynamics(self) -> tuple[Array, Any, Array]:
         """The first three fields of `PlantModel`."""
 
+    @abstractmethod
+    def within_steps(self) -> Any:
+        """What `motion` needs to follow the plant between its samples; None in discrete time."""
+
     @cached_property
     def model(self) -> PlantModel:
         """The plant as the kernels `advance` and `rate` take it."""

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from hitl_gym.geometry.box import Limits
 from hitl_gym.plants.base import Names, Plant
 from hitl_gym.plants.compiling import compile_rate, of_state_and_parameters
+from hitl_gym.plants.nonlinear_exits import NonlinearPath
 from hitl_gym.plants.points import at_points
 from hitl_gym.plants.stiffness import ACCURATE, STABLE, default_substeps
 from hitl_gym.support.checks import Array, as_array, as_count, frozen
@@ -117,6 +118,10 @@ class ControlAffinePlant(Plant):
     def _dynamics(self) -> tuple[Array, Any, Array]:
         return np.zeros((0, 0)), self._address, self.parameters.copy()
 
+    def within_steps(self) -> NonlinearPath:
+        inputs = (self.n_human, self.n_machine, self.n_disturbances)
+        return NonlinearPath.of(self.n_states, max(inputs))
+
     def rate(
         self,
         x: ArrayLike,
@@ -129,7 +134,7 @@ class ControlAffinePlant(Plant):
 
     def gains(self, x: ArrayLike) -> tuple[Array, Array, Array]:
         """g_h(x), g_m(x) and g_d(x), each (..., n, inputs)."""
-        points = np.asarray(x)[..., None, :]
+        points = self._as_points(x, None, None, None)[0][..., None, :]
         ends = np.cumsum([self.n_human, self.n_machine, self.n_disturbances])
         units = np.split(np.eye(ends[-1]), ends[:2], axis=1)
         columns = (self.rate(points, *units) - self.rate(points)).swapaxes(-1, -2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import tomllib
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.plants.base import Names, Plant
+from hitl_gym.plants.linear_exits import LinearPath
+from hitl_gym.plants.outputs import in_outputs
+from hitl_gym.plants.sampling import are_samples, rates_behind, sampled
 from hitl_gym.support.checks import Array, as_array, as_positive, frozen
 from hitl_gym.support.files import PathLike, existing_file, replacing
 
@@ -28,9 +32,10 @@ class LinearPlant(Plant):
 
     A is (n, n) and each B is (n, inputs); a vector is one column. Without `B_machine` the machine
     acts through the human's channels. Limits are a `Box` or a pair (low, high); see `Plant`.
-    """
 
-    rates: Array | None = None  # the four matrices of ẋ side by side, if the plant was sampled
+    A plant that was sampled, as by `from_continuous`, keeps the four matrices of ẋ side by side in
+    `rates`. It is then held to the safe set between samples too.
+    """
 
     def __init__(
         self,
@@ -51,6 +56,7 @@ class LinearPlant(Plant):
         backup: Backup | None = None,
         delay: int = 0,
         state_range: Limits = None,
+        rates: ArrayLike | None = None,
     ) -> None:
         self.A = frozen(np.atleast_2d(as_array(A, "A")))
         n = len(self.A)
@@ -69,21 +75,51 @@ class LinearPlant(Plant):
             delay,
             state_range,
         )
+        matrix = self._dynamics()[0]
+        self.rates = None if rates is None else as_array(rates, "rates", matrix.shape)
+        if self.rates is not None and not are_samples(matrix, self.rates, self.dt):
+            raise ValueError(
+                f"A and the B matrices are not what the continuous plant's rates give at "
+                f"dt={self.dt:g}; make the plant again by from_continuous, or give rates=None "
+                "to have it move only in whole steps"
+            )
         self._take_backup(backup)
 
     def _dynamics(self) -> tuple[Array, int, Array]:
         return np.hstack([self.A, self.B_human, self.B_machine, self.B_disturbance]), 0, np.zeros(0)
 
+    def within_steps(self) -> LinearPath | None:
+        return None if self.rates is None else LinearPath.of(self.rates, self.dt)
+
     def replace(self, **changes: Any) -> LinearPlant:
-        """A copy with some of the constructor's arguments changed."""
+        """A copy with some of the constructor's arguments changed.
+
+        A continuous plant stays so, unless it is given another A. Another `dt` samples it again.
+        """
         if not len(self.state_range.halfspaces()[1]):  # so that the number of states may change
             changes = {"state_range": None} | changes
-        plant = LinearPlant(
-            **{name: getattr(self, name) for name in (*_ARGUMENTS, "backup")} | changes
-        )
-        if changes.keys().isdisjoint((*_MATRICES, "dt")):
-            plant.rates = self.rates
-        return plant
+        arguments = {name: getattr(self, name) for name in (*_ARGUMENTS, "backup")} | changes
+        if self.rates is None or "rates" in changes:
+            return LinearPlant(**arguments)
+        if changes.keys().isdisjoint(_MATRICES):
+            if arguments["dt"] == self.dt:
+                return LinearPlant(**arguments)
+            if (self.delay and "delay" not in changes) or self.residual_columns.any():
+                raise ValueError(
+                    f"the plant's delay and residuals are those of steps of {self.dt:g} s; give "
+                    "delay= with dt=, and call with_residual afterwards"
+                )
+            return LinearPlant(**arguments | self._sampled(self.rates, arguments["dt"]))
+        plant = LinearPlant(**arguments | {"rates": None})
+        if plant.dt != self.dt or not np.array_equal(plant.A, self.A):
+            return plant
+        return plant.replace(rates=rates_behind(plant.model.matrix, self.rates, self.dt))
+
+    def _sampled(self, rates: Array, dt: float) -> dict[str, Any]:
+        """The constructor's matrices for a plant of this one's sizes that moves at `rates`."""
+        ends = np.cumsum([self.n_states, self.n_human, self.n_machine])
+        blocks = np.split(sampled(rates, as_positive(dt, "dt")), ends, axis=1)
+        return dict(zip(_MATRICES, blocks, strict=True), rates=rates)
 
     @property
     def residual_columns(self) -> Array:
@@ -116,16 +152,9 @@ class LinearPlant(Plant):
 
         The arguments are the constructor's.
         """
-        from scipy.linalg import expm
-
         backup = options.pop("backup", None)  # it is checked against the sampled plant
-        rates = cls(*arguments, **options)
-        matrix, n = rates.model.matrix, rates.n_states
-        sampled = expm(rates.dt * np.pad(matrix, ((0, matrix.shape[1] - n), (0, 0))))[:n]
-        blocks = np.split(sampled, np.cumsum([n, rates.n_human, rates.n_machine]), axis=1)
-        plant = rates.replace(**dict(zip(_MATRICES, blocks, strict=True)), backup=backup)
-        plant.rates = matrix
-        return plant
+        given = cls(*arguments, **options)
+        return given.replace(**given._sampled(given.model.matrix, given.dt), backup=backup)
 
     @classmethod
     def from_control(
@@ -135,12 +164,17 @@ class LinearPlant(Plant):
         *,
         machine_inputs: Names = None,
         disturbances: Names = None,
+        outputs: bool | None = None,
         **arguments: Any,
     ) -> LinearPlant:
         """From a `python-control` state-space system. A continuous one is sampled every `dt`.
 
         `machine_inputs` and `disturbances` pick inputs by the system's labels; the others are the
         human's. Further arguments go to the constructor.
+
+        A plant has states and no outputs. With `outputs=True` the system's outputs y = Cx become
+        the first states. With False its own states are kept and C and D are not used, which is
+        also the default, with a warning unless y = x.
         """
         if not hasattr(system, "A") or not hasattr(system, "input_labels"):
             raise ValueError("system must be a python-control StateSpace; convert it by control.ss")
@@ -150,7 +184,7 @@ class LinearPlant(Plant):
                 "it is continuous, or with its step in seconds"
             )
         if system.dt == 0:
-            system = system.sample(as_positive(dt, "dt, the step to sample the system at,"))
+            dt = as_positive(dt, "dt, the step to sample the system at,")
         elif dt is not None and not np.isclose(dt, system.dt):
             raise ValueError(f"the system's step is {system.dt}, not dt={dt}; leave dt out")
         labels = list(system.input_labels)
@@ -159,15 +193,26 @@ class LinearPlant(Plant):
             raise ValueError(f"the system has no input {unknown[0]!r}; its inputs are {labels}")
         human_inputs = [label for label in labels if label not in others]
 
-        def gain(names: Names) -> Any:
-            return None if names is None else system.B[:, [labels.index(name) for name in names]]
+        A, B, states = system.A, system.B, list(system.state_labels)
+        if outputs:
+            A, B, states = in_outputs(system)
+        elif outputs is None and (np.any(system.D) or not np.array_equal(system.C, np.eye(len(A)))):
+            warnings.warn(
+                f"the system's C and D are not used: safe sets, logs and observations are of its "
+                f"states {states}, not of its outputs {list(system.output_labels)}. Give "
+                "outputs=True to make the outputs the first states, or outputs=False to keep them",
+                stacklevel=2,
+            )
 
-        arguments = {"states": list(system.state_labels), "inputs": human_inputs} | arguments
-        return cls(
-            system.A,
+        def gain(names: Names) -> Any:
+            return None if names is None else B[:, [labels.index(name) for name in names]]
+
+        arguments = {"states": states, "inputs": human_inputs} | arguments
+        return (cls if system.dt else cls.from_continuous)(
+            A,
             gain(human_inputs),
             gain(machine_inputs),
-            system.dt,
+            system.dt or dt,
             machine_inputs=machine_inputs,
             B_disturbance=gain(disturbances),
             disturbances=disturbances,
@@ -204,7 +249,7 @@ class LinearPlant(Plant):
             value = getattr(self, name)
             if isinstance(value, Box):
                 value = [value.low, value.high] if len(value.halfspaces()[1]) else []
-            if np.size(value):
+            if value is not None and np.size(value):
                 entry: Any = tomlkit.item(np.asarray(value).tolist())
                 document[name] = entry.multiline(True) if np.ndim(value) == 2 else entry
         with replacing(path) as scratch:
@@ -216,6 +261,7 @@ class LinearPlant(Plant):
         return {
             name: value.to_json() if name in _LIMITS else np.asarray(value).tolist()
             for name, value in content.items()
+            if value is not None
         }
 
     @classmethod

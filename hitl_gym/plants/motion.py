@@ -1,15 +1,20 @@
 """One step of a batch: limit the inputs, advance the plant, check the safe set, move the clock."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numba.extending import overload
 
+from hitl_gym.geometry.membership import reach_of
 from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.plants import linear_exits, nonlinear_exits
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
+from hitl_gym.plants.screening import Faces, Step, mark_near, screen_of
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
+from hitl_gym.support.kernels import OPTIONS, Stage, in_order, inlined, kernel, stage
 from hitl_gym.support.noise import next_key
 
 _NOT_FINITE = "the human or the disturbance gave NaN or infinity as its input; it must give numbers"
@@ -18,8 +23,8 @@ _NOT_FINITE = "the human or the disturbance gave NaN or infinity as its input; i
 def bind_motion(batch: Batch, safe_set: SafeSet, terminate_on_violation: bool) -> Stage:
     """The stage that executes the batch's choices and `machine_input`, and writes `cost`.
 
-    A step on which the dynamics give NaN leaves the state where it was, counts as a violation and
-    terminates the episode.
+    A continuous plant violates the set if it is outside at any time in the step. A step on which
+    the dynamics give NaN leaves the state where it was, is a violation and terminates the episode.
     """
     plant = batch.plant
     human, other = plant.human_limits, plant.disturbance_limits
@@ -31,6 +36,12 @@ def bind_motion(batch: Batch, safe_set: SafeSet, terminate_on_violation: bool) -
         machine_queue = (batch.machine_input, batch.pending_machine, machine_input)
         before = [stage(_delay, asked, human_queue, machine_queue)]
         asked = (human_input, np.outer([-np.inf, np.inf], np.ones(plant.n_human)), human_input)
+    normals, offsets = safe_set.halfspaces()
+    # A face that the stops keep the state within cannot be crossed.
+    free = reach_of(normals, plant.state_limits.low, plant.state_limits.high) > offsets
+    faces = (normals[free], offsets[free])
+    path = plant.within_steps() if free.any() else None
+    box = np.zeros((3, plant.n_states, batch.size if path else 0))
     move = stage(
         _move,
         plant.model,
@@ -38,7 +49,8 @@ def bind_motion(batch: Batch, safe_set: SafeSet, terminate_on_violation: bool) -
         (batch.disturbance_choice, np.array([other.low, other.high]), batch.disturbance),
         machine_input,
         (batch.previous_state, batch.state, batch.path, np.zeros(batch.size)),
-        safe_set.halfspaces(),
+        faces,
+        path and (path, screen_of(faces), box),
         (batch.steps, batch.epoch, batch.time, batch.keys),
         (batch.cost, batch.terminated, terminate_on_violation),
     )
@@ -110,6 +122,53 @@ def mark_violations(
                 cost[i] = cost[i] if total <= offset else 1.0
 
 
+def _enclose(path: Any, plant: PlantModel, step: Step, box: Array) -> None:
+    """In a kernel, `enclose` of the module that defines the kind of `path`."""
+
+
+def _leaves(path: Any, plant: PlantModel, faces: Faces, step: Step, i: int) -> Any:
+    """In a kernel, `leaves` of the module that defines the kind of `path`."""
+
+
+_KINDS: dict[type, Any] = {
+    linear_exits.LinearPath: linear_exits,
+    nonlinear_exits.NonlinearPath: nonlinear_exits,
+}
+_PART: Any = OPTIONS | {"_nrt": False, "forceinline": True}
+
+
+@overload(_enclose, strict=False, jit_options=_PART)
+def _compile_enclose(path: Any, plant: Any, step: Any, box: Any) -> Any:
+    return _KINDS[path.instance_class].enclose.py_func
+
+
+@overload(_leaves, strict=False, jit_options=_PART)
+def _compile_leaves(path: Any, plant: Any, faces: Any, step: Any, i: Any) -> Any:
+    return _KINDS[path.instance_class].leaves.py_func
+
+
+@inlined
+def _mark_exits(
+    between: tuple[Any, Array, Array],
+    plant: PlantModel,
+    faces: Faces,
+    step: Step,
+    height: Array,
+    cost: Array,
+) -> None:
+    """`mark_violations` for a continuous plant, whose whole path counts."""
+    path, screen, box = between
+    _enclose(path, plant, step, box)
+    if mark_near(screen, box, height, cost):
+        near = box[2, 0]
+        for i in range(len(cost)):
+            near[i] = cost[i]
+        mark_violations(faces[0], faces[1], step.path, height, cost, len(cost))
+        for i in range(len(cost)):
+            if near[i] > cost[i] and _leaves(path, plant, faces, step, i):
+                cost[i] = 1.0
+
+
 @kernel
 def _move(
     plant: PlantModel,
@@ -117,7 +176,8 @@ def _move(
     other: tuple[Array, Array, Array],
     machine_input: Array,
     states: tuple[Array, Array, Array, Array],
-    faces: tuple[Array, Array],
+    faces: Faces,
+    between: tuple[Any, Array, Array] | None,
     clock: tuple[Array, Array, Array, Array],
     outcome: tuple[Array, Array, bool],
 ) -> None:
@@ -128,13 +188,17 @@ def _move(
     if not (_execute(*human) and _execute(*other)):
         raise ValueError(_NOT_FINITE)
     advance(plant, state, human[2], machine_input, other[2], path, count)
-    mark_violations(faces[0], faces[1], path, height, cost, count)
     last, diverged = path[len(path) - 1], False
     for r in range(len(state)):
         for i in range(count):
             previous[r, i] = state[r, i]
             state[r, i] = last[r, i]
             diverged |= math.isnan(last[r, i])
+    if between is None:
+        mark_violations(faces[0], faces[1], path, height, cost, count)
+    else:
+        step = Step(previous, human[2], machine_input, other[2], path)
+        _mark_exits(between, plant, faces, step, height, cost)
     for i in range(count):
         terminated[i] = terminate_on_violation & (cost[i] > 0.0)
     for i in range(count):

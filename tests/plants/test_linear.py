@@ -117,3 +117,16 @@ def test_many_points_step_as_each_does_alone(rng):
 def test_a_plant_cannot_be_changed_behind_what_was_built_on_it():
     with pytest.raises(AttributeError, match="dt cannot be changed"):
         hg.LinearPlant(A, [0, 1]).dt = 0.5
+
+
+def test_outputs_become_states_or_their_loss_is_told():
+    system = control.ss(control.tf([3, 8], [1, 2, 5, 1]), outputs=["angle"])
+    with pytest.warns(UserWarning, match="C and D are not used.*'angle'"):
+        hg.LinearPlant.from_control(system, 0.1)
+    plant, path = hg.LinearPlant.from_control(system, 0.1, outputs=True), [np.zeros(3)]
+    for _ in range(20):
+        path.append(plant.step(path[-1], [1.0]))
+    response = control.step_response(system, 0.1 * np.arange(21)).outputs
+    np.testing.assert_allclose(np.array(path)[:, plant.states.index("angle")], response, atol=1e-10)
+    with pytest.raises(ValueError, match="through D"):
+        hg.LinearPlant.from_control(control.ss(-1, 1, 1, 2), 0.1, outputs=True)

@@ -1,33 +1,68 @@
 """What every agent has: `learn`, `predict`, `save`, `load` and a `history`."""
 
+import inspect
 import time
 import zipfile
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_agents.folders import AGENT_FILE, claim_folder, conditions_of
+from hitl_agents.statistics import restore_statistics, statistics_of, take_statistics
 from hitl_agents.task import AnyEnv, Task
 from hitl_gym.evaluation.agent_names import AGENTS, agent_class
+from hitl_gym.evaluation.wrapping import Wrapping
 from hitl_gym.support.checks import Array, as_count, as_points
 from hitl_gym.support.files import PathLike, check_outputs, holding, open_archive, save_archive
 
 FORMAT, VERSION = "agent", 2
 LARGEST_SEED = 2**63 - 1
+_BUILT = {"model", "normaliser", "game"}  # from the settings, by one agent or another
 
 
-class Agent(ABC):
+class _Settings(dict[str, Any]):
+    """What one of our agents was built from, which it does not read again."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise ValueError("an agent's settings cannot be changed; make another agent with them")
+
+    __setitem__ = __delitem__ = __ior__ = update = pop = popitem = setdefault = clear = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+
+class _FixedOnceMade(ABCMeta):
+    """Fixes an agent's makings when the constructor of its own class, the last to run, returns."""
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        agent = super().__call__(*arguments, **keywords)
+        fixed = {"task", "env", "seed", "wrapping"}
+        if any(_kind_of(kind) in AGENTS for kind in cls.__mro__):
+            agent.settings = _Settings(agent.settings)
+            fixed |= {"settings", *agent.settings, *vars(agent).keys() & _BUILT}
+        agent._fixed = fixed
+        return agent
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        return inspect.signature(partial(cls.__init__, None))  # type: ignore[misc]
+
+
+class Agent(metaclass=_FixedOnceMade):
     """Chooses the machine's action. `env` is a single or vector environment, wrapped or not.
 
     A subclass passes its further arguments, as plain values, to this constructor, and writes `act`.
     If it learns, it also writes `fit`, `arrays` and `restore`. `load` calls the constructor with
-    the saved arguments and then `restore`, so the constructor should be quick.
+    the saved arguments and then `restore`, so the constructor should be quick. `act` works in plain
+    terms: `predict` undoes `NormalizeObservation` and `RescaleAction` for it.
 
     `history` has a row for each stage of learning: `steps`, `cpu_seconds`, `episodes` and
     `violations` (episodes with any) and `violating_steps`, all so far, and the `mean_return` of the
@@ -46,9 +81,40 @@ class Agent(ABC):
     def __init__(self, env: AnyEnv, seed: int = 0, **settings: Any) -> None:
         self.task = env if isinstance(env, Task) else Task.of(env)
         self.env: AnyEnv = None if isinstance(env, Task) else env
+        self.wrapping = Wrapping() if self.env is None else Wrapping.of(env)
+        self._rescales = self.wrapping.rescales
         self.seed = as_count(seed, "seed", 0, LARGEST_SEED)
         self.settings = settings
         self.history: list[dict[str, Any]] = []
+        self._check_actions()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_fixed", ()):
+            raise AttributeError(
+                f"an agent's {name} cannot be changed; make another agent, or save this one and "
+                "load it with another environment"
+            )
+        super().__setattr__(name, value)
+
+    def _check_actions(self) -> None:
+        if self.task.action_wrappers and not self.interacts:
+            raise ValueError(
+                f"this agent computes the machine's input, which {self.task.action_wrappers[0]} "
+                "would change; leave that wrapper off, or change the range by RescaleAction"
+            )
+
+    @property
+    def opaque_wrappers(self) -> list[str]:
+        """The wrappers that this agent needs wherever it acts."""
+        return [*self.task.observation_wrappers, *self.task.action_wrappers]
+
+    def plainly(self) -> Self:
+        """This agent, or a twin that shares its arrays, on unscaled observations and actions."""
+        if not (self._rescales or self.wrapping.normalisers):
+            return self
+        twin, unscaled = object.__new__(type(self)), Wrapping(observing=self.wrapping.observing)
+        vars(twin).update(vars(self), env=None, wrapping=unscaled, _rescales=False)
+        return twin
 
     @abstractmethod
     def act(
@@ -59,14 +125,14 @@ class Agent(ABC):
         `starts` (k,) marks the episodes that begin here, which is all of them if `state` is None.
         """
 
-    def fit(self, steps: int | None, progress: bool) -> None:  # noqa: B027
+    def fit(self, steps: int | None, progress: bool) -> None:
         """Learn from the model. A controller that is given its law has nothing to do."""
 
     def arrays(self) -> dict[str, Array]:
         """What was learned, for `save`."""
         return {}
 
-    def restore(self, arrays: dict[str, Array]) -> None:  # noqa: B027
+    def restore(self, arrays: dict[str, Array]) -> None:
         """Take back what `arrays` gave."""
 
     def learn(
@@ -93,7 +159,7 @@ class Agent(ABC):
             return
         run = {"agent": _kind_of(type(self)), "seed": self.seed, "settings": self.settings}
         run |= {"environment": self.task.name, "layout": self.task.layout}
-        run |= {"action_limits": self.task.action_limits}
+        run |= {"action_limits": self.task.action_limits, "opaque_wrappers": self.opaque_wrappers}
         run |= {} if self.env is None else conditions_of(self.env)
         with holding(folder):
             claim_folder(Path(folder), run)
@@ -118,8 +184,9 @@ class Agent(ABC):
 
         An agent with memory needs that state back at the next call, with `episode_start`.
         """
-        points = as_points(observation, "observation", self.task.observation_size)
-        rows = points.reshape(-1, points.shape[-1])
+        ordered = self.task.ordered(observation, bool(self.wrapping.normalisers))
+        points = as_points(ordered, "observation", self.task.observation_size)
+        rows = self.wrapping.plain(points.reshape(-1, points.shape[-1]))
         starts = np.full(len(rows), state is None)
         if state is not None and episode_start is not None:
             if np.size(episode_start) != len(rows):
@@ -127,7 +194,8 @@ class Agent(ABC):
             starts[:] = np.ravel(episode_start)
         actions, state = self.act(rows, state, starts, deterministic)
         shape = (*points.shape[:-1], self.task.action_size)
-        return np.minimum(np.maximum(actions, -1.0), 1.0, dtype=np.float32).reshape(shape), state
+        actions = np.minimum(np.maximum(actions, -1.0), 1.0, dtype=np.float32).reshape(shape)
+        return self.wrapping.outer(actions) if self._rescales else actions, state
 
     def save(self, path: PathLike) -> None:
         """Write one NPZ file, which holds no pickle and says which environment it is for."""
@@ -137,12 +205,18 @@ class Agent(ABC):
             "seed": self.seed,
             "settings": self.settings,
             "history": self.history,
+            "action_range": [self.wrapping.centre, self.wrapping.radius],
         }
-        save_archive(path, FORMAT, VERSION, content, self.arrays())
+        statistics = {} if self.env is None else statistics_of(self.env)
+        save_archive(path, FORMAT, VERSION, content, self.arrays() | statistics)
 
     @classmethod
     def load(cls, path: PathLike, env: AnyEnv = None) -> Self:
-        """Read what `save` wrote, or a training folder. `Agent.load` reads any kind of agent."""
+        """Read what `save` wrote, or a training folder. `Agent.load` reads any kind of agent.
+
+        With `env`, the agent acts in that environment's terms, and a `NormalizeObservation` there
+        gets the saved statistics. Without, it gives actions in the range that it gave before.
+        """
         path = Path(path) / AGENT_FILE if Path(path).is_dir() else path
         if _is_stable_baselines_file(path):
             raise ValueError(
@@ -154,12 +228,30 @@ class Agent(ABC):
             seed, settings, history = content["seed"], {**content["settings"]}, content["history"]
             if content["version"] == 1 and name == "mpc":  # it goes on acting as it did
                 settings["centred"] = True
+            statistics = take_statistics(arrays)
+            scaling = Wrapping(*(np.array(end, float) for end in content.get("action_range", ())))
         kind = _kind_named(name, cls, path)
         if not issubclass(kind, cls):
             raise ValueError(
                 f"{path} holds a {kind.__name__}, not a {cls.__name__}; use {kind.__name__}.load"
             )
-        if env is None:
+        given = env is not None
+        if not given and statistics:
+            raise ValueError(
+                f"{path} is an agent that was made under NormalizeObservation; pass env=, with "
+                "that wrapper to give it the saved statistics, or without it to act on plain "
+                "observations"
+            )
+        if (
+            given
+            and content["version"] == 1
+            and "NormalizeObservation" in task.observation_wrappers
+        ):
+            raise ValueError(
+                f"{path} was saved without the statistics of its NormalizeObservation; load it "
+                "with no env= and give it observations that were scaled by those, or train it again"
+            )
+        if not given:
             env = task.make_env() if kind.needs_env else task
         elif difference := task.difference(Task.of(env)):
             raise ValueError(
@@ -175,6 +267,10 @@ class Agent(ABC):
                 raise  # the constructor's own word on the environment or a setting
             raise ValueError(f"{path} is damaged ({error!r:.200}); save it again") from error
         agent.history = history
+        if given:
+            restore_statistics(env, statistics)
+        else:
+            vars(agent).update(wrapping=scaling, _rescales=scaling.rescales)
         return agent
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from hitl_agents.task import AnyEnv, kind_of_wrapper
+from hitl_agents.task import AnyEnv
 from hitl_gym.envs.simulation import Simulation
+from hitl_gym.evaluation.wrapping import kind_of_wrapper
 from hitl_gym.support.files import check_outputs, open_document, save_document, to_json
 from hitl_gym.wrappers.base import LayerWrapper, time_limit_of
 from hitl_gym.wrappers.inner import wrappers_of

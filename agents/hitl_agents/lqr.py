@@ -11,7 +11,7 @@ from hitl_agents.regulator import Regulator
 from hitl_agents.scales import parts_of
 from hitl_agents.soft_faces import SoftFaces
 from hitl_agents.task import AnyEnv
-from hitl_gym.support.checks import Array, as_array, as_probability, frozen
+from hitl_gym.support.checks import Array, as_array, as_probability
 
 
 class LQRAgent(Agent):
@@ -34,57 +34,40 @@ class LQRAgent(Agent):
             model = best_steady_state(scenario, margin)
             (state, human, machine), scale = parts_of(scenario.plant), model.scale
             regulator = Regulator.of(scenario, model)
-            self._law = {
-                "target": model.point[state],
-                "trim": model.point[machine],
-                "gain": scale[machine, None] * regulator.gain / scale[state],
-            }
+            self.target, self.trim = model.point[state].copy(), model.point[machine].copy()
+            self.gain = scale[machine, None] * regulator.gain / scale[state]
             self._faces = SoftFaces.of(scenario, model, regulator, margin)
-            if delay := self.task.delay:
-                rests = (np.tile(model.point[part], delay) for part in (human, machine))
-                self._law["rest"] = np.concatenate([self.target, *rests])
-                self._law["lead"] = lead_matrix(
-                    model.jacobian * scale[state, None] / scale, self.task
-                )
-
-    @property
-    def target(self) -> Array:
-        return frozen(self._law["target"])
-
-    @property
-    def trim(self) -> Array:
-        return frozen(self._law["trim"])
-
-    @property
-    def gain(self) -> Array:
-        return frozen(self._law["gain"])
+            # The steady state, with its pending commands, and Smith's predictor about it.
+            pending = (np.tile(model.point[part], self.task.delay) for part in (human, machine))
+            self._rest = np.concatenate([model.point[state], *pending])
+            self._lead = lead_matrix(model.jacobian * scale[state, None] / scale, self.task)
 
     def act(
         self, observations: Array, state: Any, starts: Array, deterministic: bool
     ) -> tuple[Array, Any]:
-        law = self._law
         if self.task.delay:
-            errors = (read_with_pending(self.task, observations) - law["rest"]) @ law["lead"].T
+            errors = (read_with_pending(self.task, observations) - self._rest) @ self._lead.T
         else:
-            errors = self.task.read(observations) - law["target"]
-        inputs = law["trim"] - errors @ law["gain"].T
+            errors = self.task.read(observations) - self._rest
+        gain = np.asarray(self.gain)
+        inputs = self.trim + gain @ (self.target - self._rest[: len(self._lead)]) - errors @ gain.T
         self._faces.push_back(errors, inputs)
         return self.task.action_scale.to_action(inputs), None
 
     def arrays(self) -> dict[str, Array]:
-        faces = self._faces._asdict() if len(self._faces.room) else {}
-        return self._law | {f"faces/{name}": array for name, array in faces.items()}
+        law = {"target": self.target, "trim": self.trim, "gain": self.gain}
+        faces = {f"faces/{name}": array for name, array in self._faces._asdict().items()}
+        return law | {"rest": self._rest, "lead": self._lead} | faces
 
     def restore(self, arrays: dict[str, Array]) -> None:
         def read(name: str, *shape: int) -> Array:
             return as_array(arrays[name], f"the saved {name}", shape)
 
         n, m = len(self.task.states), self.task.action_size
-        self._law = {"target": read("target", n), "trim": read("trim", m)}
-        self._law["gain"] = read("gain", m, n)
-        if self.task.delay:
-            size = len(arrays["rest"])
-            self._law |= {"rest": read("rest", size), "lead": read("lead", n, size)}
+        self.target, self.trim, self.gain = read("target", n), read("trim", m), read("gain", m, n)
+        arrays = {"rest": self.target, "lead": np.eye(n)} | arrays  # as version 1 has neither
+        size = len(arrays["rest"]) if self.task.delay else n
+        self._rest, self._lead = read("rest", size), read("lead", n, size)
         rows = len(arrays.get("faces/room", ()))
         shapes = {
             "heights": (rows, n),

@@ -17,6 +17,9 @@ class NoInputAgent(Agent):
     def __init__(self, env: AnyEnv, seed: int = 0) -> None:
         super().__init__(env, seed)
 
+    def _check_actions(self) -> None:
+        self.wrapping.check_idle()
+
     def act(
         self, observations: Array, state: Any, starts: Array, deterministic: bool
     ) -> tuple[Array, Any]:

@@ -1,19 +1,20 @@
 """What an agent must know of its environment in order to act, in a form that a file can hold."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorObservationWrapper
 
 from hitl_gym.envs.actions import ActionScale
 from hitl_gym.envs.face import Face
 from hitl_gym.envs.registry import SCENARIOS
-from hitl_gym.support.checks import Array
+from hitl_gym.evaluation.wrapping import Wrapping
+from hitl_gym.plants.base import Plant
+from hitl_gym.support.checks import Array, by_name
 from hitl_gym.wrappers.base import single_observation_space
-from hitl_gym.wrappers.inner import wrappers_of
 
 AnyEnv = Any
 """A single or vector `hitl_gym` environment, wrapped or not."""
@@ -32,12 +33,15 @@ class Task:
     response: list[float]  # the plant's step from one fixed point, which tells plants apart
     layout: list[list[Any]]  # [name, size, scale] of each part of the unwrapped observation
     observation_size: int
-    observation_wrappers: list[str]
+    observation_wrappers: list[str]  # the opaque ones, as are the action wrappers
     action_limits: list[list[float]]
     squared_action: bool
     # The id and arguments that make the environment again, if they are plain values.
     recipe: dict[str, Any] | None
     delay: int = 0
+    action_wrappers: list[str] = field(default_factory=list)
+    observation_names: list[str] | None = None
+    observation_dtype: str = "float32"
 
     @classmethod
     def of(cls, env: AnyEnv) -> "Task":
@@ -51,6 +55,8 @@ class Task:
         shape = single_observation_space(env).shape
         if shape is None or len(shape) != 1:
             raise ValueError("observations must be flat; wrap env in FlattenObservation")
+        wrapping = Wrapping.of(env)
+        plain = wrapping.normalisers[0].env if wrapping.normalisers else env
         sizes = (plant.n_states, plant.n_human, plant.n_machine)
         probe = plant.step(*(np.linspace(0.2, 0.3, size) for size in sizes))
         return cls(
@@ -60,11 +66,14 @@ class Task:
             np.nan_to_num(probe).tolist(),
             [[part, len(named[part]), float(k)] for part, k in face.scenario.observation.items()],
             shape[0],
-            [kind_of_wrapper(w).__name__ for w in wrappers_of(env) if _alters_observations(w)],
+            wrapping.observation_wrappers,
             [scale.low.tolist(), scale.high.tolist()],
             bool(scale.squared),
             _recipe(env),
             plant.delay,
+            wrapping.action_wrappers,
+            _names_of(plant, face.scenario.observation),
+            str(single_observation_space(plain).dtype),
         )
 
     @property
@@ -78,6 +87,19 @@ class Task:
 
     def shows(self, part: str) -> bool:
         return any(name == part for name, _, _ in self.layout)
+
+    def ordered(self, observation: Any, normalised: bool) -> Any:
+        """A labelled observation in the environment's order. Any other is returned as it is."""
+        labels = observation.keys() if hasattr(observation, "keys") else ()
+        if not any(isinstance(label, str) for label in labels):
+            return observation
+        scaled = normalised or any(scale != 1 for _, _, scale in self.layout)
+        if scaled or self.observation_wrappers or self.observation_names is None:
+            raise ValueError(
+                f"an observation of {self.name} is not simply its logs' columns, so labels do not "
+                "say what it holds; give the plain numbers, as the environment gives them"
+            )
+        return by_name(observation, self.observation_names, "observation")
 
     def read(self, observations: Array, part: str = "state") -> Array:
         """One named part of observations (k, size), in plant units."""
@@ -123,6 +145,7 @@ _COMPARED = (
     "delay",
     "layout",
     "observation_wrappers",
+    "action_wrappers",
     "observation_size",
     "action_limits",
     "squared_action",
@@ -137,14 +160,13 @@ _NOT_OF_TASK = (
 )
 
 
-def kind_of_wrapper(wrapper: Any) -> type:
-    """The class that a wrapper was made by, which is the same around one copy and many."""
-    return wrapper.rewrap.func if "rewrap" in vars(wrapper) else type(wrapper)
-
-
-def _alters_observations(layer: Any) -> bool:
-    declared = isinstance(layer, gymnasium.ObservationWrapper | VectorObservationWrapper)
-    return declared or single_observation_space(layer) is not single_observation_space(layer.env)
+def _names_of(plant: Plant, parts: Iterable[str]) -> list[str] | None:
+    """The log's column for each number of these parts of an observation, if all have one."""
+    columns = {"state": plant.states, "time": ["t"], "machine_input": plant.machine_inputs}
+    columns |= dict.fromkeys(("human_input", "human_choice"), plant.inputs)
+    columns |= dict.fromkeys(("disturbance", "disturbance_choice"), plant.disturbances)
+    names = [name for part in parts for name in columns.get(part, [""])]
+    return names if all(names) and len(set(names)) == len(names) else None
 
 
 def _recipe(env: AnyEnv) -> dict[str, Any] | None:

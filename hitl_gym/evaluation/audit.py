@@ -16,6 +16,7 @@ from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.envs.vector import SharedControlVectorEnv
 from hitl_gym.evaluation.audit_agents import pressing_agent
 from hitl_gym.evaluation.episodes import play
+from hitl_gym.evaluation.handover import Plain
 from hitl_gym.evaluation.intervals import binomial_interval
 from hitl_gym.evaluation.setting import Wrap, wrapped_by
 from hitl_gym.humans.base import Human
@@ -106,7 +107,7 @@ def audit(
     wraps, people, findings = _wraps(env, wrapper, risk), _chosen(humans, scenario, steps), Audit()
     for name, human in progress_bar(people.items(), "audit", shown=progress):
         envs, stated = _filtered(scenario, human, steps, wraps, episodes)
-        actor = pressing_agent(agent, scenario, seed) if isinstance(agent, str) else agent
+        actor = Plain(pressing_agent(agent, scenario, seed)) if isinstance(agent, str) else agent
         findings[name] = _count(envs, actor, scenario, episodes, seed, risk or stated)
         envs.close()
     return findings

@@ -56,7 +56,7 @@ def run_cell(
     `history/<name>` has a value for each stage of learning. `paths` is (steps, episodes, n + 1):
     the state, then the cost, with NaN after an episode's end.
     """
-    agent = summon(entrant, setting, seed)
+    agent = summon(entrant, setting, shield, seed)
     size = math.ceil(sizes.episodes / math.ceil(sizes.episodes / _BATCH))
     envs = setting.wrap(setting.bare(size, human), shield)
     tallies, paths = tallies_for(setting.scenario, shield is not None), _Paths()

@@ -5,7 +5,7 @@ import copy
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from hitl_gym.evaluation.agent_names import (
     make_agent,
 )
 from hitl_gym.evaluation.conditions import labelled
+from hitl_gym.evaluation.handover import portable
 from hitl_gym.evaluation.setting import Setting, Wrap
 from hitl_gym.support.actor import check_agent
 from hitl_gym.support.checks import Array, as_count
@@ -59,6 +60,10 @@ class NoInput:
     """The machine of the human-alone rows."""
 
     inputs: int
+    opaque_wrappers = ()
+
+    def plainly(self) -> "NoInput":
+        return self
 
     def predict(self, observations: Array) -> Array:
         return np.zeros((len(observations), self.inputs), np.float32)
@@ -116,9 +121,13 @@ def _as_ready(agent: Any, label: str, setting: Setting) -> Any:
         return Saved(_content(load_agent(agent, setting.single())))
     check_agent(agent, f"the agent {label!r}")
     task: Any = getattr(agent, "task", None)
-    if hasattr(task, "difference") and (difference := task.difference(task.of(setting.single()))):
-        raise ValueError(f"{label!r} is an agent for {difference}; make one for this environment")
-    return agent
+    if hasattr(task, "difference"):
+        bare = replace(task, action_wrappers=[])  # which filters may supply, as each cell checks
+        if difference := bare.difference(task.of(setting.single())):
+            raise ValueError(
+                f"{label!r} is an agent for {difference}; make one for this environment"
+            )
+    return portable(agent)
 
 
 def train(
@@ -132,7 +141,7 @@ def train(
     return Saved(_content(agent.learn(named.steps, folder=folder)))
 
 
-def summon(entrant: Any, setting: Setting, seed: int) -> Any:
+def summon(entrant: Any, setting: Setting, shield: Wrap | None, seed: int) -> Any:
     """An agent for one cell alone, so that nothing it remembers reaches another cell."""
     if isinstance(entrant, Named):
         return make_agent(entrant.name, setting.single(), seed, **entrant.settings)
@@ -140,7 +149,10 @@ def summon(entrant: Any, setting: Setting, seed: int) -> Any:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "agent.npz")
             file.write_bytes(entrant.content)
-            return load_agent(file, setting.single())
+            try:
+                return load_agent(file, setting.single())
+            except ValueError:  # it was trained behind a user's filter that is opaque to it
+                return load_agent(file, setting.single(shield))
     if type(entrant).__module__.startswith("stable_baselines3.") and (quick := forward_of(entrant)):
         return quick
     # An agent that holds a connection, or a tensor in mid-graph, cannot be copied.

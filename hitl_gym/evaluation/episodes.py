@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from hitl_gym.support.actor import Actor
+from hitl_gym.evaluation.handover import Handover
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_EPISODE_STEPS, MAX_EPISODES
 
@@ -64,12 +64,12 @@ def play(envs: VectorEnv, agent: Any, seed: int) -> Iterator[Step]:
     """The steps of one episode in each copy, where copy i is seeded `seed + i`."""
     if envs.metadata.get("autoreset_mode") not in (None, AutoresetMode.NEXT_STEP):
         raise ValueError("the vector environment must use Gymnasium's default, NEXT_STEP autoreset")
-    act = Actor(agent, tuple(envs.action_space.shape or ()))
+    act = Handover(agent, envs, may_filter=True)
     observations, before = envs.reset(seed=seed)
     running = np.ones(envs.num_envs, np.bool_)
     for taken in range(MAX_EPISODE_STEPS):
-        actions = act(observations)
-        observations, rewards, terminated, truncated, info = envs.step(actions)
+        actions, taken_as = act(observations)
+        observations, rewards, terminated, truncated, info = envs.step(taken_as)
         yield Step(actions, rewards, info, before, running, taken == 0)
         before, running = info, running & ~(terminated | truncated)
         if not running.any():

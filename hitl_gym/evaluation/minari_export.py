@@ -14,8 +14,9 @@ import numpy as np
 
 from hitl_gym.evaluation.agent_names import ready_agent
 from hitl_gym.evaluation.copies import vectorised
-from hitl_gym.support.actor import Actor, check_agent
-from hitl_gym.support.checks import as_choice, as_count
+from hitl_gym.evaluation.handover import Handover
+from hitl_gym.support.actor import check_agent
+from hitl_gym.support.checks import Array, as_choice, as_count
 from hitl_gym.support.extras import require
 from hitl_gym.support.limits import MAX_EPISODE_STEPS, MAX_EPISODES
 from hitl_gym.support.progress import progress_bar
@@ -62,7 +63,8 @@ def export_minari(
         raise ValueError(f"the dataset {dataset_id} exists, at {folder}; give a higher version")
 
     envs = vectorised(env, min(count, _MOST_COPIES, MAX_EPISODE_STEPS // limit))
-    batches = (_episodes(envs, agent, s) for s in range(seed, seed + count, envs.num_envs))
+    act = Handover(agent, envs)
+    batches = (_episodes(envs, act, s) for s in range(seed, seed + count, envs.num_envs))
     played = progress_bar(islice(chain.from_iterable(batches), count), "episodes", total=count)
     buffers = (minari.data_collector.EpisodeBuffer(**episode) for episode in played)
     metadata.setdefault("algorithm_name", "human alone" if agent is None else type(agent).__name__)
@@ -83,17 +85,15 @@ def export_minari(
         raise
 
 
-def _episodes(envs: Any, agent: Any, seed: int) -> Iterator[dict[str, Any]]:
+def _episodes(envs: Any, act: Handover, seed: int) -> Iterator[dict[str, Any]]:
     """One episode of each copy, as the fields of Minari's buffer."""
+    act.restart()
     observation, info = envs.reset(seed=seed)
     observations, infos, steps = [observation], [info], []
     space, ended = envs.action_space, np.zeros(envs.num_envs, np.bool_)
-    action = np.zeros(space.shape, space.dtype)
-    act = None if agent is None else Actor(agent, space.shape)
     while not ended.all():
-        if act is not None:
-            action = act(observation).clip(space.low, space.high).astype(space.dtype)
-        observation, reward, terminated, truncated, info = envs.step(action)
+        action = act(observation)[1].clip(space.low, space.high).astype(space.dtype)
+        observation, reward, terminated, truncated, info = envs.step(action.copy())
         observations.append(observation)
         infos.append(info)
         steps.append((action, reward, terminated, truncated))
@@ -107,8 +107,13 @@ def _episodes(envs: Any, agent: Any, seed: int) -> Iterator[dict[str, Any]]:
         yield {name: values[:length, i] for name, values in taken.items()} | {
             "seed": seed + i,
             "observations": seen[: length + 1, i],
-            "infos": {name: values[: length + 1, i] for name, values in columns.items()},
+            "infos": {name: _stored(values[: length + 1, i]) for name, values in columns.items()},
         }
+
+
+def _stored(values: Array) -> Any:
+    """Minari's Arrow storage reads a list of numbers back, but not an array with one axis."""
+    return list(values) if values.ndim == 1 else values
 
 
 def _can_be_recovered(env: gymnasium.Env[Any, Any]) -> bool:

@@ -15,6 +15,7 @@ from gymnasium.vector import VectorEnv
 from hitl_gym.drawing.window import Window
 from hitl_gym.envs.pictures.dashboard import SIZE
 from hitl_gym.envs.rendering import Renderer
+from hitl_gym.evaluation.handover import Handover
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import as_count, as_positive
 from hitl_gym.support.files import PathLike
@@ -63,6 +64,7 @@ def play(
     for file in (played.logs, played.plant):
         if file is not None and file.exists():
             raise ValueError(f"{file} exists, and is not overwritten; choose another name")
+    act = Handover(agent, env)
     logs.parent.mkdir(parents=True, exist_ok=True)
 
     with ExitStack() as stack, suppress(KeyboardInterrupt):
@@ -74,7 +76,7 @@ def play(
         inputs = [*plant.inputs, *plant.machine_inputs, *plant.disturbances]
         writer.writerow(["trial", "t", *plant.states, *inputs])
         for trial in range(count):
-            for step, (state, info) in enumerate(_episode(env, agent, seat, seed + trial)):
+            for step, (state, info) in enumerate(_episode(env, act, seat, seed + trial)):
                 applied = (info["human_input"], info["machine_input"], info.get("disturbance", []))
                 values = np.concatenate([state, *applied]).tolist()
                 played.trials, played.steps = trial + 1, played.steps + 1
@@ -131,17 +133,15 @@ class _Cockpit:
         self._window.close()
 
 
-def _episode(env: Any, agent: Any, seat: _Cockpit, seed: int) -> Iterator[tuple[Any, Any]]:
+def _episode(env: Any, act: Handover, seat: _Cockpit, seed: int) -> Iterator[tuple[Any, Any]]:
     """The state before each step, and the step's `info`."""
     observation, info = env.reset(seed=seed)
     if not seat.wait(_COUNTDOWN, "get ready: arrows, mouse (click) or gamepad"):
         return
-    action, memory, step, ended = np.zeros(env.action_space.shape, np.float32), None, 0, False
+    act.restart()
+    step, ended = 0, False
     while not ended:
-        if agent is not None:
-            action, memory = agent.predict(
-                observation, state=memory, episode_start=np.array([step == 0]), deterministic=True
-            )
+        action = act(observation[None])[1][0]
         state = info["state"]
         observation, _, terminated, truncated, info = env.step(action)
         yield state, info

@@ -94,3 +94,45 @@ def test_attributes_are_shared_and_cannot_change_for_one_copy():
         NativeVecEnv(envs.envs, ["costs"]).reset()
     with pytest.raises(ValueError, match="make_vec"):
         NativeVecEnv(gym.make("hitl/Reachability-v0"))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda env: gym.wrappers.FrameStackObservation(env, 3),
+        lambda env: gym.wrappers.TimeAwareObservation(env, flatten=False),
+    ],
+    ids=["stacked", "dictionary"],
+)
+def test_observations_of_any_shape_restart_one_copy_at_a_time(wrap, rng):
+    ours = NativeVecEnv(gym.make_vec(GAME, 3, "sync", wrappers=[wrap], max_episode_steps=7))
+    theirs = DummyVecEnv([lambda: wrap(gym.make(GAME, max_episode_steps=7))] * 3)
+    ours.seed(3), theirs.seed(3), ours.reset(), theirs.reset()
+    counts = set()
+    for actions in rng.uniform(-0.8, 0.8, (40, 3, 1)).astype(np.float32):
+        (found, _, ended, infos), expected = ours.step(actions), theirs.step(actions)
+        np.testing.assert_equal(
+            found, dict(expected[0]) if isinstance(found, dict) else expected[0]
+        )
+        for i in np.flatnonzero(ended):
+            np.testing.assert_equal(*(k[i]["terminal_observation"] for k in (infos, expected[3])))
+        counts.add(ended.sum())
+    assert 1 in counts
+
+
+def test_vector_wrappers_keep_their_sums_when_another_copy_restarts(rng):
+    stock, plain = gym.wrappers.vector, NativeVecEnv(gym.make_vec(GAME, 4, max_episode_steps=7))
+    counted = stock.RecordEpisodeStatistics(gym.make_vec(GAME, 4, max_episode_steps=7))
+    ours = NativeVecEnv(scaled := stock.NormalizeReward(stock.NormalizeObservation(counted), 1.0))
+    ours.seed(3), plain.seed(3), ours.reset()
+    seen, returns = list(plain.reset()), np.zeros(4)
+    for actions in rng.uniform(-0.8, 0.8, (40, 4, 1)).astype(np.float32):
+        ours.step(actions)
+        observations, rewards, ended, infos = plain.step(actions)
+        seen += [*observations, *(infos[i]["terminal_observation"] for i in np.flatnonzero(ended))]
+        returns = (returns + rewards) * ~ended
+        np.testing.assert_allclose(counted.episode_returns, returns, rtol=1e-5)
+        running = ~ended & (returns != 0)
+        np.testing.assert_allclose(scaled.accumulated_reward[running], returns[running], rtol=1e-4)
+    assert round(scaled.env.obs_rms.count) == len(seen)
+    np.testing.assert_allclose(scaled.env.obs_rms.mean, np.mean(seen, axis=0), atol=1e-5)

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.utils import ConstantSchedule, set_random_seed
+from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from hitl_agents.base import Agent
 from hitl_agents.sb3.forward import Forward, actor_of
 from hitl_agents.sb3.normalising import Normaliser
-from hitl_agents.sb3.rounds import Rounds
+from hitl_agents.sb3.rounds import Rounds, Unscaled
 from hitl_agents.sb3.tuned import check_sizes, settings_for
 from hitl_agents.sb3.watching import Watcher, deferred_interruptions
 from hitl_agents.sb3.weights import restore_weights, weight_arrays
@@ -53,9 +53,10 @@ class Learner(Agent):
         check_sizes(self.settings, self.task.observation_size + self.task.action_size)
         self.goal = 0
         self.normaliser = Normaliser(self.task.observation_size)
+        dtype: Any = np.result_type(self.task.observation_dtype, np.float32)
         with self._own_torch(0):
             self.model = model = self._make_model()
-            model.observation_space = Box(-np.inf, np.inf, (self.task.observation_size,))
+            model.observation_space = Box(-np.inf, np.inf, (self.task.observation_size,), dtype)
             model.action_space = Box(-1.0, 1.0, (self.task.action_size,))
             model.n_envs = self.settings["copies"]
             model._setup_model()
@@ -64,12 +65,15 @@ class Learner(Agent):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copy by way of the saved arrays: the model holds its last environment, which cannot."""
-        state = (self.arrays(), self.history)
+        scaling = None if self.env else self.wrapping.snapshot()
+        state = (self.arrays(), self.history, scaling)
         return partial(type(self), **self.settings), (self.env or self.task, self.seed), state
 
-    def __setstate__(self, state: tuple[dict[str, Array], list[dict[str, Any]]]) -> None:
+    def __setstate__(self, state: tuple[dict[str, Array], list[dict[str, Any]], Any]) -> None:
         self.restore(state[0])
         self.history = list(state[1])
+        if (scaling := state[2]) is not None:
+            vars(self).update(wrapping=scaling, _rescales=scaling.rescales)
 
     @abstractmethod
     def _make_model(self) -> Any:
@@ -124,7 +128,8 @@ class Learner(Agent):
         taken = self.steps
         wanted = self.settings["steps"] if steps is None else as_count(steps, "steps")
         with self._file_in(folder) as file:
-            if file is not None and file.exists() and (saved := self.load(file)).steps >= taken:
+            saved = self.load(file, self.env) if file is not None and file.exists() else None
+            if saved is not None and saved.steps >= taken:
                 self.restore(saved.arrays())
                 self.history = saved.history
             if steps is not None or self.goal <= taken:
@@ -145,6 +150,8 @@ class Learner(Agent):
                 f"this agent trains on {wanted} copies, but its environment has {copies.num_envs}; "
                 f"give it a vector of {wanted}, or one environment with only hitl_gym's wrappers"
             )
+        if self.wrapping.normalisers or copies.single_action_space != self.model.action_space:
+            copies = Unscaled(copies, self.wrapping, self.task.observation_dtype)
         rounds = Rounds(copies, self._plan_round(episode_steps), episode_steps)
         envs = self._training_env(rounds)
         self.model.observation_space = envs.observation_space
@@ -181,9 +188,10 @@ class Learner(Agent):
 
     @contextmanager
     def _own_torch(self, stream: int) -> Iterator[int]:
-        """One thread, which is fastest for small networks, and the global generators seeded.
+        """One thread, which is fastest for small networks, and the CPU's generators seeded.
 
-        Distributions skip their checks, since the environment refuses NaN. All is put back after.
+        Stable-Baselines3 draws from those. Distributions skip their checks, since the environment
+        refuses NaN. All is put back after.
         """
         seed = int(np.random.SeedSequence([self.seed, stream]).generate_state(1)[0])
         threads, states = torch.get_num_threads(), (random.getstate(), np.random.get_state())
@@ -193,7 +201,11 @@ class Learner(Agent):
             with torch.random.fork_rng(devices=[]):
                 distribution.set_default_validate_args(False)
                 torch.set_num_threads(1)
-                set_random_seed(seed)
+                random.seed(seed)
+                np.random.seed(seed)
+                torch.default_generator.manual_seed(
+                    seed
+                )  # torch.manual_seed would reach each GPU's
                 yield seed
         finally:
             distribution.set_default_validate_args(checking)

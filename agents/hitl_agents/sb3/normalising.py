@@ -13,6 +13,7 @@ from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import kernel
 
 _CLIP, _EPSILON = 10.0, 1e-8
+_FAR = 100.0
 _MOMENTS = {"mean": "mean", "variance": "var", "count": "count"}  # in files, and in SB3
 
 
@@ -25,6 +26,8 @@ class _OfSafeSteps(RunningMeanStd):
         safe = arr[self.rounds.cost == 0].astype(np.float64)
         if count := len(safe):  # by hand, since numpy's mean and var cost as much as a step
             mean = np.add.reduce(safe) / count
+            if self.count < 1:  # the prior is at 0, which would swamp the variance of a far state
+                self.mean = np.where(np.abs(mean) > _FAR, mean, self.mean)
             self.update_from_moments(mean, np.add.reduce((safe - mean) ** 2) / count, count)
 
 

@@ -7,9 +7,34 @@ outlives it, so a checkpoint between rounds resumes bit for bit, whatever the hu
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
 
+from hitl_gym.evaluation.wrapping import Wrapping
 from hitl_gym.support.checks import Array
+
+
+class Unscaled(VectorWrapper):
+    """`envs` in plain terms. A learner has statistics of its own, which are saved with it."""
+
+    def __init__(self, envs: VectorEnv, wrapping: Wrapping, dtype: Any) -> None:
+        super().__init__(envs)
+        self._wrapping, self._dtype = wrapping, dtype
+        self.single_observation_space = Box(
+            -np.inf, np.inf, envs.single_observation_space.shape, dtype
+        )
+        self.single_action_space = Box(-1.0, 1.0, envs.single_action_space.shape)
+        self.observation_space = batch_space(self.single_observation_space, envs.num_envs)
+        self.action_space = batch_space(self.single_action_space, envs.num_envs)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        observations, info = self.env.reset(seed=seed, options=options)
+        return self._wrapping.plain(observations).astype(self._dtype), info
+
+    def step(self, actions: Array) -> Any:
+        observations, *outcome = self.env.step(self._wrapping.outer(actions))
+        return self._wrapping.plain(observations).astype(self._dtype), *outcome
 
 
 class Rounds(VectorWrapper):

@@ -1,16 +1,19 @@
 """Stable-Baselines3's `VecEnv` over a Gymnasium vector environment."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.wrappers.vector import DictInfoToList
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from hitl_agents.task import kind_of_wrapper
+from hitl_agents.sb3.partial_reset import reset_some
 from hitl_gym.envs.face import Face
+from hitl_gym.evaluation.wrapping import kind_of_wrapper
 from hitl_gym.support.checks import Array, as_choice
 from hitl_gym.wrappers.inner import wrappers_of
 
@@ -30,6 +33,8 @@ class NativeVecEnv(VecEnv):
             raise ValueError(f"envs must come from gymnasium.make_vec; got {envs!r:.60}")
         if envs.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP:
             raise ValueError("envs must use Gymnasium's default, NEXT_STEP autoreset")
+        if any(isinstance(wrapper, DictInfoToList) for wrapper in wrappers_of(envs)):
+            raise ValueError("NativeVecEnv lists each copy's info itself; leave DictInfoToList off")
         self.envs, self._info_keys, self._made = envs, info_keys, time.time()
         self._returns, self._lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
@@ -41,13 +46,14 @@ class NativeVecEnv(VecEnv):
             observations = self._reset(np.ones_like(given), self._seeds, None)
         if given.any():
             options = self._joint_options() | ({} if given.all() else {"reset_mask": given})
-            observations = self._reset(given, self._seeds, options)
+            chosen = self._reset(given, self._seeds, options)
+            observations = chosen if given.all() else _merged(given, chosen, observations)
         self._reset_seeds()
         self._reset_options()
         return observations
 
     def _reset(self, chosen: Array, seeds: Any, options: dict[str, Any] | None) -> Array:
-        observations, info = self.envs.reset(seed=seeds, options=options)
+        observations, info = reset_some(self.envs, chosen, seeds, options)
         for name in self._info_keys or ():
             as_choice(name, "each of info_keys", [name for name in info if name[0] != "_"])
         copies = np.flatnonzero(chosen)
@@ -82,11 +88,11 @@ class NativeVecEnv(VecEnv):
         return observations, rewards.astype(np.float32), ended, infos
 
     def _restart(self, ended: Array, observations: Array, infos: list[dict[str, Any]]) -> Array:
-        last, seconds = observations.copy(), round(time.time() - self._made, 6)
+        last, seconds = _each(np.copy, observations), round(time.time() - self._made, 6)
         for i in np.flatnonzero(ended).tolist():
             episode = {"r": self._returns.item(i), "l": self._lengths.item(i), "t": seconds}
-            infos[i].update(terminal_observation=last[i], episode=episode)
-        return np.where(ended[:, None], self._reset(ended, None, {"reset_mask": ended}), last)
+            infos[i].update(terminal_observation=_each(itemgetter(i), last), episode=episode)
+        return _merged(ended, self._reset(ended, None, {"reset_mask": ended}), last)
 
     def _columns(self, info: dict[str, Any]) -> dict[str, Array]:
         if self._info_keys is not None:
@@ -126,6 +132,21 @@ class NativeVecEnv(VecEnv):
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         wrapped = any(issubclass(kind_of_wrapper(w), wrapper_class) for w in wrappers_of(self.envs))
         return [wrapped for _ in self._get_indices(indices)]
+
+
+def _each(function: Callable[..., Any], *observations: Any) -> Any:
+    """`function` of the arrays in observations, which may be dictionaries or tuples of them."""
+    first = observations[0]
+    if isinstance(first, dict):
+        return {name: _each(function, *(one[name] for one in observations)) for name in first}
+    if isinstance(first, tuple):
+        return tuple(_each(function, *parts) for parts in zip(*observations, strict=True))
+    return function(*observations)
+
+
+def _merged(chosen: Array, new: Any, old: Any) -> Any:
+    """The observations `new` of the chosen copies, and `old` of the others."""
+    return _each(lambda a, b: np.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)
 
 
 def _rows(columns: dict[str, Array], count: int) -> list[dict[str, Any]]:

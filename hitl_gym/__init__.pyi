@@ -43,6 +43,7 @@ from .humans.modifiers import Distracted as Distracted
 from .humans.modifiers import Lagged as Lagged
 from .humans.modifiers import Noisy as Noisy
 from .humans.waves import Waves as Waves
+from .humans.logged_disturbance import LoggedDisturbance as LoggedDisturbance
 from .humans.replay import ReplayHuman as ReplayHuman
 
 from .reach.predictor import Predictor as Predictor

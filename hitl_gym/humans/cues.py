@@ -11,7 +11,7 @@ from hitl_gym.geometry.box import Box
 from hitl_gym.logs.trials import Logs
 from hitl_gym.mixtures.mixture import standardisation
 from hitl_gym.plants.base import Plant
-from hitl_gym.support.checks import Array, as_array, as_count
+from hitl_gym.support.checks import Array, as_array, as_count, by_name
 from hitl_gym.support.limits import MAX_LAGS
 
 _MOST_LAGS = 4  # past inputs that are tried
@@ -82,7 +82,7 @@ class Cues:
             given = [name in context for name in names]
             context = [context[name] for name in names if name in context]
         else:
-            given = [True] * len(names)
+            given, context = [True] * len(names), by_name(context, names, "context")
         return given, as_array(context, f"the context {list(names)}", (sum(given),)).tolist()
 
     def given_past(self, past_inputs: ArrayLike | None, limits: Box) -> list[float]:

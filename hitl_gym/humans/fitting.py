@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hitl_gym.humans.censored import CensoredTable, Solver
 from hitl_gym.humans.cues import WORTHWHILE, Cues, choose_cues, some_of
 from hitl_gym.humans.habits import Habits, first_rows, simulate_logs
 from hitl_gym.humans.keys import fit_keys
+from hitl_gym.humans.logged_disturbance import LoggedDisturbance
 from hitl_gym.humans.mixture import METHODS, MixtureHuman
 from hitl_gym.humans.paper import fit_over_time
 from hitl_gym.logs.given import as_logs
@@ -35,6 +36,15 @@ _FOLDS = 3
 _SETTLED = 1e-5  # a gain in a row's log-likelihood, for each parameter of a component
 _ROWS_TO_COMPARE, _ROWS_TO_FIT = 10_000, 50_000
 _ROLLOUTS, _MOST_STARTS = 192, 1_000
+_ROWS_OF_DISTURBANCES = 50_000
+
+
+class _Extent(NamedTuple):
+    """What a human keeps of the logs themselves."""
+
+    ranges: Array
+    starts: Array
+    disturbance: LoggedDisturbance | None
 
 
 def fit_human(
@@ -122,7 +132,8 @@ class _Search:
         if len(rows) <= _ROWS_TO_FIT:
             return human
         mixture = CensoredTable(logs, human.cues, rows).refit(human.mixture, self.solve)
-        return _human(logs, (human.ranges, human.starts), mixture, human.cues, human.sharpness)
+        extent = _Extent(human.ranges, human.starts, human.disturbance)
+        return _human(logs, extent, mixture, human.cues, human.sharpness)
 
     def _components(self, cues: Cues, rows: Array) -> int:
         """The fewest that predict held-out groups nearly as well as any number does."""
@@ -180,7 +191,7 @@ def _run_em(
 
 def _human(
     logs: Logs,
-    extent: tuple[Array, Array],
+    extent: _Extent,
     mixture: Mixture,
     cues: Cues,
     sharpness: float = 1.0,
@@ -188,15 +199,18 @@ def _human(
 ) -> MixtureHuman:
     plant = logs.plant
     limits, names = plant.human_limits, (plant.states, plant.inputs)
-    return MixtureHuman(mixture, cues, method, plant.dt, limits, *extent, sharpness, names)
+    ranges, starts, disturbance = extent
+    return MixtureHuman(
+        mixture, cues, method, plant.dt, limits, ranges, starts, sharpness, names, disturbance
+    )
 
 
-def _extent(logs: Logs) -> tuple[Array, Array]:
-    """The `ranges` and `starts` of a human that is fitted to `logs`."""
+def _extent(logs: Logs) -> _Extent:
     limits = logs.plant.human_limits
     columns = [logs.t, *logs.states.T, *logs.inputs.T]
     ranges = np.array([(column.min(), column.max()) for column in columns]).T
     ranges[:, -limits.dimension :] = limits.clip(ranges[:, -limits.dimension :])
     starts = logs.states[first_rows(logs)]
     alike = (starts == starts[0]).all()
-    return ranges, starts[:1] if alike else starts[:: len(starts) // _MOST_STARTS + 1]
+    starts = starts[:1] if alike else starts[:: len(starts) // _MOST_STARTS + 1]
+    return _Extent(ranges, starts, LoggedDisturbance.of(logs, _ROWS_OF_DISTURBANCES))

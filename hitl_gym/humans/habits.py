@@ -61,6 +61,11 @@ def simulate_logs(
     act = take_seat(human, Seat(batch, batch.human_choice, plant.human_limits))
     move = bind_motion(batch, plant.state_limits, False)
     batch.keys[:], batch.state[:] = rng.integers(1 << 63, size=count), logs.states[first].T
+    on_their_way = first + np.minimum(np.arange(plant.delay)[:, None], logged - 1)
+    for pending, acting in zip(
+        (batch.pending_human, batch.pending_machine), logs.acting[1:3], strict=True
+    ):
+        pending[:] = acting[on_their_way].swapaxes(1, 2).reshape(pending.shape)
     states, inputs = (np.empty((size, longest, count)).transpose(1, 2, 0) for size in sizes[:2])
     for k in range(longest):
         states[k] = batch.state.T

@@ -13,17 +13,18 @@ from hitl_gym.humans.base import Forecast, Human, Seat
 from hitl_gym.humans.cues import Context, Cues
 from hitl_gym.humans.habits import sides_of
 from hitl_gym.humans.input_belief import InputBelief
+from hitl_gym.humans.logged_disturbance import LoggedDisturbance
 from hitl_gym.humans.mixture_stages import MixtureStages
 from hitl_gym.mixtures.mixture import Mixture
 from hitl_gym.mixtures.regression import Regression, condition_one, regression_of
 from hitl_gym.plants.batch import Batch
-from hitl_gym.support.checks import Array, as_array, as_choice, as_positive, frozen
+from hitl_gym.support.checks import Array, as_array, as_choice, as_positive, by_name, frozen
 from hitl_gym.support.files import PathLike, open_document, save_document
 from hitl_gym.support.kernels import Stage
 from hitl_gym.support.status import Status
 
 METHODS = ("censored", "paper", "unconstrained")
-_KIND, _VERSION = "human", 1
+_KIND, _VERSION = "human", 2
 _MARGIN = 0.25  # of a column's logged range: how far past it still counts as near the data
 _FAR = 50.0  # a squared Mahalanobis distance, to which each coordinate adds 4
 _FARTHEST = 1e3  # logged ranges, past which a simulated human sees no difference
@@ -38,12 +39,14 @@ class MixtureHuman(Human):
     least and greatest logged time, state and input, (2, 1 + n + m). `open_loop` is whether the
     input ignores the state and past inputs. A `sharpness` below 1 lets the cues say less about
     which component acts. `names` are those of the states and of the inputs in the logs.
+    `disturbance` moves the plant's disturbances as they moved there, if any were logged.
     """
 
     n_inputs: int
     n_states: int
     dt: float
     starts: Array
+    disturbance: LoggedDisturbance | None
 
     def __init__(
         self,
@@ -56,7 +59,9 @@ class MixtureHuman(Human):
         starts: ArrayLike,
         sharpness: float = 1.0,
         names: Sequence[Sequence[str]] = ((), ()),
+        disturbance: LoggedDisturbance | None = None,
     ) -> None:
+        self.disturbance = disturbance
         self.mixture, self.cues, self.limits = mixture, cues, limits
         self.names = tuple([str(name) for name in kind] for kind in names)
         self.method, self.dt = as_choice(method, "method", METHODS), as_positive(dt, "dt")
@@ -95,7 +100,10 @@ class MixtureHuman(Human):
         To a human who does not go by the time, no time is outside the logs.
         """
         cues, censored = self.cues, self.method == "censored"
-        state, time = as_array(x, "x", (self.n_states,)), 0.0 if t is None else _as_time(t)
+        states, inputs = self.names
+        state = as_array(by_name(x, states, "x") if states else x, "x", (self.n_states,))
+        past_inputs = by_name(past_inputs, inputs, "past_inputs") if inputs else past_inputs
+        time = 0.0 if t is None else _as_time(t)
         named, setting = cues.given_context(context)
         timed = cues.time and t is not None
         timely = not timed or _between(self._times, time)
@@ -136,6 +144,7 @@ class MixtureHuman(Human):
             "mixture": self.mixture.to_json(),
             "sharpness": self.sharpness,
             "starts": self.starts,
+            "disturbance": self.disturbance and self.disturbance.to_json(),
         }
         save_document(path, _KIND, _VERSION, content)
 
@@ -182,6 +191,7 @@ def load_human(path: PathLike) -> MixtureHuman:
     """The human that `save` wrote to `path`."""
     with open_document(path, _KIND, _VERSION) as content:
         cues = content["cues"]
+        recorded = content["disturbance"] if content["version"] >= 2 else None
         return MixtureHuman(
             Mixture.from_json(content["mixture"]),
             Cues(cues["time"], cues["state"], cues["context"], cues["lags"]),
@@ -192,4 +202,5 @@ def load_human(path: PathLike) -> MixtureHuman:
             content["starts"],
             content["sharpness"],
             (content["states"], content["inputs"]),
+            None if recorded is None else LoggedDisturbance.from_json(recorded),
         )

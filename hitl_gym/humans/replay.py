@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.humans.base import Human, Seat
+from hitl_gym.humans.logged_disturbance import TRIAL_SLOT, LoggedDisturbance
+from hitl_gym.humans.recordings import Recordings, begun_in
 from hitl_gym.logs.trials import Logs
 from hitl_gym.support.checks import Array, as_array, as_choice, frozen
 from hitl_gym.support.kernels import Stage, kernel, stage
@@ -25,6 +27,8 @@ class ReplayHuman(Human):
     the recording has run out, the input is "zero" or "held", or the recording is to "repeat".
     """
 
+    disturbance: LoggedDisturbance | None = None
+
     def __init__(
         self,
         logs: Logs | ArrayLike | Sequence[ArrayLike],
@@ -35,6 +39,7 @@ class ReplayHuman(Human):
         if isinstance(logs, Logs):
             logs = logs if trial is None else _only(logs, trial)
             inputs, bounds = as_array(logs.inputs, "the logs' inputs"), logs.bounds
+            self.disturbance = LoggedDisturbance.of(logs)
             self.n_states, self.dt = logs.plant.n_states, logs.plant.dt
             self.names = (logs.plant.states, logs.plant.inputs)
             self.starts = frozen(logs.states[bounds[:-1]])
@@ -45,16 +50,14 @@ class ReplayHuman(Human):
         if len(inputs) == 0:
             raise ValueError("there is no input to replay; give at least one step")
         self._inputs, self.n_inputs = inputs, inputs.shape[1]
-        # Recordings are kept in the order of their starts, for a binary search.
         origins = np.zeros((len(bounds) - 1, 0)) if self.starts is None else self.starts
-        order = np.lexsort([bounds[:-1], *origins.T[::-1]])
-        self._origins = np.ascontiguousarray(origins[order], np.float64)
-        self._spans = np.column_stack([bounds[:-1], np.diff(bounds)]).astype(np.int64)[order]
+        self._recordings = Recordings.of(bounds, origins)
 
     def bind(self, seat: Seat) -> Stage:
         batch = seat.batch
-        recordings = (self._inputs, self._spans, self._origins, _ENDINGS.index(self.afterwards))
-        clock = (batch.steps, batch.keys, batch.noise_slots(1))
+        recordings = (self._inputs, self._recordings, _ENDINGS.index(self.afterwards))
+        slot = batch.noise_slots(1) if self.disturbance is None else TRIAL_SLOT
+        clock = (batch.steps, batch.keys, slot)
         playing = batch.memory(1, dtype=np.int64)
         return stage(_replay, recordings, clock, batch.state, playing, seat.out)
 
@@ -80,33 +83,19 @@ def _end_to_end(recordings: Any) -> tuple[Array, Array]:
 
 
 @kernel
-def _count_before(origins: Array, state: Array, i: int, or_equal: bool) -> int:
-    """How many of the sorted `origins` come before copy i's state."""
-    low, high = 0, len(origins)
-    while low < high:
-        middle, before = (low + high) // 2, or_equal
-        for r in range(origins.shape[1]):
-            if origins[middle, r] != state[r, i]:
-                before = origins[middle, r] < state[r, i]
-                break
-        low, high = (middle + 1, high) if before else (low, middle)
-    return low
-
-
-@kernel
 def _replay(
-    recordings: tuple[Array, Array, Array, int],
+    recordings: tuple[Array, Recordings, int],
     clock: tuple[Array, Array, int],
     state: Array,
     playing: Array,
     out: Array,
 ) -> None:
-    inputs, spans, origins, ending = recordings
+    inputs, logged, ending = recordings
+    spans = logged.spans
     steps, keys, slot = clock
     for i in range(len(steps)):
         if steps[i] == 0:
-            first = _count_before(origins, state, i, False)
-            count = _count_before(origins, state, i, True) - first
+            first, count = begun_in(logged, state, i)
             first, count = (first, count) if count else (0, len(spans))
             playing[0, i] = first + int(uniform(keys[i], slot) * count)
         begin, length = spans[playing[0, i], 0], spans[playing[0, i], 1]

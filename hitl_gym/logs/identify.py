@@ -39,7 +39,7 @@ def identify_plant(
 
     Further arguments are the names `machine_inputs` and `disturbances`, the plant's limits, its
     `delay` if that is known, and `read_logs`'s options. Without `machine_inputs` the machine acts
-    through the human's channels. Without `disturbance_limits` a disturbance keeps to its range in
+    through the human's channels. Where it is given no limit, a disturbance keeps to its range in
     the logs, widened for trials that they do not hold.
     """
     plant = identify_logs(source, states, inputs, dt, **arguments).plant
@@ -96,7 +96,7 @@ def identify_logs(
             logs = _logs_of(steps, guess.delay, *_uncentred(guess, steps))
         check_explained(logs, fitted=True)
     check_revealed(steps, findings)
-    return _bounded(steps, findings, logged_limits=disturbance_limits is None)
+    return _bounded(steps, findings)
 
 
 def _uncentred(estimate: Estimate, steps: Steps) -> tuple[Array, Array]:
@@ -130,16 +130,20 @@ def _with_plant(logs: Logs, plant: LinearPlant) -> Logs:
     return replace(logs, plant=plant, disturbances=disturbances)
 
 
-def _bounded(steps: Steps, findings: Findings, logged_limits: bool) -> Logs:
+def _bounded(steps: Steps, findings: Findings) -> Logs:
     """The logs with the plant that was found, its ranges, and the bounds of its residuals."""
     logs, estimate = steps.logs, findings.estimate
     states, others = (
         Box(logs.states.min(axis=0), logs.states.max(axis=0)),
         logs.plant.disturbance_limits,
     )
-    if logged_limits:
+    if not others.bounded:
         low, high = logs.group_ranges(np.arange(len(logs)), lambda rows: logs.disturbances[rows])
-        others = Box(-beyond_the_groups(-low), beyond_the_groups(high))
+        given, logged = (
+            np.array([others.low, others.high]),
+            [-beyond_the_groups(-low), beyond_the_groups(high)],
+        )
+        others = Box(*np.where(np.isfinite(given), given, logged))
     gains, constants = simplified(estimate, steps.centre)
     if constants.any():
         constants = np.where(constants, steps.offsets(gains, estimate.delay), 0.0)

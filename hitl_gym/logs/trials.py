@@ -71,13 +71,25 @@ class Logs:
         """The states, and the three kinds of input as they act in each row: the plant's arguments.
 
         A command acts `plant.delay` rows after its own. What acts in a run's first rows was not
-        logged, and is taken to be its first command.
+        logged. It is taken to be the run's first command, or none if that explains them better.
         """
-        commands = [self.inputs, self.machine_inputs]
-        if self.plant.delay:
-            rows = np.arange(len(self)) - np.minimum(self.rows_before, self.plant.delay)
-            commands = [rows_of(kind, rows) for kind in commands]
-        return self.states, commands[0], commands[1], self.disturbances
+        plant = self.plant
+        if not plant.delay:
+            return self.states, self.inputs, self.machine_inputs, self.disturbances
+        rows = np.arange(len(self)) - np.minimum(self.rows_before, plant.delay)
+        human, machine = rows_of(self.inputs, rows), rows_of(self.machine_inputs, rows)
+        unknown = self.rows_before < plant.delay
+        if len(rows := np.flatnonzero(unknown & (self.rows_after > 0))[:CHUNK]):
+            held, none = (
+                np.abs(self.states[rows + 1] - following).sum(axis=0)
+                for following in (
+                    plant.step(self.states[rows], *commands, self.disturbances[rows])
+                    for commands in ((human[rows], machine[rows]), (None, None))
+                )
+            )
+            if np.sum((held - none) / (held + none + 1e-300)) > 0:
+                human[unknown], machine[unknown] = 0.0, 0.0
+        return self.states, human, machine, self.disturbances
 
     def residuals(self, rows: Array | None = None) -> Array:
         """What the plant leaves unexplained, x⁺ − step(x, u), with u as it acts.

@@ -1,5 +1,6 @@
 """`hitl/SharedControl-v0`."""
 
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -30,13 +31,15 @@ def scenario(
 
     Actions: the machine's inputs, scaled to their limits, or to ±1 where there are none.
     Observations: the state, then the human's last input, or the coming one with `human_first`.
+    If the plant has a delay, the human's and then the machine's pending commands, oldest first.
     Reward: 1 on a safe step, less 0.1‖u_m/u_max‖².
     Start: one of the safe states that the human's logged trials began in. Failing that, the origin
     if it is well inside the safe set, and otherwise a point that is.
     End: truncated after 200 steps, and terminated by a violation if you ask for that.
     Arguments: `plant`, `human` and `safe_set` are required. `reward` is a `QuadraticReward`, an
     `UntilArrival` or a function (x, u_human, u_machine). `start` is a state, several, or a `Box`.
-    `disturbance` is a `Human` that drives the plant's disturbances.
+    `disturbance` is a `Human` that drives the plant's disturbances. By default they move as in
+    the logs that the human was fitted to, and one that was not logged rests as near 0 as it can.
     """
     if not isinstance(plant, Plant) or human is None or safe_set is None:
         raise ValueError(
@@ -47,6 +50,8 @@ def scenario(
     region = as_safe_set(safe_set, plant.n_states)
     if reward is None:
         reward = QuadraticReward(bonus=1.0, machine=effort_weights(plant.action_limits, 0.1))
+    seen = ["state", "human_choice" if human_first else "human_input"]
+    seen += ["pending_human", "pending_machine"] if plant.delay else []
     return Scenario(
         "SharedControl",
         plant,
@@ -54,12 +59,35 @@ def scenario(
         region,
         as_starts(_default_start(plant, human, region) if start is None else start, plant.n_states),
         reward if isinstance(reward, QuadraticReward | UntilArrival) else ScriptedReward(reward),
-        observation={"state": 1.0, "human_choice" if human_first else "human_input": 1.0},
-        disturbance=disturbance,
+        observation=dict.fromkeys(seen, 1.0),
+        disturbance=_logged_disturbance(plant, human) if disturbance is None else disturbance,
         human_first=bool(human_first),
         terminate_on_violation=bool(terminate_on_violation),
         violation_penalty=violation_penalty,
     )
+
+
+def _logged_disturbance(plant: Plant, human: Human) -> Human | None:
+    """What moved the plant's disturbances in the human's logs.
+
+    A plant or a human that came from logs raises the expectation that they all move as they did.
+    """
+    logged = getattr(human, "disturbance", None)
+    driven = [name for name in getattr(logged, "columns", ()) if name in plant.disturbances]
+    limits, implied = plant.disturbance_limits, [f"residual_{state}" for state in plant.states]
+    resting = [
+        name
+        for name, low, high in zip(plant.disturbances, limits.low, limits.high, strict=True)
+        if name not in driven + implied and high - low >= 1e-8 * abs(low)
+    ]
+    if resting and (plant.state_range.bounded or getattr(human, "starts", None) is not None):
+        warnings.warn(
+            f"nothing moves the plant's {', '.join(resting)}, since the human has no logs of that. "
+            "Fit the human to logs that hold it, or give disturbance=LoggedDisturbance.of(logs); "
+            "disturbance=ConstantHuman() says that it is to rest",
+            stacklevel=2,
+        )
+    return logged if driven else None
 
 
 def _default_start(plant: Plant, human: Human, safe_set: SafeSet) -> Array:

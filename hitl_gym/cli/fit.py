@@ -3,20 +3,31 @@
 import argparse
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 from hitl_gym.cli.log_arguments import add_log_arguments, load_logs
-from hitl_gym.support.files import replacing
+from hitl_gym.support.files import check_outputs, replacing
 
 if TYPE_CHECKING:
     from hitl_gym.humans.habits import Habits
     from hitl_gym.plants.base import Plant
+    from hitl_gym.plants.linear import LinearPlant
+
+_PLOT, _PLANT_FILE = "plot of a human", "hitl-gym-plant.toml"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_log_arguments(parser)
     default = Path("hitl-gym-human.json")
     parser.add_argument("--out", type=Path, default=default, help=f"default: {default}")
+    parser.add_argument(
+        "--plant-out",
+        type=Path,
+        metavar="TOML",
+        help=f"where to save an identified plant; default: {_PLANT_FILE} beside --out",
+    )
     parser.add_argument(
         "--method",
         choices=["censored", "paper", "unconstrained"],
@@ -42,8 +53,13 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from hitl_gym.humans.habits import Habits, simulate_logs
 
     out, plot, seed = arguments.out, arguments.plot, arguments.seed
-    _check_outputs(out, plot, [*arguments.logs, arguments.plant])
+    if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
+        raise ValueError(f"--plot must end in .png, .pdf, .svg or .jpg; got {plot}")
+    toml = arguments.plant_out or (None if arguments.plant else out.parent / _PLANT_FILE)
+    outputs = (out, "human"), (plot, _PLOT), (toml, "plant")
+    check_outputs(*outputs, reading=[*arguments.logs, arguments.plant])
     logs = load_logs(arguments)
+    plant = cast("LinearPlant", logs.plant)
     human = fit_human(
         logs,
         seed=seed,
@@ -57,11 +73,18 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     logged = Habits.of(logs)
     habits = {"logs": logged, "simulated": Habits.of(simulated, logged.lags)}
     rows = _compared(logs.plant, habits)
-    lines = [f"Fitted {human} to {logs}.", f"Saved it to {out}."]
+    lines = []
+    if toml is not None:
+        with replacing(toml, "plant") as scratch:
+            plant.to_toml(scratch)
+        lines += [*_described(plant), f"Saved the plant to {toml}.", ""]
+    lines += [f"Fitted {human} to {logs}.", f"Saved it to {out}."]
+    if human.disturbance is not None:
+        lines.append(f"It brings the logged motion of {', '.join(human.disturbance.columns)}.")
     if plot is not None:
         from hitl_gym.views.humans import plot_habits
 
-        with replacing(plot) as scratch:
+        with replacing(plot, _PLOT) as scratch:
             plot_habits(logs, simulated).savefig(scratch, dpi=110)
         lines.append(f"Drew it beside the logs in {plot}.")
     width = max(map(len, rows))
@@ -71,6 +94,8 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     document = {
         "out": out,
         "plot": plot,
+        "plant_out": toml,
+        "plant": plant.to_json(),
         "method": human.method,
         "components": len(human.mixture),
         "cues": asdict(human.cues),
@@ -80,16 +105,40 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     return document, "\n".join(lines)
 
 
-def _check_outputs(out: Path, plot: Path | None, sources: list[Path | None]) -> None:
-    """Refuse, before the work, what would fail after it or overwrite what it was made from."""
-    taken = [path.resolve() for path in sources if path is not None]
-    for option, path in (("--out", out), ("--plot", plot)):
-        if path is not None:
-            if path.is_dir() or path.resolve() in taken:
-                raise ValueError(f"{option} {path} is a folder or a file in use; give another name")
-            taken.append(path.resolve())
-    if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
-        raise ValueError(f"--plot must end in .png, .pdf, .svg or .jpg; got {plot}")
+def _described(plant: "LinearPlant") -> list[str]:
+    """The plant's equations, delay and bounds."""
+    twins = (plant.B_machine.shape, plant.B_machine.tolist()) == (
+        plant.B_human.shape,
+        plant.B_human.tolist(),
+    )
+    commands = [*plant.inputs, *plant.machine_inputs]
+    if twins:
+        commands = [f"({u} + {m})" for u, m in zip(plant.inputs, plant.machine_inputs, strict=True)]
+    gains = np.hstack(
+        [plant.A, plant.B_human, *[plant.B_machine] * (not twins), plant.B_disturbance]
+    )
+    names = [*plant.states, *commands, *plant.disturbances]
+    lines = [f"The plant, with a step of {plant.dt:g} s and a delay of {plant.delay} step(s):"]
+    for state, row in zip(plant.states, gains, strict=True):
+        terms = [
+            f"{'-' if gain < 0 else '+'} {'' if abs(gain) == 1 else f'{abs(gain):.5g} '}{name}"
+            for gain, name in zip(row, names, strict=True)
+            if gain
+        ]
+        lines.append(f"  next {state} = {' '.join(terms).removeprefix('+ ') or 0}")
+    for kind, box, meaning in (
+        (plant.inputs, plant.human_limits, "within"),
+        (plant.machine_inputs, plant.machine_limits, "within"),
+        (plant.disturbances, plant.disturbance_limits, "within"),
+        (plant.states, plant.state_limits, "stops at"),
+        (plant.states, plant.state_range, "logged in"),
+    ):
+        for name, low, high in zip(kind, box.low, box.high, strict=True):
+            if np.isfinite([low, high]).any():
+                lines.append(f"  {name} {meaning} [{low:.4g}, {high:.4g}]")
+    if not plant.human_limits.bounded:
+        lines.append("A safety filter will need the human's limits: give --human-limits.")
+    return lines
 
 
 def _compared(plant: "Plant", habits: dict[str, "Habits"]) -> dict[str, dict[str, float]]:

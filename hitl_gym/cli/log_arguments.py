@@ -4,8 +4,17 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hitl_gym.cli.bounds import bound, limits_of
+
 if TYPE_CHECKING:
     from hitl_gym.logs.trials import Logs
+
+_LIMITS = {
+    "human_limits": "of the human's inputs, such as a=-3:3; a filter needs them",
+    "machine_limits": "of the machine's inputs, or of its share of the human's; default: -1:1",
+    "disturbance_limits": "default: the logged range, widened for trials that were not logged",
+    "state_limits": "stops that a state rests against, such as v=0:",
+}
 
 
 def add_log_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +37,16 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
     for option, summary in names.items():
         plant.add_argument(option, type=_names, nargs="+", metavar="NAME", help=summary)
     plant.add_argument("--dt", type=float, metavar="SECONDS", help="the identified plant's step")
+    plant.add_argument("--delay", type=int, metavar="STEPS", help="default: found from the logs")
+    for name, summary in _LIMITS.items():
+        plant.add_argument(
+            _option(name),
+            type=bound,
+            nargs="+",
+            action="extend",
+            metavar="NAME=LOW:HIGH",
+            help=summary,
+        )
     reading = parser.add_argument_group("reading the logs")
     reading.add_argument(
         "--columns",
@@ -72,15 +91,44 @@ def load_logs(arguments: argparse.Namespace) -> "Logs":
     }
     source = arguments.logs if len(arguments.logs) > 1 else arguments.logs[0]
     if arguments.plant is not None:
-        if names or arguments.dt is not None:
-            raise ValueError("--plant holds the names and the step; give it alone, or leave it out")
+        if names or any(getattr(arguments, name) is not None for name in ("dt", "delay", *_LIMITS)):
+            raise ValueError(
+                "--plant holds the names, the step, the delay and the limits; give it alone, or "
+                "leave it out"
+            )
         return read_logs(source, LinearPlant.from_toml(arguments.plant), **options)
     if "states" not in names or "inputs" not in names or arguments.dt is None:
         raise ValueError(
             "give --plant plant.toml, or --states, --inputs and --dt to identify a plant from the "
             "logs"
         )
-    return identify_logs(source, dt=arguments.dt, **names, **options)
+    options |= _limits(arguments, names)
+    return identify_logs(source, dt=arguments.dt, delay=arguments.delay, **names, **options)
+
+
+def _limits(arguments: argparse.Namespace, names: dict[str, list[str]]) -> dict[str, Any]:
+    """The limits that were given, as `identify_plant` takes them."""
+    kinds = {
+        "human_limits": "inputs",
+        "machine_limits": "machine_inputs" if "machine_inputs" in names else "inputs",
+        "disturbance_limits": "disturbances",
+        "state_limits": "states",
+    }
+    # A machine that shares the input `a` goes by that name here, or by the plant's `a_machine`.
+    twins = {} if "machine_inputs" in names else {f"{u}_machine": u for u in names["inputs"]}
+    limits = {}
+    for name, kind in kinds.items():
+        if bounds := getattr(arguments, name):
+            if name == "machine_limits":
+                bounds = [(twins.get(column, column), *ends) for column, *ends in bounds]
+            limits[name] = limits_of(
+                bounds, names.get(kind, []), _option(name), kind.replace("_", " ")
+            )
+    return limits
+
+
+def _option(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _names(word: str) -> list[str]:

@@ -52,3 +52,23 @@ def test_fit_takes_several_files_and_overwrites_none(words, run_json, run_failin
     words.insert(2, "more.csv")
     assert run_json(*words)["rows"] == rows * 15 // 12
     assert "in use" in run_failing(*words, "--out", "more.csv")
+
+
+def test_fit_saves_and_prints_the_plant_that_it_identifies(words, capsys, run_failing):
+    frame = hg.paper_logs(12, "ar").to_frame()
+    frame["u1"] = frame.groupby("trial").u1.shift(-2)
+    frame.dropna().to_csv("late.csv", index=False)
+    words = "fit late.csv --states x1 x2 --inputs u1 --disturbances u2 --dt 0.1 --components 1"
+    limits = "--human-limits u1=-0.5:0.5 --machine-limits u1=-2:1 --disturbance-limits u2=-4:"
+    for _ in range(2):  # it may replace its own files
+        assert main(f"{words} {limits} --state-limits x2=-90:".split()) == 0
+    plant, true = hg.LinearPlant.from_toml("hitl-gym-plant.toml"), hg.paper_logs(1).plant
+    assert (plant.delay, plant.A) == (2, pytest.approx(true.A))
+    assert (plant.human_limits, plant.machine_limits) == (hg.Box(-0.5, 0.5), hg.Box(-2, 1))
+    assert plant.disturbance_limits == hg.Box(-4, frame.u2.max())
+    assert plant.state_limits.low.tolist() == [-np.inf, -90]
+    printed = capsys.readouterr().out
+    assert all(part in printed for part in ("delay of 2", "next x1 = ", "u2 within [-4, "))
+    assert hg.load_human("hitl-gym-human.json").disturbance.columns == ("u2",)
+    assert "not overwritten" in run_failing(*words.split(), "--plant-out", "plant.toml")
+    assert "the inputs are u1" in run_failing(*words.split(), "--human-limits", "a=0:1")

@@ -84,7 +84,7 @@ def probe(
     envs.unwrapped.simulation.scenario = scenario
     hold = envs.layer
     wrapped = setting.wrap(envs, shield)
-    monitor = setting.monitor(wrapped, horizon=horizon, in_observation=False)
+    monitor = setting.monitor(wrapped, horizon=horizon, in_observation=False, policy=None)
     stated, counted = np.full(count, np.nan), np.zeros(count)
     recent: collections.deque[Array] = collections.deque(maxlen=horizon + 1)
     tube: dict[str, Any] = {}

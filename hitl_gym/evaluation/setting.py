@@ -17,18 +17,14 @@ from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.envs.vector import SharedControlVectorEnv
-from hitl_gym.evaluation.copies import BUILT_IN
 from hitl_gym.humans.base import Human
 from hitl_gym.wrappers.base import face_of, time_limit_of
-from hitl_gym.wrappers.inner import wrappers_of
+from hitl_gym.wrappers.inner import rebuildable
 from hitl_gym.wrappers.monitor import ReachabilityMonitor
 from hitl_gym.wrappers.safety_filter import SafetyFilter
 
 Wrap = Callable[[Any], Any]
 """Puts a wrapper around a single or vector environment."""
-
-# These change nothing that an agent sees or does, and the time limit is kept apart.
-_INERT = (*BUILT_IN, wrappers.RecordEpisodeStatistics, wrappers.vector.RecordEpisodeStatistics)
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,11 @@ class Setting:
         face, limit = face_of(env, "evaluate"), time_limit_of(env)
         if limit is None:
             raise ValueError("the environment has no time limit; make it with max_episode_steps")
-        layers = _layers(env)
+        remedy = (
+            " around a batch of environments; leave it off, and give a function that wraps a "
+            "vector environment in filters="
+        )
+        layers = [wrapper.rewrap for wrapper in rebuildable(env, "evaluate", remedy)]
         own = {layer.func: layer for layer in layers}
         others = tuple(layer for layer in layers if _shapes_observations(layer))
         apart = (own.get(SafetyFilter), own.get(ReachabilityMonitor, ReachabilityMonitor))
@@ -116,20 +116,6 @@ def arguments_of(name: str) -> list[str] | None:
         return None
     scenario = resolve_name(gymnasium.spec(name).kwargs["scenario"])
     return [*inspect.signature(scenario).parameters, "max_episode_steps"]
-
-
-def _layers(env: Any) -> list[Any]:
-    """How to put each wrapper that matters around another environment, innermost first."""
-    layers = []
-    for wrapper in wrappers_of(env):
-        if "rewrap" in vars(wrapper):
-            layers.append(wrapper.rewrap)
-        elif not isinstance(wrapper, _INERT):
-            raise ValueError(
-                f"evaluate cannot rebuild {type(wrapper).__name__} around a batch of environments; "
-                "leave it off, and give a function that wraps a vector environment in filters="
-            )
-    return layers[::-1]
 
 
 def _shapes_observations(layer: Any) -> bool:

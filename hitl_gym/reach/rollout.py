@@ -1,6 +1,6 @@
 """Sampled futures, run by the same stages as the simulation, so for any human on any plant."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,13 +54,18 @@ class Rollouts:
         self.steps: list[tuple[Stage, ...]] = [(*others, choose, move)] * horizon
         if already_chosen:
             self.steps[0] = (*others, move)
-        inherited = ("state", "time", "human_input", "machine_input")
+        inherited = (
+            "state",
+            "time",
+            "human_input",
+            "machine_input",
+            "pending_human",
+            "pending_machine",
+        )
         copied = [(getattr(batch, name), getattr(futures, name)) for name in inherited]
         for source, target in zip(occupants, seated, strict=True):
             copied += zip(source.memories, target.memories, strict=True)
-        clocks = ((each.epoch, each.steps, each.keys) for each in (batch, futures))
-        self.fork = [stage(_fork_clock, self.chosen, *clocks)]
-        self.fork += [stage(_inherit, self.chosen, *pair) for pair in copied if pair[0].size]
+        self.fork = bind_fork(self.chosen, batch, futures, copied)
 
     def sample(self, index: int) -> Array:
         """The futures of one copy, (paths, horizon + 1, n), from its present state."""
@@ -71,6 +76,15 @@ class Rollouts:
                 run()
             state[:] = self.futures.state
         return states.transpose(2, 0, 1)
+
+
+def bind_fork(
+    chosen: Array, batch: Batch, futures: Batch, copied: Iterable[tuple[Array, Array]]
+) -> list[Stage]:
+    """The stages that pass the `chosen` copies' clocks and `copied` arrays to their futures."""
+    clocks = ((each.epoch, each.steps, each.keys) for each in (batch, futures))
+    inherit = (stage(_inherit, chosen, *pair) for pair in copied if pair[0].size)
+    return [stage(_fork_clock, chosen, *clocks), *inherit]
 
 
 @kernel

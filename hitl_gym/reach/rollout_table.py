@@ -4,8 +4,9 @@ On a linear plant, with a human who ignores the state and the past, a future is
 
     x_j = Aʲx + (Σ_{i<j} Aⁱ) B_machine u + w_j,
 
-and the sampled responses w depend on the time alone. They are rolled out once for each time, and
-the risk of any state and held input is then a count against the faces of the safe set.
+plus the response to any delayed commands that are on their way. The sampled responses w depend on
+the time alone. They are rolled out once for each time, and the risk of any state and held input is
+then a count against the faces of the safe set.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from hitl_gym.humans.base import seat_occupants
 from hitl_gym.plants.batch import Batch
 from hitl_gym.reach.rollout import Outlook, Rollouts
-from hitl_gym.reach.screen import OPEN, decide, is_superposable, slack_gains
+from hitl_gym.reach.screen import OPEN, Known, decide, is_superposable, known_of, slack_gains
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import kernel, stage
 
@@ -52,7 +53,7 @@ class RolloutTable:
             (self._held, self._responses, self._bounds),
             gains,
             (batch.steps, self._cursor),
-            (batch.state, batch.machine_input),
+            known_of(batch),
             (np.zeros(checks), np.zeros(paths, np.float32)),
             risk,
         )
@@ -76,7 +77,7 @@ def _count(
     table: tuple[Array, Array, Array],
     gains: Array,
     clock: tuple[Array, Array],
-    copies: tuple[Array, Array],
+    copies: Known,
     scratch: tuple[Array, Array],
     risk: Array,
 ) -> bool:

@@ -1,12 +1,15 @@
 """Risks of exactly 0 or 1, where the limits alone decide them on a linear plant.
 
-Without stops, each face's height after each step is a linear function of the state and the held
-input, plus the effect of the human and the disturbances, which is bounded once and for all. With
+Without stops, each face's height after each step is a linear function of the state and the known
+commands, plus the effect of the human and the disturbances, which is bounded once and for all. With
 stops, a box of states is carried along.
 """
 
+from functools import partial
+
 import numpy as np
 
+from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.plants.motion import mark_violations
@@ -17,10 +20,11 @@ from hitl_gym.support.kernels import Stage, inlined, kernel, stage
 
 OPEN = -1.0  # the verdict where the risk is not decided
 _MOST_GAINS = 1 << 20
+Known = tuple[Array, Array, Array, Array]
 
 
 def bind_screen(outlook: Outlook, verdicts: Array) -> Stage | None:
-    """The stage that writes each copy's risk, or `OPEN`, to `verdicts`. None if nonlinear."""
+    """The stage that writes each copy's risk, or `OPEN`, to `verdicts`. None if it has none."""
     batch, plant = outlook.batch, outlook.batch.plant
     if not isinstance(plant, LinearPlant):
         return None
@@ -31,9 +35,12 @@ def bind_screen(outlook: Outlook, verdicts: Array) -> Stage | None:
         other = np.array([plant.disturbance_limits.low, plant.disturbance_limits.high])
     limits = np.hstack([[plant.human_limits.low, plant.human_limits.high], other])
     if not is_superposable(outlook):
-        return _bind_boxes(outlook, plant, limits, verdicts)
-    bounds = effect_bounds(plant, outlook.safe_set.halfspaces()[0], outlook.horizon, limits)
-    gains, copies = slack_gains(outlook), (batch.state, batch.machine_input)
+        return None if plant.delay else _bind_boxes(outlook, plant, limits, verdicts)
+    effects = partial(effect_bounds, plant, outlook.safe_set.halfspaces()[0], outlook.horizon)
+    own = np.arange(limits.shape[1]) < plant.n_human
+    bounds = effects(np.where(own, 0.0, limits))
+    bounds += _later(effects(np.where(own, limits, 0.0)).swapaxes(0, 1), plant.delay).swapaxes(0, 1)
+    gains, copies = slack_gains(outlook), known_of(batch)
     bounds = np.ascontiguousarray(bounds.reshape(2, -1))
     return stage(_by_superposition, gains, bounds, copies, np.zeros(gains.shape[1]), verdicts)
 
@@ -44,31 +51,45 @@ def is_superposable(outlook: Outlook) -> bool:
     return (
         isinstance(plant, LinearPlant)
         and not has_stops(plant)
-        and checks * (plant.n_states + plant.n_machine) <= _MOST_GAINS
+        and checks * sum(map(len, known_of(outlook.batch))) <= _MOST_GAINS
         and np.abs(np.linalg.eigvals(plant.A)).max() < 1e3 ** (1 / outlook.horizon)
     )
 
 
+def known_of(batch: Batch) -> Known:
+    """The state, the held command, and the commands that are on their way."""
+    return batch.state, batch.machine_input, batch.pending_human, batch.pending_machine
+
+
+def _later(responses: Array, steps: int) -> Array:
+    return np.concatenate([np.zeros((steps, *responses.shape[1:])), responses])[: len(responses)]
+
+
 def slack_gains(outlook: Outlook) -> Array:
-    """The room left at each step and face with no human, as gains on (1, state, held input)."""
+    """The room left at each step and face with no human, as gains on 1 and `known_of`."""
     plant, (normals, offsets) = outlook.batch.plant, outlook.safe_set.halfspaces()
     assert isinstance(plant, LinearPlant)
     seen = responses(plant, normals, outlook.horizon)
     constant = np.broadcast_to(offsets[:, None], (*seen.shape[:2], 1))
-    gains = np.dstack([constant, -seen @ plant.A, -(seen @ plant.B_machine).cumsum(axis=0)])
+    human, machine = -seen @ plant.B_human, -seen @ plant.B_machine
+    pending = [_later(each, k) for each in (human, machine) for k in range(plant.delay)]
+    held = _later(machine.cumsum(axis=0), plant.delay)
+    gains = np.dstack([constant, -seen @ plant.A, held, *pending])
     return gains.reshape(-1, gains.shape[2]).T.copy()
 
 
 @inlined
-def decide(gains: Array, bounds: Array, copies: tuple[Array, Array], i: int, slack: Array) -> float:
+def decide(gains: Array, bounds: Array, copies: Known, i: int, slack: Array) -> float:
     """Write copy i's `slack`, and give the verdict if the rest lies within `bounds` (2, checks)."""
-    state, machine = copies
     for check in range(len(slack)):
         slack[check] = gains[0, check]
-    for r in range(len(gains) - 1):
-        value = state[r, i] if r < len(state) else machine[r - len(state), i]
-        for check in range(len(slack)):
-            slack[check] += gains[1 + r, check] * value
+    row = 1
+    for known in copies:
+        for r in range(len(known)):
+            value = known[r, i]
+            for check in range(len(slack)):
+                slack[check] += gains[row + r, check] * value
+        row += len(known)
     broken, kept = 0, 0
     for check in range(len(slack)):
         broken += slack[check] < bounds[0, check]
@@ -78,7 +99,7 @@ def decide(gains: Array, bounds: Array, copies: tuple[Array, Array], i: int, sla
 
 @kernel
 def _by_superposition(
-    gains: Array, bounds: Array, copies: tuple[Array, Array], slack: Array, verdicts: Array
+    gains: Array, bounds: Array, copies: Known, slack: Array, verdicts: Array
 ) -> None:
     for i in range(len(verdicts)):
         verdicts[i] = decide(gains, bounds, copies, i, slack)

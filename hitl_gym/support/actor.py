@@ -7,6 +7,8 @@ import numpy as np
 
 from hitl_gym.support.checks import Array
 
+_KEYWORDS = ("state", "episode_start", "deterministic")
+
 
 def check_agent(agent: Any, name: str = "the agent") -> None:
     if isinstance(agent, type) or not callable(getattr(agent, "predict", None)):
@@ -25,23 +27,19 @@ class Actor:
     def __init__(self, agent: Any, shape: tuple[int, ...]) -> None:
         check_agent(agent)
         self._predict, self._shape = agent.predict, shape
-        self._keywords: dict[str, Any] = {
-            "state": None,
-            "episode_start": np.ones(shape[0], np.bool_),
-            "deterministic": True,
-        }
+        self.state: Any = None
+        self.episode_start, self.deterministic = np.ones(shape[0], np.bool_), True
         others = list(inspect.signature(agent.predict).parameters.values())
         takes_any = any(other.kind is other.VAR_KEYWORD for other in others)
         self._taken = [
-            name for name in self._keywords if takes_any or name in [p.name for p in others[1:]]
+            name for name in _KEYWORDS if takes_any or name in [p.name for p in others[1:]]
         ]
 
     def __call__(self, observations: Array) -> Array:
-        keywords = self._keywords
-        actions = self._predict(observations, **{name: keywords[name] for name in self._taken})
+        actions = self._predict(observations, **{name: getattr(self, name) for name in self._taken})
         if isinstance(actions, tuple):
-            actions, keywords["state"] = actions
-        keywords["episode_start"] = np.zeros(len(observations), np.bool_)
+            actions, self.state = actions
+        self.episode_start = np.zeros(len(observations), np.bool_)
         actions = np.asarray(actions)
         if actions.shape != self._shape and (*actions.shape, 1) != self._shape:
             raise ValueError(

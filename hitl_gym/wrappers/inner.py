@@ -16,6 +16,14 @@ from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, kernel, stage
 
 _CHANGING = (gymnasium.ActionWrapper, gymnasium.vector.VectorActionWrapper)
+# These change nothing that an agent sees or does, and the time limit is kept apart.
+_INERT = (
+    gymnasium.wrappers.TimeLimit,
+    gymnasium.wrappers.OrderEnforcing,
+    gymnasium.wrappers.PassiveEnvChecker,
+    gymnasium.wrappers.RecordEpisodeStatistics,
+    gymnasium.wrappers.vector.RecordEpisodeStatistics,
+)
 
 
 def wrappers_of(env: Any) -> Iterator[Any]:
@@ -23,6 +31,17 @@ def wrappers_of(env: Any) -> Iterator[Any]:
     while env is not env.unwrapped:
         yield env
         env = env.env
+
+
+def rebuildable(env: Any, who: str, remedy: str) -> list[Any]:
+    """hitl-gym's wrappers of `env`, innermost first. Any other that could matter is refused."""
+    found = []
+    for wrapper in wrappers_of(env):
+        if "rewrap" in vars(wrapper):
+            found.append(wrapper)
+        elif not isinstance(wrapper, _INERT):
+            raise ValueError(f"{who} cannot rebuild {type(wrapper).__name__}{remedy}")
+    return found[::-1]
 
 
 def watch_inner(env: Any, name: str, executed: Array | None) -> Stage | None:

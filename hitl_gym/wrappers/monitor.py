@@ -1,6 +1,6 @@
 """`ReachabilityMonitor`: the chance that the system soon leaves its safe set."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,20 @@ from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 from hitl_gym.support.limits import MAX_HORIZON, MAX_PATHS
 from hitl_gym.support.status import Status
-from hitl_gym.wrappers.base import Layer, LayerWrapper, face_of, single_observation_space
+from hitl_gym.wrappers.base import (
+    Layer,
+    LayerWrapper,
+    face_of,
+    single_observation_space,
+    time_limit_of,
+)
+from hitl_gym.wrappers.inner import rebuildable
+from hitl_gym.wrappers.policy import Policy
+from hitl_gym.wrappers.policy_rollouts import PolicyRollouts
 
 _MISFIT, _OK = int(Status.MISFIT), int(Status.OK)
 _SAMPLES = 128  # by default, and the fewest that a tube is drawn around
+_FUTURES_AT_ONCE = 4096
 
 
 class _Monitor(Layer):
@@ -34,6 +44,7 @@ class _Monitor(Layer):
         model: Human | None = None,
         in_observation: bool = False,
         samples: int = _SAMPLES,
+        policy: Any = None,
     ) -> None:
         face = face_of(env, "ReachabilityMonitor")
         if predictor is not None and not hasattr(predictor, "watch"):
@@ -42,6 +53,16 @@ class _Monitor(Layer):
             )
         if predictor is not None and model is not None:
             raise ValueError("give the monitor a predictor or a model, not both")
+        if policy is not None and predictor is not None:
+            raise ValueError(
+                "a predictor is calibrated for inputs that are known beforehand, and a policy's "
+                "are not; with policy=, give model=fit_human(logs) in its place"
+            )
+        if policy is not None and in_observation:
+            raise ValueError(
+                "a policy that observes its own risk would need futures within its futures; leave "
+                "in_observation out, or put a monitor without a policy inside this one"
+            )
         if horizon is None:
             horizon = 10 if predictor is None else min(10, predictor.horizon)
         self.horizon = as_count(horizon, "horizon", 1, MAX_HORIZON)
@@ -56,6 +77,7 @@ class _Monitor(Layer):
         self._outlook = Outlook(
             self._batch, self._occupants, face.safe_set, self.horizon, face.scenario.human_first
         )
+        self._policy = None if policy is None else self._bind_policy(env, policy)
         if predictor is None:
             risk, status = self._batch.memory(1), self._batch.memory(1, dtype=np.int64)
             misfit, stages = self._batch.memory(1, dtype=np.bool_), [self._bind_risk(risk)]
@@ -81,14 +103,47 @@ class _Monitor(Layer):
         shadow = self._occupants[-1] = Shadow(model, self._batch, self._scenario.human_first)
         return [shadow.follow]
 
+    def _bind_policy(self, env: Any, policy: Any) -> Policy:
+        remedy = " in its futures; put that wrapper outside the monitor, and apply it in the policy"
+        inside = rebuildable(env, "a monitor with policy=", remedy)
+        # Only those that change actions or observations bear on the futures.
+        self._inside = [
+            w for w in inside if w.layer.before or w.layer.observation_space is not None
+        ]
+        self._env = env
+        space = single_observation_space(env)
+        return Policy(policy, self._batch, np.zeros(space.shape, space.dtype))
+
+    def _under_policy(self, policy: Policy, width: int, paths: int) -> PolicyRollouts:
+        return PolicyRollouts(self._env, self._inside, self._outlook, policy, (width, paths))
+
+    def _count_under(self, policy: Policy, rollouts: PolicyRollouts, risk: Array) -> None:
+        observations = self._env.unwrapped.simulation.observations.copy()
+        for wrapper in self._inside:
+            observations = wrapper.layer.observe(observations)
+        policy.follow(observations)
+        batch, limit = self._batch, time_limit_of(self._env) or np.inf
+        over = batch.idle | batch.terminated | (batch.steps >= limit)
+        risk[0, over], copies = 0.0, np.flatnonzero(self.wanted & ~over)
+        for first in range(0, len(copies), rollouts.width):
+            some = copies[first : first + rollouts.width]
+            risk[0, some] = rollouts.risks(some)
+
     def _bind_risk(self, risk: Array) -> Stage:
+        if self._policy is not None:
+            width = int(np.clip(_FUTURES_AT_ONCE // self._samples, 1, self._batch.size))
+            rollouts = self._under_policy(self._policy, width, self._samples)
+            return partial(self._count_under, self._policy, rollouts, risk)
         if can_tabulate(self._outlook, self._samples):
             return RolloutTable(self._outlook, self._samples, risk)
         return SampledRisk(self._outlook, self._samples, self.wanted, risk)
 
     @cached_property
-    def _rollouts(self) -> Rollouts:
-        return Rollouts(self._outlook, max(self._samples, _SAMPLES))
+    def _rollouts(self) -> Rollouts | PolicyRollouts:
+        paths = max(self._samples, _SAMPLES)
+        if self._policy is not None:
+            return self._under_policy(self._policy, 1, paths)
+        return Rollouts(self._outlook, paths)
 
     def paths(self, index: int = 0) -> Array:
         """Sampled futures of one copy under the human model, (samples, horizon + 1, n)."""
@@ -116,7 +171,9 @@ class ReachabilityMonitor(LayerWrapper):
     """Adds `info["risk"]` to a single or vector environment, after every reset and step.
 
     The risk is the chance that the path leaves the safe set at some point in the next `horizon`
-    steps (10 by default) if the machine holds its last executed input.
+    steps (10 by default) if the machine holds its last executed input, with no filter. With a
+    `policy`, anything with `predict` or a function of one observation, it is that chance if the
+    policy acts through the filter and the other wrappers inside the monitor, within the episode.
 
     With a `predictor` it is calibrated on logs. Otherwise it is the share of `samples` futures that
     leave, an unbiased estimate under the environment's own human, or under `model` if you give one.

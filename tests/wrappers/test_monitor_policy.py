@@ -1,0 +1,115 @@
+import copy
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy import stats
+
+import hitl_gym as hg
+
+ID = "hitl/SharedControl-v0"
+WALK = hg.LinearPlant([[1.0]], [1.0], machine_limits=(-9, 9))
+TASK = {"plant": WALK, "human": hg.Noisy(hg.ConstantHuman(), 1.0), "safe_set": (-np.inf, 2)}
+
+
+class Linear:
+    def __init__(self, gain, offset=0.0):
+        self.gain, self.offset = np.array(gain), offset
+
+    def predict(self, observations):
+        return (observations[:, : len(self.gain)] @ self.gain + self.offset).clip(-1, 1)
+
+
+class Counting:
+    """Pushes by 1 from its fourth step on, which only its memory tells."""
+
+    def predict(self, observations, state=None, episode_start=None):
+        seen = np.zeros((1, len(observations))) if state is None else state[0] * ~episode_start
+        return (seen[0] >= 3) / 9, (seen + 1, None)
+
+
+@pytest.mark.parametrize("policy", [Linear([[-1 / 9]]), lambda observation: -observation[0] / 9])
+def test_a_policy_that_cancels_the_state_leaves_independent_steps(policy):
+    env = hg.ReachabilityMonitor(gym.make(ID, **TASK), 4, samples=4000, policy=policy)
+    risk = env.reset(seed=0, options={"state": [1.9]})[1]["risk"]
+    assert risk == pytest.approx(1 - stats.norm.cdf(2) ** 4, abs=0.015)
+    assert env.paths()[:, 1:].std() == pytest.approx(1, abs=0.03)
+    assert (env.paths()[:, 1:] > 2).any(axis=(1, 2)).mean() == risk
+
+
+def test_behind_the_default_filter_nothing_can_happen():
+    env = hg.SafetyFilter(gym.make("hitl/Reachability-v0"))
+    env = hg.ReachabilityMonitor(hg.ReachabilityMonitor(env), policy=Linear(np.zeros((1, 2)), 1.0))
+    env.reset(seed=0)
+    assert [env.step([1, 1])[-1]["risk"] for _ in range(20)] == [0] * 20
+    assert env.env.step([1, 1])[-1]["risk"] > 0.3
+
+
+def late():
+    plant = WALK.replace(delay=2)
+    return partial(gym.make_vec, ID, **TASK | {"plant": plant}), Linear([[-0.3 / 9]]), {}
+
+
+def budgeted():
+    def make(size):
+        envs = gym.make_vec("hitl/Reachability-v0", size, max_episode_steps=14)
+        return hg.BarrierObservation(hg.SafetyFilter(envs, risk=0.9))
+
+    return make, Linear([[-0.01, 0.0]], [1.0, 0.0]), {}
+
+
+def believing():
+    make = partial(gym.make_vec, "hitl/HiddenGoal-v0")
+    gain = np.zeros((11, 2))
+    gain[6:8] = [[0.0, 5.0], [5.0, 0.0]]  # on the belief in two of the goals
+    return make, Linear(gain), {"horizon": 20}
+
+
+def modelled():
+    human = hg.Lagged(hg.Noisy(hg.ConstantHuman(), 1.5), 0.3)
+    return partial(gym.make_vec, ID, **TASK | {"human": human}), Linear([[-0.02]]), {"model": human}
+
+
+@pytest.mark.parametrize("case", [late, budgeted, believing, modelled])
+def test_the_risk_under_a_policy_is_the_counted_one(case):
+    make, policy, options = case()
+    envs = hg.ReachabilityMonitor(make(1200), samples=32, policy=policy, **options)
+    envs.wanted = False
+    observations = envs.reset(seed=0)[0]
+    risks, costs = [], []
+    for step in range(4 + envs.horizon):
+        envs.wanted = step == 3
+        observations, *_, info = envs.step(policy.predict(observations))
+        risks.append(info["risk"])
+        costs.append(info["cost"])
+    risk, left = risks[3], np.max(costs[4:], axis=0)
+    assert 0.05 < left.mean() < 0.9
+    for part in np.array_split(np.argsort(risk, kind="stable"), 3):
+        assert left[part].mean() == pytest.approx(risk[part].mean(), abs=0.07)
+
+
+def test_futures_start_with_the_policys_memory_and_stop_with_the_episode():
+    task = TASK | {"human": hg.ConstantHuman(), "safe_set": (-9, 1.5), "max_episode_steps": 6}
+    envs = hg.ReachabilityMonitor(gym.make_vec(ID, 2, **task), 2, samples=1, policy=Counting())
+    envs.reset(seed=0)
+    envs.step(np.zeros((2, 1)))
+    envs = copy.deepcopy(envs)
+    envs.reset(options={"reset_mask": np.array([False, True])})
+    risks = [envs.step(np.zeros((2, 1)))[-1]["risk"].tolist() for _ in range(5)]
+    assert risks == [[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("wrap", "options", "message"),
+    [
+        (gym.Wrapper, {}, "cannot rebuild Wrapper"),
+        (hg.BarrierObservation, {"in_observation": True}, "its own risk"),
+        (hg.BarrierObservation, {"policy": "lqr"}, "function of the observation"),
+        (hg.BarrierObservation, {"policy": lambda x: [0.0]}, r"actions of shape \(2, 2\)"),
+    ],
+)
+def test_a_policy_that_cannot_be_followed_is_refused(wrap, options, message):
+    env = wrap(gym.make("hitl/Reachability-v0"))
+    with pytest.raises(ValueError, match=message):
+        hg.ReachabilityMonitor(env, **{"policy": lambda x: [0.0, 0.0]} | options)

@@ -11,6 +11,7 @@ from scipy import stats
 from hitl_gym.geometry.box import Box
 from hitl_gym.mixtures.mixture import Mixture
 from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.reach.commands import as_state
 from hitl_gym.support.checks import Array
 
 
@@ -44,13 +45,14 @@ def reach_distances(plant: LinearPlant, x: ArrayLike, state: Mixture) -> Array:
 
     With fewer inputs than states, both lie in one flat, and the distance is taken within it.
     """
+    plant.refuse_delay("ψ", "count its reach with worst_case_sets and propagate")
     if np.linalg.matrix_rank(plant.B_human) < plant.n_human:
         raise ValueError(
             "ψ needs the columns of B_human to be independent; merge those that are not"
         )
     normals = np.linalg.pinv(plant.B_human)
     return limit_distances(
-        state.affine(normals, -normals @ plant.A @ np.asarray(x)), plant.human_limits
+        state.affine(normals, -normals @ plant.A @ as_state(x, plant)), plant.human_limits
     )
 
 

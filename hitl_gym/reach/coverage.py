@@ -13,7 +13,8 @@ from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.counting import Counted
 from hitl_gym.reach.forecaster import log_density
-from hitl_gym.reach.moments import outcomes_of, spread_out
+from hitl_gym.reach.moments import Moments, moments_of, outcomes_of, spread_out
+from hitl_gym.reach.novelty import logged_evidence
 from hitl_gym.reach.predictor import Predictor
 from hitl_gym.reach.residuals import admissible_residuals, residual_bounds
 from hitl_gym.reach.tube import Tube
@@ -55,29 +56,36 @@ def window_rows(logs: Logs, horizon: int, most: int = _MOST_WINDOWS) -> Array:
 
 def logged_tube(predictor: Predictor, logs: Logs, row: int, context: Array) -> Tube:
     """The tube at one row of `logs`. `context` is the predictor's columns of them."""
-    past = logs.inputs[row - min(logs.rows_before[row], predictor.memory) : row]
-    machine = logs.machine_inputs[row : row + predictor.horizon]
-    return predictor.predict(logs.states[row], logs.t[row], past, context[row], machine)
+    past, machine = slice(row - logs.rows_before[row], row), logs.machine_inputs
+    return predictor.predict(
+        logs.states[row],
+        logs.t[row],
+        logs.inputs[past],
+        context[row],
+        machine[row : row + predictor.horizon],
+        past_states=logs.states[past],
+        past_machine=machine[past],
+    )
 
 
 def count_predictor(predictor: Predictor, logs: Logs) -> Coverage:
     """A predictor's coverage of `logs`, with the history, context and machine inputs they hold."""
     horizon, context = predictor.horizon, logs.context_columns(predictor.context)
-    rows = window_rows(logs, horizon)
-    hits = np.concatenate(
-        [
-            log_density(mixtures, outcomes) >= predictor.log_levels(mixtures)
-            for mixtures, outcomes in predictor.forecaster.replay(logs, rows, context)
-        ]
-    )
+    rows, evidence = window_rows(logs, horizon), logged_evidence(predictor.usual, logs)
     # The worst case can only cut off a path that has a step which the plant does not explain.
     suspect = np.append(0, np.cumsum(_unexplained(predictor.plant, logs)))
-    paths = outcomes_of(logs, rows, horizon, predictor.forecaster.coasting.outputs)
-    for w in np.flatnonzero(suspect[rows + horizon] > suspect[rows]):
-        x, machine = logs.states[rows[w]], logs.machine_inputs[rows[w] : rows[w] + horizon]
-        for k in np.flatnonzero(hits[w]):
-            bounds = predictor.bounds_at(int(k) + 1, x, machine)
-            hits[w, k] = all(bound.contains(paths[w, :, k]) for bound in bounds)
+    hits, first = np.empty((len(rows), horizon), np.bool_), 0
+    for mixtures, paths in predictor.forecaster.replay(logs, rows, context):
+        place = slice(first, first := first + len(paths))
+        block, held = rows[place], hits[place]
+        moments = moments_of(logs, block, predictor.memory, horizon, context)
+        predictor.widen(mixtures, evidence.of(block), moments.machine)
+        held[:] = log_density(mixtures, paths) >= predictor.log_levels(mixtures)
+        for w in np.flatnonzero(suspect[block + horizon] > suspect[block]):
+            moment = Moments._make(field[..., w : w + 1] for field in moments)
+            for k in np.flatnonzero(held[w]):
+                bounds = predictor.bounds_at(int(k) + 1, moment, mixtures.slack[w, :, k])
+                held[w, k] = all(bound.contains(paths[w, :, k]) for bound in bounds)
     tubes = (logged_tube(predictor, logs, row, context) for row in spread_out(rows, _TUBES))
     volume = np.mean([tube.at(horizon).volume(_VOLUME_POINTS) for tube in tubes])
     return Coverage.of(hits, logs, rows, float(volume))

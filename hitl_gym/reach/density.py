@@ -51,6 +51,11 @@ class Mixtures(NamedTuple):
     views: Array  # (slots,) of int64
     fresh: Array  # (slots,) of int64: 1 at the start of a trial
     next_input: Array  # (slots, inputs), as the regression expects it
+    # What `widen` did: the log of the growth in volume, (slots, horizon); how far noise may take
+    # an output past the worst case, (slots, outputs, horizon); and whether the cause is novel.
+    growth: Array
+    slack: Array
+    novel: Array
 
     @classmethod
     def empty(cls, slots: int, outputs: int, horizon: int, inputs: int) -> "Mixtures":
@@ -62,6 +67,9 @@ class Mixtures(NamedTuple):
             np.empty(slots, np.int64),
             np.empty(slots, np.int64),
             np.empty((slots, inputs)),
+            np.zeros((slots, horizon)),
+            np.zeros((slots, outputs, horizon)),
+            np.zeros(slots, np.bool_),
         )
 
 

@@ -27,9 +27,8 @@ def as_logged(
     plant: Plant, logs: Logs, horizon: int, paths: int, rng: np.random.Generator
 ) -> Disturbances:
     """Windows of the logged disturbances and, on a linear plant, of what it leaves unexplained."""
-    if (logs.plant.states, logs.plant.inputs) != (plant.states, plant.inputs) or not np.isclose(
-        logs.plant.dt, plant.dt, rtol=1e-6, atol=0
-    ):
+    theirs, ours = ((each.states, each.inputs, each.delay) for each in (logs.plant, plant))
+    if theirs != ours or not np.isclose(logs.plant.dt, plant.dt, rtol=1e-6, atol=0):
         raise ValueError(f"the logs are of {logs.plant}, not {plant}; read them with this plant")
     rows = np.flatnonzero(logs.rows_after >= horizon)
     if not len(rows):

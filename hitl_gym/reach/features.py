@@ -18,7 +18,7 @@ from hitl_gym.support.kernels import kernel
 _EDGES = (0, 1, 2, 3, 4, 6, 10, 18, 32, 64, 128)
 _SINGLE_LAGS = 4
 _COLLINEAR = 1e-3  # a column's news is scaled up at most this much
-_MARGIN = 0.25  # of a column's logged range: how far past it still counts as near the logs
+MARGIN = 0.25  # of a column's logged range: how far past it still counts as near the logs
 _FLAGS = 4
 
 
@@ -37,9 +37,9 @@ class Features(NamedTuple):
         return self.matrix.shape[1] + 1 + _FLAGS
 
 
-def history_edges(known: Array, horizon: int) -> Array:
+def history_edges(known: Array, horizon: int, delay: int) -> Array:
     """Blocks that reach about as far back as the horizon, if half of the windows have that much."""
-    longest = max(1, min(max(32, 1.5 * horizon), np.median(known)))
+    longest = max(1, min(max(32, 1.5 * horizon, 2 * delay), np.median(known)))
     return np.array([edge for edge in _EDGES if edge <= longest], np.int64)
 
 
@@ -78,7 +78,7 @@ def fit_features(moments: Moments, edges: Array, times: Array) -> Features:
         (raw - center) @ matrix * (needs < np.searchsorted(edges, moments.known, "right")[:, None])
     )
     low, high = np.minimum(rows.min(axis=0), -2.0), np.maximum(rows.max(axis=0), 2.0)
-    ranges = np.array([low - _MARGIN * (high - low), high + _MARGIN * (high - low)])
+    ranges = np.array([low - MARGIN * (high - low), high + MARGIN * (high - low)])
     return Features(edges, center, matrix, shown.reshape(-1, len(needs)) * 1.0, ranges, times)
 
 

@@ -13,6 +13,7 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.calibration import COVERS, calibrate
 from hitl_gym.reach.learning import learn
+from hitl_gym.reach.novelty import fit_usual
 from hitl_gym.reach.policy_paths import Excerpts
 from hitl_gym.reach.predictor import Predictor
 from hitl_gym.reach.residuals import widened_by
@@ -74,7 +75,10 @@ def fit_predictor(
         final = replace(final, plant=widened, coasting=final.coasting._replace(plant=widened.model))
     surprise = fit_surprise(others, logs, run_folds, setting)
     excerpts = Excerpts.of(logs, rows, horizon, final.features, setting)
-    return Predictor(final, calibration, surprise, excerpts, names, confidence, covers, coverage)
+    usual = fit_usual(logs)
+    return Predictor(
+        final, calibration, surprise, excerpts, usual, names, confidence, covers, coverage
+    )
 
 
 def _windows(logs: Logs, horizon: int, confidence: float) -> tuple[Array, Array]:

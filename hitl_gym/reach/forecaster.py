@@ -18,6 +18,7 @@ from hitl_gym.support.checks import Array
 # the person is hard to predict. A level that follows the mixture's size fully evens that out, and
 # costs volume. This is the exponent between the two.
 _EVENNESS = 0.6
+_SEPARATE_STEPS = 4  # about as many independent chances as a path has to leave its tube
 _BLOCK = 200_000  # numbers in a block's largest array, so that it stays in the cache
 
 
@@ -72,10 +73,11 @@ def log_density(mixtures: Mixtures, outcomes: Array) -> Array:
     return largest + np.log(np.exp(np.maximum(terms - largest[:, None], -40)).sum(axis=1))
 
 
-def level_terms(mixtures: Mixtures, confidence: float) -> tuple[Array, Array]:
+def level_terms(mixtures: Mixtures, confidence: float, covers: str = "step") -> tuple[Array, Array]:
     """(offset, cap), each (slots, horizon): a set's log level is min(threshold + offset, cap).
 
-    The cap keeps the bulk of the heaviest component in the set, so that it is never empty.
+    The cap keeps the bulk of the heaviest component in the set, so that it is never empty. Where
+    the mixture has grown, calibration says little, and the cap keeps the whole confidence.
     """
     from scipy.special import chdtri
 
@@ -92,9 +94,11 @@ def level_terms(mixtures: Mixtures, confidence: float) -> tuple[Array, Array]:
         for later in range(o + 1, d):
             shared = np.einsum("scjk,scjk->sk", columns[:, :, o], columns[:, :, later]) / square
             columns[:, :, later] -= shared[:, None, None] * columns[:, :, o]
-    offset = -_EVENNESS * size - (1 - _EVENNESS) * d * np.log(mixtures.widening)
+    offset = -_EVENNESS * size - (1 - _EVENNESS) * (d * np.log(mixtures.widening) + mixtures.growth)
     heaviest = np.take_along_axis(_log_peaks(mixtures), weights.argmax(axis=1)[:, None], 1)[:, 0]
-    return offset, heaviest - chdtri(d, 1 - confidence**6) / 2
+    miss = (1 - confidence) / (min(size.shape[1], _SEPARATE_STEPS) if covers == "path" else 1)
+    depth = np.where(mixtures.growth > 0, chdtri(d, miss), chdtri(d, 1 - confidence**6))
+    return offset, heaviest - depth / 2
 
 
 def _log_peaks(mixtures: Mixtures) -> Array:

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.integrator import LARGEST_STATE, PlantModel, advance
-from hitl_gym.support.checks import Array, as_array
+from hitl_gym.reach.commands import as_state
+from hitl_gym.support.checks import Array, as_array, by_name
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import kernel
 
@@ -25,7 +26,7 @@ class Moments(NamedTuple):
     known: Array  # (batch,) of int64: how many of those are real
     time: Array  # (1, batch)
     context: Array  # (columns, batch)
-    machine: Array  # (horizon, machine inputs, batch), or (1, …) for an input that is held
+    machine: Array  # (steps, machine inputs, batch), as they act; the last of them is held
 
 
 class Coasting(NamedTuple):
@@ -37,6 +38,8 @@ class Coasting(NamedTuple):
     # False for a nonlinear plant that runs away once the input is held. Then the state itself is
     # the baseline, and the rollout only gives the machine's effect.
     followed: bool
+    delay: int
+    edges: Array  # as in `Features`: a view knows as many past inputs as one of these
 
 
 class Baseline(NamedTuple):
@@ -47,6 +50,7 @@ class Baseline(NamedTuple):
     paths: Array  # (2, substeps, n, batch)
     no_machine: Array  # (1, machine inputs, batch)
     no_disturbance: Array  # (disturbances, batch)
+    pending: Array  # (inputs, batch)
 
     @classmethod
     def empty(cls, plant: Plant, horizon: int, outputs: int, size: int) -> "Baseline":
@@ -56,6 +60,7 @@ class Baseline(NamedTuple):
             np.zeros((2, plant.substeps, plant.n_states, size)),
             np.zeros((1, plant.n_machine, size)),
             np.zeros((plant.n_disturbances, size)),
+            np.zeros((plant.n_human, size)),
         )
 
 
@@ -69,7 +74,7 @@ def moments_of(logs: Logs, rows: Array, memory: int, horizon: int, context: Arra
         known.astype(np.int64),
         logs.t[rows][None].copy(),
         context[rows].T.copy(),
-        logs.machine_inputs[rows + np.arange(horizon)[:, None]].transpose(0, 2, 1).copy(),
+        logs.acting[2][rows + np.arange(horizon)[:, None]].transpose(0, 2, 1).copy(),
     )
 
 
@@ -77,24 +82,23 @@ def moment_at(
     plant: Plant,
     x: ArrayLike,
     t: float,
-    past_inputs: ArrayLike | None,
+    past_inputs: Array,
     memory: int,
     names: Sequence[str],
     context: Mapping[str, float] | ArrayLike | None,
     machine: Array,
 ) -> Moments:
     """A batch of one moment, from a caller's arguments. `names` are those of the context."""
-    m, state = plant.n_human, as_array(x, "x", (plant.n_states,))
-    recent, past = as_past(past_inputs, m)[: -memory - 1 : -1], np.zeros((memory, m, 1))
+    state = as_state(x, plant)
+    recent, past = past_inputs[: -memory - 1 : -1], np.zeros((memory, plant.n_human, 1))
     past[: len(recent), :, 0] = recent
-    if isinstance(context, Mapping):
-        if set(context) != set(names):
-            raise ValueError(f"context must give {list(names)}, or be None; got {list(context)}")
-        context = [context[name] for name in names]
+    if isinstance(context, Mapping) and set(context) != set(names):
+        raise ValueError(f"context must give {list(names)}, or be None; got {list(context)}")
     setting = np.full(len(names), np.nan)
     if context is not None:
         if not names and np.size(context):
             raise ValueError("this predictor has no context; leave it out, or fit with context=")
+        context = by_name(context, names, "context")
         setting = as_array(context, f"the context {list(names)}", (len(names),))
     return Moments(
         np.minimum(np.maximum(state, -LARGEST_STATE), LARGEST_STATE).reshape(-1, 1),
@@ -104,14 +108,6 @@ def moment_at(
         setting.reshape(-1, 1),
         machine.reshape(len(machine), -1, 1),
     )
-
-
-def as_past(past_inputs: ArrayLike | None, m: int) -> Array:
-    """A caller's past inputs as (any, m), oldest first."""
-    given = as_array([] if past_inputs is None else past_inputs, "past_inputs")
-    if given.size and given.shape[1:] != (m,) and (given.ndim, m) != (1, 1):
-        raise ValueError(f"past_inputs must have shape (any, {m}), oldest first; got {given.shape}")
-    return given.reshape(-1, m)
 
 
 def outcomes_of(logs: Logs, rows: Array, horizon: int, outputs: Array) -> Array:
@@ -125,14 +121,24 @@ def spread_out(rows: Array, most: int) -> Array:
 
 
 @kernel
+def _recall(coasting: Coasting, moments: Moments, lag: int, out: Array) -> None:
+    """The input `lag` steps before the last; else the oldest in view; else the usual one."""
+    limits = coasting.inputs
+    for i in range(len(moments.known)):
+        seen = 0
+        for edge in coasting.edges:
+            seen = edge if edge <= moments.known[i] else seen
+        for r in range(len(out)):
+            value = moments.past[min(lag, seen - 1), r, i] if seen else limits[2, r]
+            value = clamp(value, -LARGEST_STATE, LARGEST_STATE)
+            out[r, i] = clamp(value, limits[0, r], limits[1, r])
+
+
+@kernel
 def coast(coasting: Coasting, moments: Moments, baseline: Baseline) -> None:
     """Write the outputs that follow if the human holds the last input, or else the usual one."""
-    count, out, limits = len(moments.known), baseline.outputs, coasting.inputs
-    for r in range(len(baseline.held)):
-        for i in range(count):
-            last = moments.past[0, r, i] if moments.known[i] else limits[2, r]
-            last = clamp(last, -LARGEST_STATE, LARGEST_STATE)
-            baseline.held[r, i] = clamp(last, limits[0, r], limits[1, r])
+    count, out = len(moments.known), baseline.outputs
+    _recall(coasting, moments, np.int64(0), baseline.held)
     kept = 0.0 if coasting.followed else 1.0
     for k in range(len(out)):
         for o in range(out.shape[1]):
@@ -142,7 +148,10 @@ def coast(coasting: Coasting, moments: Moments, baseline: Baseline) -> None:
         x, machine = moments.state, baseline.no_machine if turn else moments.machine
         for k in range(len(out)):
             path, push = baseline.paths[k % 2], machine[min(k, len(machine) - 1)]
-            advance(coasting.plant, x, baseline.held, push, baseline.no_disturbance, path, count)
+            human = baseline.pending if k < coasting.delay else baseline.held
+            if k < coasting.delay:
+                _recall(coasting, moments, coasting.delay - 1 - k, human)
+            advance(coasting.plant, x, human, push, baseline.no_disturbance, path, count)
             x = path[len(path) - 1]
             for o in range(out.shape[1]):
                 row, sign = x[coasting.outputs[o]], 1.0 - 2.0 * turn

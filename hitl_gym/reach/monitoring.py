@@ -1,5 +1,6 @@
 """A predictor's risk and misfit signal for every copy of a batch, at every step."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -10,15 +11,19 @@ from hitl_gym.geometry.polytope import SafeSet, as_safe_set
 from hitl_gym.humans.misfit import memory_rows
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.integrator import PlantModel, advance
+from hitl_gym.plants.motion import pass_on
 from hitl_gym.reach.density import Mixtures
 from hitl_gym.reach.features import Descriptions, describe
 from hitl_gym.reach.forecaster import Forecaster, slots_at_once
 from hitl_gym.reach.moments import Baseline, Moments, coast
+from hitl_gym.reach.novelty import Evidence, Usual, absorb, carry
 from hitl_gym.reach.risk import Slabs, Tails, path_risks, risk_scratch
 from hitl_gym.reach.seating import input_sources
 from hitl_gym.reach.shaping import Scratch, shape_mixtures
 from hitl_gym.reach.surprise import WARM_UP, Surprise, surprised
 from hitl_gym.reach.tube import Tube
+from hitl_gym.reach.widening import Doubts, widen, widening_scratch
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 from hitl_gym.support.limits import MAX_PATH_NUMBERS
@@ -49,6 +54,16 @@ class _Reading(NamedTuple):
     sources: Array  # rows of the human's input, then of the disturbance
 
 
+class _Trail(NamedTuple):
+    """What it takes to find the last step's residual."""
+
+    before: Array  # the state
+    pending: tuple[Array, Array]  # the human's commands, and the machine's
+    acting: tuple[Array, Array]
+    path: Array  # (substeps, n, batch)
+    no_disturbance: Array
+
+
 class _Findings(NamedTuple):
     status: Array
     misfit: Array
@@ -63,8 +78,8 @@ def bind_watch(
     horizon: int,
     forecaster: Forecaster,
     tails: Tails,
-    test: Surprise,
-    tube_at: Callable[[Moments, int, Status], Tube],
+    tests: tuple[Surprise, Usual, Doubts],
+    tube_at: Callable[[Moments, Evidence, int, Status], Tube],
 ) -> Watch:
     """A batch holds no context, so the risk is that of the view which does without it."""
     plant, features, density = (
@@ -83,7 +98,16 @@ def bind_watch(
         batch.memory((), dtype=np.int64),
         batch.time,
         np.full((context, size), np.nan),
-        batch.memory((1, plant.n_machine)),
+        batch.memory((plant.delay + 1, plant.n_machine)),
+    )
+    test, usual, doubts = tests
+    evidence = Evidence._make(batch.memory(sums.shape[:-1]) for sums in Evidence.empty(usual, 0))
+    trail = _Trail(
+        batch.memory(plant.n_states),
+        (batch.memory(plant.delay * m), batch.memory(plant.delay * plant.n_machine)),
+        (np.zeros((m, size)), np.zeros((plant.n_machine, size))),
+        np.zeros((plant.substeps, plant.n_states, size)),
+        np.zeros((plant.n_disturbances, size)),
     )
     executed = (batch.human_input, batch.disturbance, batch.machine_input)
     findings = _Findings(
@@ -98,19 +122,23 @@ def bind_watch(
     described, slots = Descriptions.empty(features, size), slots_at_once(len(outputs), horizon)
     mixtures = Mixtures.empty(min(slots, size), len(outputs), horizon, m)
     scratch, hazards, coasted = Scratch.empty(density), risk_scratch(horizon), baseline[:2]
-    expected = (mixtures.next_input, mixtures.widening)
+    expected, added = (mixtures.next_input, mixtures.widening), widening_scratch(doubts)
     stages = [
-        stage(_remember, reading, moments.past, moments.known, moments.machine),
+        stage(_remember, reading, moments.past, moments.known),
+        stage(_weigh, plant.model, usual, reading, moments, trail, evidence),
         stage(coast, forecaster.coasting, moments, baseline),
         stage(describe, features, moments, described),
     ]
     for first in range(0, size, slots):
         stages += [
             stage(shape_mixtures, density, described, coasted, first, scratch, mixtures),
+            stage(widen, usual, doubts, evidence, moments.machine, first, added, mixtures),
             stage(path_risks, tails, slabs, mixtures, coasted, first, hazards, risk),
-            stage(_judge, test, batch.steps, moments.past, expected, first, findings),
+            stage(
+                _judge, test, batch.steps, moments.past, expected, mixtures.novel, first, findings
+            ),
         ]
-    tube = partial(_tube_of, tube_at, moments, horizon, findings.status)
+    tube = partial(_tube_of, tube_at, moments, evidence, horizon, findings.status)
     return Watch(risk, findings.status, findings.misfit, in_order(*stages), tube)
 
 
@@ -127,19 +155,20 @@ def _of_outputs(safe_set: SafeSet, plant: Plant, outputs: Array) -> Slabs:
 
 
 def _tube_of(
-    tube_at: Callable[[Moments, int, Status], Tube],
+    tube_at: Callable[[Moments, Evidence, int, Status], Tube],
     moments: Moments,
+    evidence: Evidence,
     horizon: int,
     status: Array,
     index: int,
 ) -> Tube:
     i = as_count(index, "the copy's index", 0, status.shape[1] - 1)
     moment = Moments._make(field[..., i : i + 1].copy() for field in moments)
-    return tube_at(moment, horizon, Status(status[0, i]))
+    return tube_at(moment, evidence.of([i]), horizon, Status(status[0, i]))
 
 
 @kernel
-def _remember(reading: _Reading, past: Array, known: Array, machine: Array) -> None:
+def _remember(reading: _Reading, past: Array, known: Array) -> None:
     count, humans = len(reading.steps), len(reading.human_input)
     for lag in range(len(past) - 1, 0, -1):
         for r in range(past.shape[1]):
@@ -151,11 +180,41 @@ def _remember(reading: _Reading, past: Array, known: Array, machine: Array) -> N
         )
         for i in range(count):
             past[0, r, i] = row[i]
-    for r in range(len(reading.machine_input)):
-        for i in range(count):
-            machine[0, r, i] = reading.machine_input[r, i]
     for i in range(count):
         known[i] = min(known[i] + 1, reading.steps[i], len(past))
+
+
+@kernel
+def _weigh(
+    plant: PlantModel,
+    usual: Usual,
+    reading: _Reading,
+    moments: Moments,
+    trail: _Trail,
+    evidence: Evidence,
+) -> None:
+    """Add the last step to the evidence, and line up the machine's inputs that are to come."""
+    (human, machine), count, state = trail.acting, len(reading.steps), moments.state
+    pass_on(moments.past[0], trail.pending[0], human)
+    pass_on(reading.machine_input, trail.pending[1], machine)
+    advance(plant, trail.before, human, machine, trail.no_disturbance, trail.path, count)
+    residuals, delay = trail.path[len(trail.path) - 1], len(moments.machine) - 1
+    for i in range(count):
+        unknown = reading.steps[i] <= delay
+        for r in range(len(state)):
+            residuals[r, i], trail.before[r, i] = state[r, i] - residuals[r, i], state[r, i]
+            unknown |= math.isnan(residuals[r, i])
+        residuals[0, i] = np.nan if unknown else residuals[0, i]
+        if reading.steps[i] > 0:
+            absorb(usual, residuals, machine, evidence, i)
+        else:
+            carry(evidence, i, evidence, i, False)
+            for row in range(len(trail.pending[1])):
+                trail.pending[1][row, i] = 0.0
+        for c in range(len(machine)):
+            for k in range(delay):
+                moments.machine[k, c, i] = trail.pending[1][k * len(machine) + c, i]
+            moments.machine[delay, c, i] = reading.machine_input[c, i]
 
 
 @kernel
@@ -164,6 +223,7 @@ def _judge(
     steps: Array,
     past: Array,
     expected: tuple[Array, Array],
+    novel: Array,
     first: int,
     findings: _Findings,
 ) -> None:
@@ -175,6 +235,7 @@ def _judge(
         misfit[0, i] = seen >= 0 and (
             misfit[0, i] or surprised(test, past, guesses, scores, evidence, i, seen)
         )
-        status[0, i] = _MISFIT if misfit[0, i] else _EXTRAPOLATING if widening[slot, 0] > 1 else _OK
+        widened = widening[slot, 0] > 1 or novel[slot]
+        status[0, i] = _MISFIT if misfit[0, i] else _EXTRAPOLATING if widened else _OK
         for r in range(len(guesses)):
             guesses[r, i] = next_input[slot, r]

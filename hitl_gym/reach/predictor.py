@@ -14,11 +14,13 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.calibration import Calibration
+from hitl_gym.reach.commands import as_past, as_past_machine, delayed, machine_sequence
 from hitl_gym.reach.counting import Counted
 from hitl_gym.reach.density import Mixtures
 from hitl_gym.reach.forecaster import Forecaster, level_terms
-from hitl_gym.reach.moments import Moments, moment_at
+from hitl_gym.reach.moments import Moments, moment_at, spread_out
 from hitl_gym.reach.monitoring import Watch, bind_watch
+from hitl_gym.reach.novelty import Evidence, Usual, evidence_after
 from hitl_gym.reach.policy_paths import Excerpts, Policy, policy_paths
 from hitl_gym.reach.regions import Region
 from hitl_gym.reach.risk import Slabs, Tails, path_risks, risk_scratch
@@ -27,10 +29,13 @@ from hitl_gym.reach.seating import check_departure, departure, driven_like
 from hitl_gym.reach.storage import load_fields, save_fields
 from hitl_gym.reach.surprise import Surprise
 from hitl_gym.reach.tube import Tube
-from hitl_gym.reach.worst_case import WorstCase, machine_sequence
+from hitl_gym.reach.widening import Doubts, fit_doubts, widen, widening_scratch
+from hitl_gym.reach.worst_case import WorstCase, has_stops
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.files import PathLike
 from hitl_gym.support.status import Status
+
+_SLOPES = 12  # logged states at which a plant that is not linear is linearised
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,6 +51,7 @@ class Predictor:
     calibration: Calibration
     surprise: Surprise
     excerpts: Excerpts
+    usual: Usual
     context: tuple[str, ...]
     confidence: float
     covers: str
@@ -76,25 +82,45 @@ class Predictor:
         past_inputs: ArrayLike | None = None,
         context: Mapping[str, float] | ArrayLike | None = None,
         machine: ArrayLike | Policy | None = None,
+        *,
+        past_states: ArrayLike | None = None,
+        past_machine: ArrayLike | None = None,
     ) -> Tube:
         """The tube from state `x` at time `t`, after `past_inputs` (k, m), oldest first.
 
         Less history, or no `context`, gives a wider tube that is still calibrated. Far from the
         logs it is widened further and its status says so.
 
-        `machine` is one input to hold, or one for each step. That moves the tube by the plant's
-        response, and is calibrated as far as the person does not react to it. It may also be a
-        policy, a function of (t, x) or of x; that tube is rolled out, and is `UNCALIBRATED`.
+        `machine` is one command to hold, or one for each step. That moves the tube by the plant's
+        response, and widens it where the person may answer. It may also be a policy, a function of
+        (t, x) or of x; that tube is rolled out, and is `UNCALIBRATED`.
+
+        `past_states` and `past_machine` end at the step before `x`, as `past_inputs` does. The
+        states show whether the sensor is noisier than the logs'. The machine's are zero by default.
         """
-        inputs = machine_sequence(self.plant, None if callable(machine) else machine, self.horizon)
-        moment = moment_at(
-            self.plant, x, t, past_inputs, self.memory, self.context, context, inputs
-        )
+        plant, earlier = self.plant, as_past_machine(past_machine, self.plant)
+        past = as_past(past_inputs, plant.inputs, "past_inputs")
+        commands = machine_sequence(plant, None if callable(machine) else machine, self.horizon)
+        inputs = delayed(plant, earlier, commands)
+        moment = moment_at(plant, x, t, past, self.memory, self.context, context, inputs)
+        states = as_past(past_states, plant.states, "past_states")
+        evidence = evidence_after(self.usual, plant, states, moment.state[:, 0], past, earlier)
         if not callable(machine):
-            return self.tube_at(moment)
-        paths = policy_paths(self.forecaster, self.excerpts, moment, machine)
+            return self.tube_at(moment, evidence)
+        paths = self._steered(moment, evidence, machine)
         stated = (self.outputs, self.confidence, self.covers, Status.UNCALIBRATED)
         return sampled_tube(paths, *stated, self._stops, overlapping=True)
+
+    def _steered(self, moment: Moments, evidence: Evidence, policy: Policy) -> Array:
+        """Paths under `policy`, scattered by the doubt that inputs of its size would raise."""
+        paths, inputs = policy_paths(self.forecaster, self.excerpts, moment, policy)
+        usual = self.usual.machine[0]
+        typical = usual + np.sqrt(((inputs - usual) ** 2).mean(axis=0))
+        mixtures = self.forecaster.predict(moment._replace(machine=inputs.mean(0)[..., None]))[0]
+        variances, axes = np.linalg.eigh(self.widen(mixtures, evidence, typical[..., None]).T)
+        draws = np.random.default_rng(0).standard_normal((len(paths), 1, len(self.outputs), 1))
+        roots = axes * np.sqrt(variances.clip(0))[:, None] @ axes.transpose(0, 2, 1)
+        return paths + (roots @ draws)[..., 0]
 
     def watch(self, batch: Batch, safe_set: SafeSet, horizon: int | None = None) -> Watch:
         """The risk that each copy of `batch` leaves `safe_set`, a set of the whole state."""
@@ -104,17 +130,25 @@ class Predictor:
                 f"the horizon of {steps} steps is past the predictor's {self.horizon}; shorten it, "
                 "or fit a predictor with a longer one"
             )
-        seated = replace(self, forecaster=driven_like(self.forecaster, batch.plant))
+        forecaster, usual = driven_like(self.forecaster, batch.plant), self.usual
+        if forecaster.plant.n_machine != self.plant.n_machine:  # not the logs' machine at all
+            usual = usual._replace(machine=np.zeros((2, batch.plant.n_machine)))
+        seated = replace(self, forecaster=forecaster, usual=usual)
         if (apart := departure(self.forecaster, self.excerpts, batch.plant, steps)).any():
             check_departure(self.outputs, apart, self._typical_reach(steps), steps)
-        parts = (seated.forecaster, seated.tails, seated.surprise, seated.tube_at)
-        return bind_watch(batch, safe_set, steps, *parts)
+        tests = (seated.surprise, usual, seated._doubts.shortened(steps))
+        return bind_watch(batch, safe_set, steps, forecaster, seated.tails, tests, seated.tube_at)
 
     def tube_at(
-        self, moment: Moments, steps: int | None = None, status: Status = Status.OK
+        self,
+        moment: Moments,
+        evidence: Evidence,
+        steps: int | None = None,
+        status: Status = Status.OK,
     ) -> Tube:
         """The tube of a batch of one moment, cut to `steps`. Its status is at least `status`."""
         mixtures, baseline = self.forecaster.predict(moment)
+        self.widen(mixtures, evidence, moment.machine)
         horizon = steps or self.horizon
         levels: list[float] = []
 
@@ -122,29 +156,53 @@ class Predictor:
             if not levels:
                 levels.extend(self.log_levels(mixtures)[0])
             weights, means, roots = (part[0, ..., step - 1] for part in mixtures[:3])
-            machine = np.broadcast_to(moment.machine[:, :, 0], (self.horizon, self.plant.n_machine))
-            within = self.bounds_at(step, moment.state[:, 0], machine)
+            within = self.bounds_at(step, moment, mixtures.slack[0, :, step - 1])
             covariances = roots @ roots.transpose(0, 2, 1)
-            return Region(weights, means, covariances, None, within, log_level=levels[step - 1])
+            level = levels[step - 1]
+            return Region(weights, means, covariances, None, within, log_level=level, names=names)
 
         def risk(safe_set: SafeSet) -> float:
             slabs, work, found = Slabs.of(safe_set), risk_scratch(horizon), np.empty((1, 1))
             path_risks(self.tails, slabs, mixtures, baseline[:2], 0, work, found)
             return found.item()
 
-        if mixtures.widening[0, 0] > 1:
+        if mixtures.widening[0, 0] > 1 or mixtures.novel[0]:
             status = max(status, Status.EXTRAPOLATING)
-        return Tube(horizon, region, risk, self.outputs, self.confidence, self.covers, status)
+        names = self.outputs
+        return Tube(horizon, region, risk, names, self.confidence, self.covers, status)
+
+    def widen(self, mixtures: Mixtures, evidence: Evidence, machine: Array) -> Array:
+        """Widen `mixtures` in place. Returns the covariance that the last of them called for."""
+        scratch = widening_scratch(self._doubts)
+        widen(self.usual, self._doubts, evidence, machine, 0, scratch, mixtures)
+        return scratch[0]
 
     def log_levels(self, mixtures: Mixtures) -> Array:
         """The calibrated level of each set, (slots, horizon)."""
-        offset, cap = level_terms(mixtures, self.confidence)
+        offset, cap = level_terms(mixtures, self.confidence, self.covers)
         return np.minimum(self.calibration.thresholds[mixtures.views, mixtures.fresh] + offset, cap)
 
-    def bounds_at(self, step: int, x: Array, machine: Array) -> list[Zonotope | Box]:
-        """The plant's stops, and the worst-case set where the plant is linear."""
-        worst = [] if self.worst_case is None else [self.worst_case.at(step, x, machine)]
-        return [*self._stops, *worst]
+    def bounds_at(self, step: int, moment: Moments, slack: Array) -> list[Zonotope | Box]:
+        """The plant's stops, and the worst-case set where the plant is linear, both widened by
+        `slack` along each output. `moment` is a batch of one."""
+        bounds: list[Zonotope | Box] = [Box(b.low - slack, b.high + slack) for b in self._stops]
+        if self.worst_case is None:
+            return bounds
+        delay, past = self.plant.delay, moment.past[: moment.known[0], :, 0][::-1]
+        machine = moment.machine[np.minimum(np.arange(delay + step), len(moment.machine) - 1), :, 0]
+        worst = self.worst_case.at(step, moment.state[:, 0], machine[delay:], past, machine[:delay])
+        if slack.any():
+            limits = np.hstack([[worst.low, worst.high], [-slack, slack]])
+            generators = np.hstack([worst.generators, np.eye(len(slack))])
+            worst = Zonotope(worst.center, generators, *limits)
+        return [*bounds, worst]
+
+    @functools.cached_property
+    def _doubts(self) -> Doubts:
+        states = spread_out(self.excerpts.starts(self.forecaster), _SLOPES)
+        if isinstance(self.plant, LinearPlant) and not has_stops(self.plant):
+            states = states[:1]
+        return fit_doubts(self.forecaster, self.usual, states)
 
     @functools.cached_property
     def _stops(self) -> list[Box]:

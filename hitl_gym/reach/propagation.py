@@ -13,15 +13,15 @@ from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.plants.motion import bind_motion
+from hitl_gym.plants.motion import bind_motion, pass_on
+from hitl_gym.reach.commands import as_past, as_past_machine, as_state, latest, machine_sequence
 from hitl_gym.reach.disturbances import as_logged, within_limits
 from hitl_gym.reach.laws import disturbed_laws, state_laws
-from hitl_gym.reach.moments import as_past
 from hitl_gym.reach.regions import Region
 from hitl_gym.reach.rollout import check_size
 from hitl_gym.reach.sampled_tube import sampled_tube, share_leaving
 from hitl_gym.reach.tube import Tube
-from hitl_gym.reach.worst_case import machine_sequence, output_indices
+from hitl_gym.reach.worst_case import output_indices
 from hitl_gym.support.checks import Array, as_array, as_count, as_probability
 from hitl_gym.support.limits import MAX_HORIZON, MAX_KEPT_COMPONENTS
 from hitl_gym.support.noise import KEY_STRIDE
@@ -42,6 +42,7 @@ def propagate(
     confidence: float = 0.95,
     past_inputs: ArrayLike | None = None,
     machine: ArrayLike | None = None,
+    past_machine: ArrayLike | None = None,
     disturbance: Human | Logs | None = None,
     components: int = 4,
     seed: int = 0,
@@ -56,9 +57,12 @@ def propagate(
     `machine` is one input to hold, or one for each step. `disturbance` is a `Human` that drives the
     plant's disturbances, or `Logs`, whose disturbances and residuals are replayed. By default each
     disturbance, a residual included, is drawn anew within its limits at every step.
+
+    With a delay, the last of `past_inputs` and `past_machine` are still to act. Those not given are
+    drawn from the model for the human, back to the time 0, and are zero for the machine.
     """
     model = Propagator(plant, human, horizon, outputs, confidence, disturbance, components, seed)
-    return model.tube(x, t, past_inputs, machine)
+    return model.tube(x, t, past_inputs, machine, past_machine)
 
 
 class Propagator:
@@ -101,19 +105,27 @@ class Propagator:
         self._move = bind_motion(self._batch, as_box(None, "anywhere", plant.n_states), False)
 
     def tube(
-        self, x: ArrayLike, t: float, past_inputs: ArrayLike | None, machine: ArrayLike | None
+        self,
+        x: ArrayLike,
+        t: float,
+        past_inputs: ArrayLike | None,
+        machine: ArrayLike | None,
+        past_machine: ArrayLike | None = None,
     ) -> Tube:
         plant, human, horizon = self._plant, self._human, self._horizon
-        state, time = as_array(x, "x", (plant.n_states,)), float(as_array(t, "t", ()))
+        state, time = as_state(x, plant), float(as_array(t, "t", ()))
         past, inputs = (
-            as_past(past_inputs, plant.n_human),
+            as_past(past_inputs, plant.inputs, "past_inputs"),
             machine_sequence(plant, machine, horizon),
         )
         memory = human.cues.lags if isinstance(human, MixtureHuman) else _LONGEST_PAST
-        paths = cache(lambda: self._paths(state, time, past[max(len(past) - memory, 0) :], inputs))
+        recent = past[max(len(past) - max(memory, plant.delay), 0) :]
+        pending = latest(as_past_machine(past_machine, plant), plant.delay)
+        paths = cache(lambda: self._paths(state, time, recent, pending, inputs))
         if not isinstance(human, MixtureHuman):
             return sampled_tube(paths(), self._names, self._confidence)
-        if human.method == "censored" or not isinstance(plant, LinearPlant) or not self._pushes:
+        exact = human.method != "censored" and self._pushes and not plant.delay
+        if not exact or not isinstance(plant, LinearPlant):
             status: Status = human.predict(state, time, past).status
             return sampled_tube(paths(), self._names, self._confidence, status=status)
         beliefs = [human.predict(state, time + step * plant.dt) for step in range(horizon)]
@@ -127,7 +139,7 @@ class Propagator:
         def region(step: int) -> Region:
             k, law = step - 1, laws[step - 1].marginal(self._shown)
             moved = (law.means + shifts[k], law.covariances + spreads[k])
-            return Region(law.weights, *moved, self._confidence)
+            return Region(law.weights, *moved, self._confidence, names=self._names)
 
         return Tube(
             horizon,
@@ -143,19 +155,29 @@ class Propagator:
         assert self._pushes is not None
         return disturbed_laws(self._pushes, self._horizon, self._shown)
 
-    def _paths(self, state: Array, time: float, past: Array, machine: Array) -> Array:
+    def _paths(
+        self, state: Array, time: float, past: Array, pending: Array, machine: Array
+    ) -> Array:
         """(samples, horizon, outputs)."""
         batch, paths = self._batch, np.empty((self._horizon, len(self._shown), _SAMPLES))
         for memory in batch.memories:
             memory[...] = 0
         batch.state.T[:], batch.keys[:] = state, self._keys
-        batch.epoch[:] = time - len(past) * self._plant.dt
+        plant, acted = self._plant, np.empty_like(batch.human_input)
+        drawn = max(min(plant.delay, round(time / plant.dt)) - len(past), 0)
+        batch.epoch[:] = time - (drawn + len(past)) * plant.dt
+        batch.pending_machine.T[:] = pending.ravel()
         # Each path lives through the past itself, so that each has a hidden memory of its own.
-        for step in range(len(past) + 1):
-            batch.steps[:], batch.time[0] = step, batch.epoch[0] + step * self._plant.dt
-            if step < len(past):
+        for step in range(drawn + len(past) + 1):
+            batch.steps[:], batch.time[0] = step, batch.epoch[0] + step * plant.dt
+            if step < drawn + len(past):
                 self._choose()
-                batch.human_choice.T[:] = batch.human_input.T[:] = past[step]
+                if step >= drawn:
+                    batch.human_choice.T[:] = past[step - drawn]
+                batch.human_input[:] = batch.human_choice
+                if plant.delay:
+                    batch.human_input.T[:] = plant.human_limits.clip(batch.human_choice.T)
+                    pass_on(batch.human_input, batch.pending_human, acted)
                 batch.keys += KEY_STRIDE
         for k, held in enumerate(machine):
             if self._pushes is not None:

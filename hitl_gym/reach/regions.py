@@ -12,19 +12,20 @@ from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.reach.levels import log_density, squared_distances
 from hitl_gym.reach.points import ball_points, tail_points
 from hitl_gym.support.checks import Array, as_array, as_count, as_points, as_probability, frozen
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.limits import MAX_PATHS
 
 FLAT = 1e-7  # a direction is flat if its spread is below this share of the axes' own
 _VOLUME_POINTS = 2048
 
 
-class Region:
+class Region(Immutable):
     """The set {y : Σⱼ wⱼ N(y | μⱼ, Σⱼ) ≥ level}, cut by every set in `within`.
 
     `weights` is (components,), `means` (components, d) and `covariances` (components, d, d). Give
     the `confidence`, which is the mixture's mass above the level before the cut, or the
     `log_level` itself. If the mixture is flat, the density is taken within the flat, and the
-    region has no volume.
+    region has no volume. With the coordinates' `names`, labelled points are read by name.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Region:
         within: Sequence[Zonotope | Box] = (),
         *,
         log_level: float | None = None,
+        names: Sequence[str] | None = None,
     ) -> None:
         shares = as_array(weights, "weights", (None,))
         if (shares < 0).any() or not shares.any():
@@ -45,7 +47,7 @@ class Region:
         spreads = as_array(covariances, "covariances", (len(shares), d, d))
         self.weights = frozen(shares[shares > 0] / shares.sum())
         self.means, self.covariances = frozen(centers[shares > 0]), frozen(spreads[shares > 0])
-        self.within = tuple(within)
+        self.within, self.names = tuple(within), names
         self.center = frozen(self.weights @ self.means)
         self._factorise()
         if log_level is None:
@@ -54,7 +56,7 @@ class Region:
 
     def contains(self, y: ArrayLike) -> Any:
         """Whether each point (..., d) lies in the region: a bool for one point."""
-        points = as_points(y, "y", self.dimension)
+        points = as_points(y, "y", self.dimension, names=self.names)
         rows = points.reshape(-1, self.dimension)
         offsets = rows - self.center
         inside = (np.abs(offsets @ self._to_flat) <= 10 * FLAT).all(axis=1)

@@ -21,15 +21,30 @@ def logged_disturbances(plant: Plant, logs: Logs) -> Array:
     return plant.disturbance_limits.clip(found) * ~hidden
 
 
+def step_residuals(logs: Logs, disturbances: Array | None = None) -> Array:
+    """All that moved the state out of each row besides the commands and `disturbances`, (rows, n).
+
+    It is NaN where the next state, or the command that acted, was not logged.
+    """
+    found = np.roll(logs.states, -1, axis=0) - logs.plant.step(*logs.acting[:3], disturbances)
+    unknown = (logs.rows_after == 0) | (logs.rows_before < logs.plant.delay)
+    found[unknown | np.isnan(found).any(axis=1)] = np.nan
+    return found
+
+
 def admissible_residuals(plant: LinearPlant, logs: Logs) -> Array:
-    """What is left of each logged step once its inputs are held to the plant's limits."""
+    """What is left of each logged step once its inputs are held to the plant's limits.
+
+    It is zero for a step whose commands were given before the logs began.
+    """
     rows = np.flatnonzero(logs.rows_after > 0)
-    return logs.states[rows + 1] - plant.step(
+    found = logs.states[rows + 1] - plant.step(
         logs.states[rows],
-        plant.human_limits.clip(logs.inputs[rows]),
-        plant.machine_limits.clip(logs.machine_inputs[rows]),
+        plant.human_limits.clip(logs.acting[1][rows]),
+        plant.machine_limits.clip(logs.acting[2][rows]),
         logged_disturbances(plant, logs)[rows],
     )
+    return found * (logs.rows_before[rows, None] >= plant.delay)
 
 
 def residual_bounds(plant: LinearPlant) -> tuple[Array, Array]:

@@ -74,7 +74,13 @@ def upper_tail(z: float) -> float:
 
 @kernel
 def _read_tails(
-    tails: Tails, view: int, normal: Array, baseline: tuple[Array, Array], i: int, work: Array
+    tails: Tails,
+    view: int,
+    normal: Array,
+    baseline: tuple[Array, Array],
+    i: int,
+    slack: Array,
+    work: Array,
 ) -> tuple[float, float]:
     """Write a slab's inflation, persistence and worst case, and return its gain and power.
 
@@ -100,8 +106,8 @@ def _read_tails(
             for k in range(horizon):
                 shift[k] -= held * tails.gains[r, o, k]
         for k in range(horizon):
-            least[k] += slope * clamp(shift[k] + lower[k], low, high)
-            most[k] += slope * clamp(shift[k] + upper[k], low, high)
+            least[k] += slope * clamp(shift[k] + lower[k], low, high) - abs(slope) * slack[o, k]
+            most[k] += slope * clamp(shift[k] + upper[k], low, high) + abs(slope) * slack[o, k]
     return gain, power
 
 
@@ -181,10 +187,10 @@ def path_risks(
     """Write the slots' risks to `risk` (1, batch) from `first` on, over the scratch's steps."""
     work, flat = scratch
     for slot in range(min(len(mixtures.views), risk.shape[1] - first)):
-        i, total = first + slot, 0.0
+        i, total, view, slack = first + slot, 0.0, mixtures.views[slot], mixtures.slack[slot]
         for s in range(len(slabs.low)):
             normal, low, high = slabs.normals[s], slabs.low[s], slabs.high[s]
-            gain, power = _read_tails(tails, mixtures.views[slot], normal, baseline, i, work)
+            gain, power = _read_tails(tails, view, normal, baseline, i, slack, work)
             possible = certain = False
             for k in range(work.shape[1]):
                 least, most = work[2, k], work[3, k]

@@ -46,7 +46,7 @@ def sampled_tube(
         mean, covariance, rank, distances = fitted(step - 1)
         reach = np.partition(furthest() if covers == "path" else distances, place)[place]
         stretch = max(reach / chdtri(max(rank, 1), 1 - confidence), float(overlapping))
-        return Region([1.0], [mean], [stretch * covariance], confidence, within)
+        return Region([1.0], [mean], [stretch * covariance], confidence, within, names=outputs)
 
     return Tube(
         horizon,

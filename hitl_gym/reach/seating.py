@@ -19,6 +19,11 @@ def driven_like(forecaster: Forecaster, plant: Plant) -> Forecaster:
     own = forecaster.plant
     if plant.n_states != own.n_states or not np.isclose(plant.dt, own.dt, rtol=1e-6, atol=0):
         raise ValueError(f"the predictor was fitted for {own}, not {plant}; fit one on this plant")
+    if plant.delay != own.delay:
+        raise ValueError(
+            f"the predictor was fitted with delay={own.delay}, but this plant has "
+            f"delay={plant.delay}; fit one on this plant"
+        )
     if plant.states != own.states and set(plant.states) == set(own.states):
         raise ValueError(
             f"the predictor has the states in the order {own.states}, not {plant.states}"
@@ -55,14 +60,9 @@ def departure(forecaster: Forecaster, excerpts: Excerpts, plant: Plant, steps: i
     Both replay the logged inputs for `steps`. The logs may show what the own plant leaves
     unexplained, so following them counts as no departure either.
     """
-    own, features = forecaster.plant, forecaster.features
-    n, m, chosen = (
-        own.n_states,
-        own.n_human,
-        slice(None, None, 1 + len(excerpts.pushes) // _REPLAYS),
-    )
-    unwhiten = np.linalg.inv(features.matrix[:n, :n])
-    paths = np.tile(excerpts.columns[chosen, 1 : 1 + n] @ unwhiten + features.center[:n], (3, 1, 1))
+    own = forecaster.plant
+    m, chosen = own.n_human, slice(None, None, 1 + len(excerpts.pushes) // _REPLAYS)
+    paths = np.tile(excerpts.starts(forecaster)[chosen], (3, 1, 1))
     routing = np.eye(plant.n_human + plant.n_disturbances)[input_sources(own, plant)]
     for pushes in excerpts.pushes[chosen, :steps].transpose(1, 0, 2):
         human, disturbance = np.hsplit(pushes[:, :m] @ routing, [plant.n_human])

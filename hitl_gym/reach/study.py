@@ -75,9 +75,11 @@ class Study:
         model = Propagator(logs.plant, human, *settings, seed=self.seed)
 
         def tube_at(row: int) -> Tube:
-            past = logs.inputs[row - logs.rows_before[row] : row]
+            past = slice(row - logs.rows_before[row], row)
             machine = logs.machine_inputs[row : row + horizon]
-            return model.tube(logs.states[row], logs.t[row], past, machine)
+            return model.tube(
+                logs.states[row], logs.t[row], logs.inputs[past], machine, logs.machine_inputs[past]
+            )
 
         rows = window_rows(logs, horizon, _PROPAGATED_WINDOWS)
         tubes = map(tube_at, progress_bar(rows, "propagating"))
@@ -88,6 +90,7 @@ class Study:
         logs, plant, horizon = self.held_out, self.fitting.plant, self.horizon
         assert isinstance(plant, LinearPlant)
         arx = count_arx(self.fitting, logs, horizon, self.shown, self.confidence, self.covers)
-        worst = WorstCase(widened_by(plant, self.fitting), self.outputs).at(horizon, logs.states[0])
+        bound = WorstCase(widened_by(plant, self.fitting), self.outputs)
+        worst = bound.at(horizon, logs.states[0], None, logs.inputs[: plant.delay])
         headline = sets.path if self.covers == "path" else sets.step
         return Findings(label, tube_at, headline, sets, arx, worst.volume())

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from hitl_gym.geometry.box import Limits
 from hitl_gym.geometry.polytope import Polytope, SafeSet, as_safe_set
 from hitl_gym.reach.regions import Region
-from hitl_gym.support.checks import as_array, as_count
+from hitl_gym.support.checks import as_array, as_count, by_name
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.status import Status
 
 
-class Tube:
+class Tube(Immutable):
     """Where the `outputs` will be 1 to `horizon` steps ahead.
 
     With `covers="path"`, `confidence` is the chance that the whole path stays in the tube. With
@@ -46,7 +47,8 @@ class Tube:
 
     def contains(self, path: ArrayLike) -> Any:
         """Whether each path (..., horizon, outputs) stays in the tube: a bool for one path."""
-        paths, shape = as_array(path, "path"), (self.horizon, len(self.outputs))
+        paths = as_array(by_name(path, self.outputs, "path"), "path")
+        shape = (self.horizon, len(self.outputs))
         if paths.shape[-2:] != shape:
             raise ValueError(
                 f"path must have shape {shape}: the outputs {self.outputs}, from step 1 on; got "

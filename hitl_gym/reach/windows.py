@@ -35,7 +35,7 @@ class Windows:
         rng: np.random.Generator,
     ) -> None:
         self.plant, self.rng = logs.plant, rng
-        edges = history_edges(logs.rows_before[rows], horizon)
+        edges = history_edges(logs.rows_before[rows], horizon, self.plant.delay)
         moments = moments_of(logs, rows, edges[-1], horizon, context)
         starts = logs.t[logs.rows_after >= horizon]
         self.features = fit_features(
@@ -45,7 +45,7 @@ class Windows:
         self.blocks = np.searchsorted(edges, moments.known, "right") - 1
         limits = self.plant.human_limits
         inputs = np.array([limits.low, limits.high, logs.inputs.mean(axis=0)])
-        self.coasting = Coasting(self.plant.model, outputs, inputs, True)
+        self.coasting = Coasting(self.plant.model, outputs, inputs, True, self.plant.delay, edges)
         outcomes = outcomes_of(logs, rows, horizon, outputs)
         self.shape = outcomes.shape[1:]
         wanted = np.hstack([outcomes.reshape(len(rows), -1), logs.inputs[rows]])
@@ -54,9 +54,10 @@ class Windows:
             missed = (wanted - self._baseline(moments))[:, : moved.shape[1]]
             followed = bool((missed.std(axis=0) <= 2 * moved.std(axis=0)).all())
             self.coasting = self.coasting._replace(followed=followed)
-        # What is left to predict, with no history and with some.
-        blank = in_views(moments, edges, 0)
-        self.targets = np.array([wanted - self._baseline(each) for each in (blank, moments)])
+        # What is left to predict, in each view up to the first that knows all of the baseline.
+        last = min(int(np.searchsorted(edges, max(self.plant.delay, 1))), len(edges) - 1)
+        views = (in_views(moments, edges, blocks) for blocks in range(last + 1))
+        self.targets = np.array([wanted - self._baseline(each) for each in views])
         self.least_spread = 1e-5 * spread_of(logs.states[:, outputs].T)[:, None]
         self.least_spread += 1e-14 * np.abs(outcomes).max(axis=(0, 2))[:, None]
         self._draw_examples(moments)
@@ -66,6 +67,9 @@ class Windows:
         baseline = Baseline.empty(self.plant, horizon, d, len(moments.known))
         coast(self.coasting, moments, baseline)
         return np.hstack([baseline.outputs.T.reshape(-1, d * horizon), baseline.held.T])
+
+    def _targets_of(self, blocks: int, windows: Array) -> Array:
+        return self.targets[min(blocks, len(self.targets) - 1), windows]
 
     def _draw_examples(self, moments: Moments) -> None:
         """Windows in random views. The starts of trials are few, so they are drawn more often."""
@@ -96,7 +100,7 @@ class Windows:
         for blocks in range(edges):
             used = np.flatnonzero(part & (self.blocks >= min(blocks, self.blocks[part].max())))
             used = used[:: 1 + len(used) // 15_000]
-            columns, targets = self.columns[used], self.targets[min(blocks, 1), used]
+            columns, targets = self.columns[used], self._targets_of(blocks, used)
             gram, moments = columns.T @ columns / len(used), columns.T @ targets / len(used)
             for view in range(blocks, len(shown), edges):
                 kept = self._telling_directions(gram, shown[view], blocks)
@@ -137,7 +141,7 @@ class Windows:
         for view in np.unique(self.views[chosen]):
             places = np.flatnonzero(self.views[chosen] == view)
             windows = self.drawn[chosen[places]]
-            held = self.targets[min(view % len(self.features.edges), 1), windows]
+            held = self._targets_of(view % len(self.features.edges), windows)
             both = np.stack([held, held - self.columns[windows] @ coefficients[view]], axis=1)
             both = both[:, :, : d * horizon].reshape(-1, 2, d, horizon)
             # Noise as thick as a flat set keeps the network from spending itself on the flat.

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.support.checks import Array, as_array, as_count
+from hitl_gym.reach.commands import as_past, as_past_machine, as_state, delayed, machine_sequence
+from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.limits import MAX_HORIZON, MAX_PATH_NUMBERS
 
 
@@ -21,29 +23,6 @@ def output_indices(plant: Plant, outputs: Sequence[str] | None) -> Array:
     if not names or any(n not in plant.states for n in names) or len(set(names)) < len(names):
         raise ValueError(f"outputs must be distinct states out of {plant.states}; got {outputs!r}")
     return np.array([plant.states.index(name) for name in names])
-
-
-def machine_sequence(
-    plant: Plant, machine: ArrayLike | None, horizon: int, *, longer: bool = False
-) -> Array:
-    """The machine's inputs as executed, (horizon, inputs), from a sequence or one held input.
-
-    With `longer`, the sequence may go on past the horizon.
-    """
-    size = plant.n_machine
-    if machine is None:
-        return np.zeros((horizon, size))
-    inputs = np.atleast_1d(as_array(machine, "machine"))
-    if size == 1 and inputs.ndim == 1:
-        inputs = inputs[:, None]
-    if longer and inputs.ndim == 2:
-        inputs = inputs[:horizon]
-    if inputs.shape not in ((size,), (1, size), (horizon, size)):
-        raise ValueError(
-            f"machine must be one input ({size},) to hold, or one for each step "
-            f"({horizon}, {size}); got shape {inputs.shape}"
-        )
-    return np.ascontiguousarray(plant.machine_limits.clip(np.broadcast_to(inputs, (horizon, size))))
 
 
 def has_stops(plant: Plant) -> bool:
@@ -72,12 +51,15 @@ def _most(slopes: Array, limits: Array) -> Array:
     return (slopes * np.where(slopes > 0, limits[1], np.where(slopes < 0, limits[0], 0.0))).sum(-1)
 
 
-class WorstCase:
+class WorstCase(Immutable):
     """The sets Rₖ₊₁ = A Rₖ ⊕ B_human U ⊕ B_disturbance D + B_machine uₖ, seen in the outputs.
 
     This is (23) of the reachability paper, over many steps. The sets are exact, and unbounded
     along whatever an input without limits can move. Where a state can meet one of its
     `state_limits`, the stop's push counts as one more disturbance, so the set is an outer bound.
+
+    With a delay, the last of `past_inputs` and `past_machine`, oldest first, are still to act.
+    Those not given may be anything for the human, and are zero for the machine.
     """
 
     def __init__(self, plant: LinearPlant, outputs: Sequence[str] | None = None) -> None:
@@ -89,32 +71,71 @@ class WorstCase:
         self._low = np.concatenate([plant.human_limits.low, plant.disturbance_limits.low])
         self._high = np.concatenate([plant.human_limits.high, plant.disturbance_limits.high])
         self._has_stops = has_stops(plant)
-        self._from_rest: dict[int, Zonotope] = {}
+        self._from_rest: dict[tuple[int, int], Zonotope] = {}
 
-    def at(self, step: int, x: ArrayLike, machine: ArrayLike | None = None) -> Zonotope:
+    def at(
+        self,
+        step: int,
+        x: ArrayLike,
+        machine: ArrayLike | None = None,
+        past_inputs: ArrayLike | None = None,
+        past_machine: ArrayLike | None = None,
+    ) -> Zonotope:
         """The set `step` steps after the state `x`. `machine` is held, or is (≥ step, inputs)."""
         plant, step = self.plant, as_count(step, "step", 1, MAX_HORIZON)
-        center = as_array(x, "x", (plant.n_states,))
-        pushes = machine_sequence(plant, machine, step, longer=True) @ plant.B_machine.T
+        center, commands = as_state(x, plant), machine_sequence(plant, machine, step, longer=True)
+        pushes, known = self._known_pushes(commands, past_inputs, past_machine)
         if self._has_stops:
-            return self._seen(*collections.deque(self._grow(center, pushes), 1).pop())
-        if step not in self._from_rest:
-            axes = np.eye(plant.n_states)[self._outputs]
-            generators = np.hstack(list(responses(plant, axes, step)[::-1] @ self._gain))
-            limits = np.tile([self._low, self._high], step)
-            self._from_rest[step] = Zonotope(np.zeros(len(axes)), generators, *limits)
+            return self._seen(*collections.deque(self._grow(center, pushes, known), 1).pop())
+        if (key := (step, known)) not in self._from_rest:
+            seen = responses(plant, np.eye(plant.n_states)[self._outputs], step)[::-1]
+            gains, limits = zip(*(self._open(k, known) for k in range(step)), strict=True)
+            generators = np.hstack(list(seen @ np.array(gains)))
+            self._from_rest[key] = Zonotope(
+                np.zeros(len(generators)), generators, *np.hstack(limits)
+            )
         for push in pushes:
             center = plant.A @ center + push
-        return self._from_rest[step].translated(center[self._outputs])
+        return self._from_rest[key].translated(center[self._outputs])
 
-    def up_to(self, horizon: int, x: ArrayLike, machine: ArrayLike | None = None) -> list[Zonotope]:
+    def up_to(
+        self,
+        horizon: int,
+        x: ArrayLike,
+        machine: ArrayLike | None = None,
+        past_inputs: ArrayLike | None = None,
+        past_machine: ArrayLike | None = None,
+    ) -> list[Zonotope]:
         """The sets 1 to `horizon` steps after `x`. `machine` is held, or is (horizon, inputs)."""
         plant, horizon = self.plant, as_count(horizon, "horizon", 1, MAX_HORIZON)
         numbers = horizon**2 * len(self._outputs) * len(self._low) // 2
         as_count(numbers, "horizon² × outputs × inputs / 2", 0, MAX_PATH_NUMBERS)
-        center = as_array(x, "x", (plant.n_states,))
-        pushes = machine_sequence(plant, machine, horizon) @ plant.B_machine.T
-        return [self._seen(*each) for each in self._grow(center, pushes)]
+        center, commands = as_state(x, plant), machine_sequence(plant, machine, horizon)
+        known = self._known_pushes(commands, past_inputs, past_machine)
+        return [self._seen(*each) for each in self._grow(center, *known)]
+
+    def _known_pushes(
+        self, machine: Array, past_inputs: ArrayLike | None, past_machine: ArrayLike | None
+    ) -> tuple[Array, int]:
+        """What the known commands add at each step, and how many of the human's are among them."""
+        plant = self.plant
+        past = as_past(past_inputs, plant.inputs, "past_inputs")
+        pushes = delayed(plant, as_past_machine(past_machine, plant), machine) @ plant.B_machine.T
+        if known := min(len(past), plant.delay):
+            later = np.zeros((len(machine), plant.n_human))
+            pushes += (
+                delayed(plant, plant.human_limits.clip(past[-known:]), later) @ plant.B_human.T
+            )
+        return pushes, known
+
+    def _open(self, k: int, known: int) -> tuple[Array, Array]:
+        """The gain and the limits of what is not known at step k, counted from 0."""
+        gain, limits, m = self._gain, np.array([self._low, self._high]), self.plant.n_human
+        if k < self.plant.delay - known:  # any command, or none if the episode has just begun
+            limits[:, :m] = np.minimum(limits[0, :m], 0), np.maximum(limits[1, :m], 0)
+        elif k < self.plant.delay:
+            gain = gain * (np.arange(gain.shape[1]) >= m)
+        return gain, limits
 
     def reach(self, horizon: int) -> tuple[Array, Array]:
         """Bounds (2, outputs, horizon) and gains G (inputs, outputs, horizon) that need no state.
@@ -123,19 +144,21 @@ class WorstCase:
         """
         plant, axes = self.plant, np.eye(self.plant.n_states)[self._outputs]
         bounds = effect_bounds(plant, axes, horizon, np.array([self._low, self._high]))
-        if self._has_stops:
+        if self._has_stops or plant.delay:
             bounds[0], bounds[1] = -np.inf, np.inf
         gains = (responses(plant, axes, horizon) @ plant.B_human).cumsum(axis=0)
         return bounds.transpose(0, 2, 1).copy(), gains.T.copy()
 
-    def _grow(self, center: Array, pushes: Array) -> Iterator[tuple[Array, Array, Array]]:
+    def _grow(
+        self, center: Array, pushes: Array, known: int
+    ) -> Iterator[tuple[Array, Array, Array]]:
         """The center, the generators and their limits (2, generators) after each push."""
         plant, (normals, offsets) = self.plant, self.plant.state_limits.halfspaces()
         generators, limits = self._gain[:, :0], np.zeros((2, 0))
-        for push in pushes:
-            center = plant.A @ center + push
-            generators = np.hstack([plant.A @ generators, self._gain])
-            limits = np.hstack([limits, [self._low, self._high]])
+        for k, push in enumerate(pushes):
+            center, (gain, sizes) = plant.A @ center + push, self._open(k, known)
+            generators = np.hstack([plant.A @ generators, gain])
+            limits = np.hstack([limits, sizes])
             if self._has_stops:
                 overshoot = normals @ center + _most(normals @ generators, limits) - offsets
                 met = overshoot > 0
@@ -153,6 +176,9 @@ def worst_case_sets(
     horizon: int,
     outputs: Sequence[str] | None = None,
     machine: ArrayLike | None = None,
+    *,
+    past_inputs: ArrayLike | None = None,
+    past_machine: ArrayLike | None = None,
 ) -> list[Zonotope]:
     """The `WorstCase` sets 1 to `horizon` steps after `x`. `machine` is a sequence, or is held."""
-    return WorstCase(plant, outputs).up_to(horizon, x, machine)
+    return WorstCase(plant, outputs).up_to(horizon, x, machine, past_inputs, past_machine)

@@ -50,13 +50,14 @@ def fitted(case, rescaled=False):
     return hg.fit_predictor(logs, horizon=HORIZON), logs, units
 
 
-def random_tube(predictor, logs, seed):
+def random_tube(predictor, logs, seed, checked=False):
+    """If `checked`, it is shown the last state too, and so that the sensor is exact."""
     rng = np.random.default_rng(seed)
-    row = rng.integers(TRIALS) * STEPS + rng.integers(STEPS - HORIZON)
-    past = logs.inputs[row - rng.integers(logs.rows_before[row] + 1) : row]
+    row = rng.integers(TRIALS) * STEPS + rng.integers(checked, STEPS - HORIZON)
+    past = logs.inputs[row - rng.integers(checked, logs.rows_before[row] + 1) : row]
     machine = logs.plant.machine_limits.high * rng.uniform(-0.5, 1, (HORIZON, logs.plant.n_machine))
-    x = logs.states[row]
-    return predictor.predict(x, logs.t[row], past, machine=machine), x, machine
+    x, seen = logs.states[row], logs.states[row - checked : row]
+    return predictor.predict(x, logs.t[row], past, machine=machine, past_states=seen), x, machine
 
 
 def random_box(logs, seed):
@@ -67,7 +68,7 @@ def random_box(logs, seed):
 @given(fits, seeds, st.integers(1, HORIZON))
 def test_every_point_of_a_tube_is_reached_by_inputs_within_the_limits(case, seed, step):
     predictor, logs, _ = fitted(case)
-    (tube, x, machine), plant = random_tube(predictor, logs, seed), logs.plant
+    (tube, x, machine), plant = random_tube(predictor, logs, seed, True), logs.plant
     gains = np.hstack([np.linalg.matrix_power(plant.A, k) @ plant.B_human for k in range(step)])
     for push in machine[:step]:
         x = plant.step(x, machine=push)

@@ -131,6 +131,15 @@ def test_results_keep_what_their_filters_assumed_from_version_2_on():
     assert read_cell(later / "cell.npz")["assumptions"].tolist() == sentences
 
 
+def test_a_stored_predictor_of_either_version_widens_under_a_machine_and_a_noisy_sensor():
+    for folder in (FILES, FILES.with_name("0.2")):
+        predictor, x, past = hg.load_predictor(folder / "predictor.npz"), [0.1, -0.2], [[0.1, 0.3]]
+        before = np.linalg.solve(predictor.plant.A, x - predictor.plant.B_human @ past[0])
+        given = ({"past_states": [before]}, {"past_states": [before + 0.1]}, {"machine": [0.5, 1]})
+        tubes = [predictor.predict(x, 1.5, past, **more) for more in given]
+        assert [tube.status for tube in tubes] == [hg.Status.OK] + 2 * [hg.Status.EXTRAPOLATING]
+
+
 def test_a_stored_cell_gives_its_row():
     cell = {0: read_cell(FILES / "cell.npz")}
     found = summarise(cell, {}, True, True, 0.95) | exhibits(cell, [0], True)

@@ -7,8 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from hitl_gym.envs.scenario import Scenario
-from hitl_gym.envs.simulation import LARGEST_OBSERVATION, Simulation
+from hitl_gym.envs.observation import LARGEST_OBSERVATION
+from hitl_gym.envs.scenario import Scenario, arguments_of
+from hitl_gym.envs.simulation import Simulation
 from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
@@ -16,6 +17,7 @@ from hitl_gym.support.checks import Array, as_choice, as_count
 
 RENDER_MODES = ["rgb_array", "human"]
 NO_TIME_LIMIT = 2**31 - 1
+_ASSIGNABLE = {"render_mode", "metadata", "overlays", "spec"}
 
 
 class Face:
@@ -28,10 +30,11 @@ class Face:
     # The generator that the running episodes descend from. None until the first reset.
     _seeded_by: np.random.Generator | None = None
     _renderer: Any = None
+    _settings: frozenset[str] = frozenset()
 
     def __init__(self, simulation: Simulation, render_mode: str | None) -> None:
         self.simulation = simulation
-        self.render_mode = render_mode and as_choice(render_mode, "render_mode", RENDER_MODES)
+        self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": max(1, round(1 / self.plant.dt))}
         # Each takes a copy's index and gives paths (k, steps, n) to draw ahead of its state.
         self.overlays: list[Callable[[int], Array]] = []
@@ -39,6 +42,23 @@ class Face:
         names += ["disturbance"] if self.plant.n_disturbances else []
         named = simulation.batch.named
         self._shown = {name: named[name] for name in (*names, *self.scenario.info)}
+
+    def _settle(self, scenario: Scenario | str) -> None:
+        """From now on, refuse assignments that would change nothing in the simulation."""
+        own = {name for name in vars(self) if not name.startswith("_")} - _ASSIGNABLE
+        described = {*vars(self.scenario), *self.simulation.batch.named, *arguments_of(scenario)}
+        self._settings = frozenset({*own, *described, "dt", "start", "max_episode_steps"})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "render_mode":
+            value = value and as_choice(value, "render_mode", RENDER_MODES)
+            self._close_renderer()
+        elif name in self._settings:
+            raise AttributeError(
+                f"an environment's {name} cannot be assigned; give it when you make the "
+                "environment, or a state as reset(options={'state': ...})"
+            )
+        super().__setattr__(name, value)
 
     @property
     def scenario(self) -> Scenario:
@@ -65,9 +85,9 @@ class Face:
 
     def _spaces(self) -> tuple[spaces.Box, spaces.Box]:
         """The observation and action spaces of one copy."""
-        shape = self.simulation.observations.shape[1:]
+        seen = self.simulation.observations
         return (
-            spaces.Box(-LARGEST_OBSERVATION, LARGEST_OBSERVATION, shape, np.float32),
+            spaces.Box(-LARGEST_OBSERVATION, LARGEST_OBSERVATION, seen.shape[1:], seen.dtype.type),
             spaces.Box(-1.0, 1.0, (self.plant.n_machine,), np.float32),
         )
 

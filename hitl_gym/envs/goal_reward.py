@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
-from hitl_gym.envs.rewards import QuadraticReward, for_each_row
+from hitl_gym.envs.rewards import QuadraticReward, for_each_row, settled
 from hitl_gym.game.game import Game
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
@@ -24,9 +24,14 @@ class GoalReward:
     human: ArrayLike
     machine: ArrayLike
 
+    def for_plant(self, plant: Plant) -> "GoalReward":
+        states, inputs = plant.states, {"human": plant.inputs, "machine": plant.machine_inputs}
+        return settled(self, goals=states, state=states, **inputs)
+
     def game(self, plant: Plant) -> Game:
         """The same cost as a game, in which states are measured from the goal."""
-        return Game(plant, None, self.state, self.human, self.machine)
+        reward = self.for_plant(plant)
+        return Game(plant, None, reward.state, reward.human, reward.machine)
 
     def __call__(self, batch: Batch) -> Stage:
         n, marked = batch.plant.n_states, batch.named.get("goal", ())

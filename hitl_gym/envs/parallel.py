@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from hitl_gym.envs.face import as_time_limit
+from hitl_gym.envs.observation import LARGEST_OBSERVATION
 from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.envs.scenario import Scenario, build_scenario
-from hitl_gym.envs.simulation import LARGEST_OBSERVATION
 from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.humans.base import Human, Seat
 from hitl_gym.support.checks import Array, as_choice, load_into
@@ -51,6 +51,8 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
     human also sees the goal, where there is one. The scenario's own human takes no part.
     """
 
+    _settings: frozenset[str] = frozenset()  # whose assignment would change nothing
+
     def __init__(
         self,
         scenario: Scenario,
@@ -67,8 +69,7 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
         at_once = replace(scenario, human=_AgentHuman(), human_first=False, observation=seen)
         self.env = env = SharedControlEnv(at_once, render_mode)
         self.metadata = {**env.metadata, "name": f"hitl_{scenario.name}_v0"}
-        self.render_mode = env.render_mode
-        self.max_episode_steps = as_time_limit(max_episode_steps)
+        self.render_mode, self.max_episode_steps = render_mode, max_episode_steps
         self.possible_agents = list(AGENTS)
         self.agents: list[str] = []
         batch, bound = env.simulation.batch, LARGEST_OBSERVATION
@@ -76,15 +77,26 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
         size -= len(batch.named[_PRIVATE]) if is_private else 0
         self.observation_spaces = {
             "human": env.observation_space,
-            "machine": spaces.Box(-bound, bound, (size,), np.float32),
+            "machine": spaces.Box(-bound, bound, (size,), env.simulation.observations.dtype.type),
         }
         self.action_spaces = {
             "human": spaces.Box(-1.0, 1.0, (env.plant.n_human,), np.float32),
             "machine": env.action_space,
         }
         self.state_space = spaces.Box(-bound, bound, (env.plant.n_states,), np.float64)
-        self._batch, self._size = batch, size
+        self._batch, self._size, self._inputs = batch, size, env.plant.inputs
         self._take_views()
+        own = ("env", "possible_agents", "observation_spaces", "action_spaces", "state_space")
+        self._settings = env._settings.union(own)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "render_mode":
+            self.env.render_mode = value
+        elif name == "max_episode_steps":
+            value = as_time_limit(value)
+        elif name in self._settings:
+            raise AttributeError(f"an environment's {name} cannot be assigned; make another")
+        super().__setattr__(name, value)
 
     def _take_views(self) -> None:
         self._human_action = self._batch.named["human_action"][:, 0]
@@ -117,9 +129,9 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
             raise ValueError(
                 f"actions must be a dict with the keys {AGENTS}; got {actions!r:.60}"
             ) from None
-        load_into(self._human_action, human, "the human's action")
+        load_into(self._human_action, human, "the human's action", self._inputs)
         observation, reward, terminated, _, info = self.env.step(machine)
-        truncated = self._batch.steps.item() == self.max_episode_steps
+        truncated = self._batch.steps.item() >= (self.max_episode_steps or math.inf)
         if terminated or truncated:
             self.agents = []
         return (

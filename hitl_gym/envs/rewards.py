@@ -1,16 +1,18 @@
 """Rewards that scenarios share."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
+from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
-from hitl_gym.support.checks import Array, as_array
+from hitl_gym.support.checks import Array, as_array, by_name
 from hitl_gym.support.kernels import Stage, inlined, kernel, stage
 from hitl_gym.support.portable import Portable
 
@@ -30,6 +32,10 @@ class QuadraticReward:
     human: ArrayLike = 0.0
     machine: ArrayLike = 0.0
 
+    def for_plant(self, plant: Plant) -> "QuadraticReward":
+        names = dict.fromkeys(("slope", "target", "state"), plant.states)
+        return settled(self, **names, human=plant.inputs, machine=plant.machine_inputs)
+
     def __call__(self, batch: Batch) -> Stage:
         x, human, machine = batch.state, batch.human_input, batch.machine_input
         return stage(
@@ -42,6 +48,21 @@ class QuadraticReward:
             batch.cost,
             batch.reward,
         )
+
+
+def settled(reward: Any, **names: Sequence[str]) -> Any:
+    """A copy of a reward whose fields of these names are read by label, and cannot be changed."""
+
+    def fixed(value: Any) -> Any:
+        return tuple(map(fixed, value)) if isinstance(value, list) else value
+
+    changes = {}
+    for field, labels in names.items():
+        what = f"the reward's {field}"
+        changes[field] = fixed(
+            as_array(by_name(getattr(reward, field), labels, what), what).tolist()
+        )
+    return replace(reward, **changes)
 
 
 def for_each_row(value: ArrayLike, name: str, rows: Array) -> Array:

@@ -2,20 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.geometry.box import Box
+from hitl_gym.geometry.box import Box, as_box
 from hitl_gym.geometry.polytope import SafeSet, as_safe_set
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
-from hitl_gym.support.checks import Array, as_array, as_points, as_positive
+from hitl_gym.support.checks import Array, as_array, as_points, as_positive, frozen
+from hitl_gym.support.immutable import FrozenDict
 from hitl_gym.support.kernels import Stage
+from hitl_gym.support.labels import Names
 
 Component = Callable[[Batch], Stage]
 """Binds a stage to a batch. It must pickle, so use a class or a partial, not a lambda."""
@@ -28,19 +30,33 @@ class Starts:
     states: Array
     spread: Array
 
+    def __post_init__(self) -> None:
+        for name in ("states", "spread"):
+            object.__setattr__(
+                self, name, frozen(as_array(getattr(self, name), f"the starts' {name}"))
+            )
 
-def as_starts(start: Starts | Box | ArrayLike, n_states: int) -> Starts:
-    """From one state, several to choose from, or a box to draw from."""
+
+def as_starts(start: Starts | Box | ArrayLike, states: Names) -> Starts:
+    """From one state, several to choose from, or a box to draw from. `states` are their names."""
+    n = len(states)
     if isinstance(start, Starts):
         return start
     if isinstance(start, Box):
         if not start.bounded:
             raise ValueError(f"start must be a bounded box; got {start}")
-        return Starts(as_points(start.center, "start", n_states)[None], start.half_widths)
-    states = as_points(start, "start", n_states).reshape(-1, n_states)
-    if len(states) == 0:
+        box = as_box(start, "start", states)
+        return Starts(box.center[None], box.half_widths)
+    points = as_points(start, "start", n, names=states).reshape(-1, n)
+    if len(points) == 0:
         raise ValueError("start holds no state; give at least one")
-    return Starts(states, np.zeros(n_states))
+    return Starts(points, np.zeros(n))
+
+
+def with_pending(observation: Mapping[str, float], plant: Plant) -> dict[str, float]:
+    """The observation and, under a delay, the commands on their way, which a plan needs."""
+    pending = {"pending_human": 1.0, "pending_machine": 1.0} if plant.delay else {}
+    return {**observation, **pending}
 
 
 @dataclass(frozen=True)
@@ -58,9 +74,8 @@ class Scenario:
     # Writes `batch.reward` after the plant has moved. It may also set `batch.terminated`.
     reward: Component
     # Named arrays of the batch, each with the factor that scales it. The first is the state.
-    observation: Mapping[str, float] = field(
-        default_factory=lambda: {"state": 1.0, "human_input": 1.0}
-    )
+    # By default the human's last input follows, and any pending commands.
+    observation: Mapping[str, float] = None  # type: ignore[assignment]
     # Drives the plant's disturbances, which are otherwise as near zero as their limits allow.
     disturbance: Human | None = None
     # Run after each reset and step, before a human who acts first, to fill named arrays.
@@ -82,6 +97,9 @@ class Scenario:
             raise ValueError(
                 f"plant must be a LinearPlant or a ControlAffinePlant; got {self.plant!r:.60}"
             )
+        if self.observation is None:
+            seen = with_pending({"state": 1.0, "human_input": 1.0}, self.plant)
+            object.__setattr__(self, "observation", seen)
         if not isinstance(self.observation, Mapping) or list(self.observation)[:1] != ["state"]:
             raise ValueError(
                 "observation must map names to scales and begin with the state, such as "
@@ -89,17 +107,35 @@ class Scenario:
             )
         as_array(list(self.observation.values()), "observation's scales", (None,))
         as_positive(self.violation_penalty, "violation_penalty", or_zero=True)
-        object.__setattr__(self, "safe_set", as_safe_set(self.safe_set, self.plant.n_states))
-        object.__setattr__(self, "starts", as_starts(self.starts, self.plant.n_states))
+        settled = {
+            "safe_set": as_safe_set(self.safe_set, self.plant.states),
+            "starts": as_starts(self.starts, self.plant.states),
+            "reward": reward_for(self.reward, self.plant),
+            "observation": FrozenDict(self.observation),
+            "observers": tuple(self.observers),
+            "info": tuple(self.info),
+        }
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+
+
+def reward_for(reward: Any, plant: Plant) -> Component:
+    """The reward with its labelled values in the plant's order, if it can have any."""
+    return reward.for_plant(plant) if hasattr(reward, "for_plant") else reward
 
 
 def build_scenario(scenario: Scenario | str, arguments: dict[str, Any]) -> Scenario:
     """The scenario itself, or what the function named `module:function` makes of `arguments`."""
-    make = (lambda: scenario) if isinstance(scenario, Scenario) else resolve_name(scenario)
-    accepted = inspect.signature(make).parameters
+    accepted = arguments_of(scenario)
     if unknown := [name for name in arguments if name not in accepted]:
         raise ValueError(
             f"this environment has no argument {unknown[0]!r}; it takes "
             f"{', '.join([*accepted, 'max_episode_steps', 'render_mode'])}"
         )
-    return make(**arguments)
+    return scenario if isinstance(scenario, Scenario) else resolve_name(scenario)(**arguments)
+
+
+def arguments_of(scenario: Scenario | str) -> list[str]:
+    if isinstance(scenario, Scenario):
+        return []
+    return list(inspect.signature(resolve_name(scenario)).parameters)

@@ -7,17 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.envs.actions import ActionScale, input_of
+from hitl_gym.envs.observation import bind_observation, precision_of
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.humans.base import seat_occupants
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.motion import bind_motion
 from hitl_gym.support.checks import Array, as_choice, as_points
-from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import in_order, kernel, stage
 from hitl_gym.support.noise import SLOTS, random_bits, uniform
 
-LARGEST_OBSERVATION = 1e30
 _KEYS = 1 << 64
 _NEXT_EPISODE, _START, _SPREAD = SLOTS - 1, SLOTS - 2, SLOTS - 1024  # slots that nobody is given
 
@@ -49,9 +48,8 @@ class Simulation:
         for name in (*scenario.observation, *scenario.info):
             as_choice(name, "each name in observation and info", batch.named)
         sources = tuple(batch.named[name] for name in scenario.observation)
-        scales = np.array(list(scenario.observation.values()), dtype=np.float64)
-        self.observations = np.zeros((size, sum(map(len, sources))), np.float32)
-        self._observe = stage(_observe, sources, scales, self.observations)
+        self.observations = np.zeros((size, sum(map(len, sources))), precision_of(scenario))
+        self._observe = bind_observation(scenario, sources, self.observations)
         pending = (batch.pending_human, batch.pending_machine) if scenario.plant.delay else ()
         episode = (
             (scenario.starts.states.copy(), scenario.starts.spread.copy()),
@@ -110,7 +108,8 @@ class Simulation:
 
     def _as_start(self, state: ArrayLike) -> Array:
         scenario, size = self.scenario, self.batch.size
-        states = np.atleast_2d(as_points(state, "options['state']", scenario.plant.n_states))
+        names = scenario.plant.states
+        states = np.atleast_2d(as_points(state, "options['state']", len(names), names=names))
         if states.ndim != 2 or len(states) not in (1, size):
             raise ValueError(f"options['state'] must be one state or {size}; got {states.shape}")
         _check_start(scenario, states, np.zeros(states.shape[1]))
@@ -183,15 +182,3 @@ def _restart(
                 rows[r, i] = 0.0
         steps[i], reward[i], cost[i] = 0, 0.0, 0.0
         terminated[i] = truncated[i] = idle[i] = False
-
-
-@kernel
-def _observe(sources: tuple[Array, ...], scales: Array, observations: Array) -> None:
-    column = 0
-    for k in range(len(sources)):
-        rows, scale = sources[k], scales[k]
-        for r in range(len(rows)):
-            for i in range(len(observations)):
-                value = clamp(scale * rows[r, i], -LARGEST_OBSERVATION, LARGEST_OBSERVATION)
-                observations[i, column] = value
-            column += 1

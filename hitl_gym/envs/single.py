@@ -25,10 +25,11 @@ class SharedControlEnv(Face, gymnasium.Env[Array, Array]):
         super().__init__(Simulation(build_scenario(scenario, arguments), 1), render_mode)
         self.observation_space, self.action_space = self._spaces()
         self._take_views()
+        self._settle(scenario)
 
     def _take_views(self) -> None:
         self._batch, self._step = self.simulation.batch, self.simulation.step
-        self._action = self.simulation.actions[0]
+        self._action, self._inputs = self.simulation.actions[0], self.plant.machine_inputs
         self._observation = self.simulation.observations[0]
         self._columns = [(name, rows[:, 0]) for name, rows in self._shown.items()]
 
@@ -50,7 +51,7 @@ class SharedControlEnv(Face, gymnasium.Env[Array, Array]):
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         if self._seeded_by is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        load_into(self._action, action, "the action")
+        load_into(self._action, action, "the action", self._inputs)
         self._step()
         batch = self._batch
         reward, terminated = batch.reward.item(), batch.terminated.item()

@@ -51,6 +51,8 @@ class SharedControlVectorEnv(Face, VectorEnv[Array, Array, Array]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._masks = [f"_{name}" for name in ("cost", *self._shown)]
         self._everywhere = np.ones(self.num_envs, np.bool_)
+        self._inputs = self.plant.machine_inputs
+        self._settle(scenario)
 
     def reset(
         self,
@@ -96,7 +98,7 @@ class SharedControlVectorEnv(Face, VectorEnv[Array, Array, Array]):
                 "an episode has ended and autoreset is disabled; reset it through reset_mask"
             )
         simulation = self.simulation
-        load_into(simulation.actions, actions, "the action")
+        load_into(simulation.actions, actions, "the action", self._inputs)
         simulation.step()
         return (
             simulation.observations.copy(),

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.polytope import Polytope, SafeSet, as_safe_set
-from hitl_gym.support.checks import Array, as_array, as_points
+from hitl_gym.support.checks import Array, as_array, as_points, by_name
 from hitl_gym.support.elementary import log
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import inlined, kernel
 
 _FAR = 1e150  # stands for an infinite bound, so that one formula serves one- and two-sided rows
@@ -25,7 +26,7 @@ class BarrierModel(NamedTuple):
     high: Array
 
 
-class Barrier:
+class Barrier(Immutable):
     """s = b(x), with one coordinate s = log(D(d − y) / (d(D − y))) for each bound d < y < D.
 
     For a `Box`, y is a state. For a `Polytope` it is a row of Cx, and opposite faces share a row.
@@ -37,7 +38,8 @@ class Barrier:
         if not isinstance(safe_set, Box | Polytope):
             raise ValueError(f"safe_set must be a Box or a Polytope; got {safe_set!r:.60}")
         self.safe_set, self.n_states = as_safe_set(safe_set, safe_set.dimension), safe_set.dimension
-        n = self.n_states
+        n, names = self.n_states, safe_set.names
+        center = by_name(center, names, "center") if names else center
         point = np.zeros(n) if center is None else as_array(center, "center", (n,))
         matrix, low, high = _rows_of(safe_set)
         middle = matrix @ point
@@ -58,7 +60,7 @@ class Barrier:
 
     def inside(self, x: ArrayLike) -> Any:
         """Whether each point (..., n) is strictly inside the safe set."""
-        y = as_points(x, "x", self.n_states) @ self.model.matrix.T
+        y = as_points(x, "x", self.n_states, names=self.safe_set.names) @ self.model.matrix.T
         return ((self.model.low < y) & (y < self.model.high)).all(axis=-1)
 
     def transform(self, x: ArrayLike, saturate: bool = False) -> Array:
@@ -66,7 +68,7 @@ class Barrier:
 
         A point on or past a bound is refused, or with `saturate` gets |s| of about 37 there.
         """
-        points = as_points(x, "x", self.n_states)
+        points = as_points(x, "x", self.n_states, names=self.safe_set.names)
         rows = points.reshape(-1, self.n_states)
         out = np.empty((self.dimension, len(rows)))
         if not transform_columns(self.model, rows.T.copy(), out) and not saturate:
@@ -91,7 +93,7 @@ class Barrier:
     def jacobian(self, x: ArrayLike) -> Array:
         """∂s/∂x, (..., dimension, n). A row's slope is 1/(y − d) + 1/(D − y)."""
         matrix, low, center, high = self.model
-        y = as_points(x, "x", self.n_states) @ matrix.T
+        y = as_points(x, "x", self.n_states, names=self.safe_set.names) @ matrix.T
         below = np.maximum(y - low, _NEAREST * (center - low))
         above = np.maximum(high - y, _NEAREST * (high - center))
         return np.where(self._free, 1.0, 1 / below + 1 / above)[..., None] * matrix

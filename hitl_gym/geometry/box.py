@@ -8,16 +8,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.support.checks import Array, as_array, as_count, as_points, frozen
+from hitl_gym.support.checks import Array, as_array, as_count, as_points, by_name
+from hitl_gym.support.immutable import Immutable
+from hitl_gym.support.labels import Labels, Names, unlabel
 from hitl_gym.support.limits import MAX_VERTICES
 
 
-class Box:
-    """The set {x : low ≤ x ≤ high}. A bound may be infinite."""
+class Box(Immutable):
+    """The set {x : low ≤ x ≤ high}. A bound may be infinite.
+
+    Labelled bounds are matched to a plant by name. A box that has `names`, from such bounds or from
+    a plant, reads labelled points by them.
+    """
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        (low, below), (high, above) = unlabel(low, "low"), unlabel(high, "high")
         lows = np.atleast_1d(as_array(low, "low", finite=False))
-        highs = np.atleast_1d(as_array(high, "high", finite=False))
+        highs = above.arrange(np.atleast_1d(as_array(high, "high", finite=False)), below.columns)
+        self._labels = self._names = below.columns or above.columns
         if lows.ndim != 1 or lows.shape != highs.shape:
             raise ValueError(
                 f"low and high must be vectors of one length; got {lows.shape} and {highs.shape}"
@@ -27,8 +35,17 @@ class Box:
                 f"low must be below high, but coordinate {index} has low = {lows[index]:g} and "
                 f"high = {highs[index]:g}; give the lower bounds first, then the upper ones"
             )
-        self.low = frozen(lows)
-        self.high = frozen(highs)
+        self.low, self.high = lows, highs
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self._names
+
+    def over(self, names: Names, what: str) -> Box:
+        """This box as one of the coordinates `names`."""
+        box = Box(*Labels(what, self._labels).arrange(np.array([self.low, self.high]), names))
+        box._names = tuple(names)
+        return box
 
     @property
     def dimension(self) -> int:
@@ -49,13 +66,13 @@ class Box:
 
     def contains(self, x: ArrayLike) -> Any:
         """Whether each point (..., n) lies in the box: a bool for one point."""
-        points = as_points(x, "x", self.dimension, finite=False)
+        points = as_points(x, "x", self.dimension, finite=False, names=self._names)
         inside = ((self.low <= points) & (points <= self.high)).all(axis=-1)
         return inside if inside.ndim else bool(inside)
 
     def clip(self, x: ArrayLike) -> Array:
         """The nearest point of the box to each point (..., n)."""
-        return np.clip(x, self.low, self.high)
+        return np.clip(by_name(x, self._names, "x") if self._names else x, self.low, self.high)
 
     def volume(self) -> float:
         return float(np.prod(self.high - self.low))
@@ -87,7 +104,9 @@ class Box:
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Box) and self.to_json() == other.to_json()
+        if not isinstance(other, Box) or self.to_json() != other.to_json():
+            return False
+        return None in (self._labels, other._labels) or self._labels == other._labels
 
     def __hash__(self) -> int:
         return hash((*self.low, *self.high))
@@ -99,19 +118,30 @@ class Box:
 Limits = Box | tuple[ArrayLike, ArrayLike] | None
 
 
-def as_box(limits: Limits, name: str, size: int) -> Box:
-    """A box of `size` coordinates from a `Box`, a pair (low, high) or None, which is no limit."""
-    if limits is None:
-        limits = (-np.inf, np.inf)
-    try:
-        pair = (limits.low, limits.high) if isinstance(limits, Box) else limits
-        low, high = (np.full(size, bound) if np.ndim(bound) == 0 else bound for bound in pair)
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} must be a Box or a pair (low, high); got {limits!r}") from None
-    try:
-        box = Box(low, high)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
+def as_box(limits: Limits, name: str, coordinates: int | Names) -> Box:
+    """A box from a `Box`, a pair (low, high) or None, which is no limit.
+
+    `coordinates` are names, by which labelled bounds are read, or just their number.
+    """
+    size = coordinates if isinstance(coordinates, int | np.integer) else len(coordinates)
+    if isinstance(limits, Box):
+        box = limits
+    else:
+        try:
+            low, high = (
+                np.full(size, bound)
+                if np.ndim(bound) == 0 and not hasattr(bound, "keys")
+                else bound
+                for bound in ((-np.inf, np.inf) if limits is None else limits)
+            )
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{name} must be a Box or a pair (low, high); got {limits!r}"
+            ) from None
+        try:
+            box = Box(low, high)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
     if box.dimension != size:
         raise ValueError(f"{name} must have {size} coordinates; got {box.dimension}")
-    return box
+    return box if isinstance(coordinates, int | np.integer) else box.over(coordinates, name)

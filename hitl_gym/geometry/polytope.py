@@ -7,26 +7,46 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits, as_box
 from hitl_gym.geometry.halfspaces import support
-from hitl_gym.support.checks import Array, as_array, as_count, as_points, frozen
+from hitl_gym.support.checks import Array, as_array, as_count, as_points, by_name
+from hitl_gym.support.immutable import Immutable
+from hitl_gym.support.labels import Labels, Names, unlabel
 from hitl_gym.support.limits import MAX_FACES
 
 
-class Polytope:
-    """The set {x : Hx ≤ h}, with H (faces, n) and h (faces,). It may be unbounded."""
+class Polytope(Immutable):
+    """The set {x : Hx ≤ h}, with H (faces, n) and h (faces,). It may be unbounded.
+
+    Labelled columns of H are matched to a plant by name, as the bounds of a `Box` are.
+    """
 
     def __init__(self, H: ArrayLike, h: ArrayLike) -> None:
-        self.H = frozen(as_array(H, "H", (None, None)))
-        self.h = frozen(as_array(h, "h", (len(self.H),)))
+        (H, normals), (h, offsets) = unlabel(H, "H"), unlabel(h, "h")
+        self.H = as_array(H, "H", (None, None))
+        self.h = offsets.arrange(as_array(h, "h", (len(self.H),)), normals.rows)
+        self._labels = self._names = normals.columns
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self._names
+
+    def over(self, names: Names, what: str) -> "Polytope":
+        """This polytope as one of the coordinates `names`."""
+        polytope = Polytope(Labels(what, self._labels).arrange(self.H, names), self.h)
+        polytope._names = tuple(names)
+        return polytope
 
     @classmethod
     def between(
         cls, C: ArrayLike, low: ArrayLike, high: ArrayLike, offset: ArrayLike = 0.0
     ) -> "Polytope":
         """The set {x : low ≤ Cx + offset ≤ high}. A bound may be infinite."""
+        (C, labels), (offset, shifted) = unlabel(C, "C"), unlabel(offset, "offset")
         matrix = as_array(C, "C", (None, None))
-        signs, bounds = as_box((low, high), "the bounds", len(matrix)).halfspaces()
-        shift = np.broadcast_to(as_array(offset, "offset"), len(matrix))
-        return cls(signs @ matrix, bounds - signs @ shift)
+        signs, bounds = as_box((low, high), "the bounds", labels.rows or len(matrix)).halfspaces()
+        shift = shifted.arrange(as_array(offset, "offset"), labels.rows)
+        polytope = cls(signs @ matrix, bounds - signs @ np.broadcast_to(shift, len(matrix)))
+        polytope._labels = polytope._names = labels.columns
+        return polytope
 
     @property
     def dimension(self) -> int:
@@ -34,7 +54,8 @@ class Polytope:
 
     def contains(self, x: ArrayLike) -> Any:
         """Whether each point (..., n) lies in the polytope: a bool for one point."""
-        inside = (as_points(x, "x", self.dimension) @ self.H.T <= self.h).all(axis=-1)
+        points = as_points(x, "x", self.dimension, names=self._names)
+        inside = (points @ self.H.T <= self.h).all(axis=-1)
         return inside if inside.ndim else bool(inside)
 
     def halfspaces(self) -> tuple[Array, Array]:
@@ -42,6 +63,7 @@ class Polytope:
 
     def support(self, direction: ArrayLike) -> float:
         """max dᵀx over the polytope: +∞ where it is unbounded, −∞ if it is empty."""
+        direction = by_name(direction, self._names, "direction") if self._names else direction
         return support((self.H, self.h), as_array(direction, "direction", (self.dimension,)))
 
     def bounding_box(self) -> Box:
@@ -49,7 +71,8 @@ class Polytope:
         high = [self.support(axis) for axis in axes]
         if -np.inf in high:
             raise ValueError("the polytope is empty; check the signs of its bounds")
-        return Box([-self.support(-axis) for axis in axes], high)
+        box = Box([-self.support(-axis) for axis in axes], high)
+        return box.over(self._names, "the box") if self._names else box
 
     def __repr__(self) -> str:
         return f"Polytope({self.H.tolist()}, {self.h.tolist()})"
@@ -58,11 +81,16 @@ class Polytope:
 SafeSet = Box | Polytope
 
 
-def as_safe_set(safe_set: Polytope | Limits, size: int, name: str = "safe_set") -> SafeSet:
-    """A box or polytope of `size` coordinates. A pair (low, high) is a box."""
+def as_safe_set(
+    safe_set: Polytope | Limits, coordinates: int | Names, name: str = "safe_set"
+) -> SafeSet:
+    """A box or polytope. A pair (low, high) is a box. For `coordinates` see `as_box`."""
     if not isinstance(safe_set, Polytope):
-        return as_box(safe_set, name, size)
+        return as_box(safe_set, name, coordinates)
+    size = coordinates if isinstance(coordinates, int | np.integer) else len(coordinates)
     if safe_set.dimension != size:
         raise ValueError(f"{name} must have {size} coordinates; got {safe_set.dimension}")
     as_count(len(safe_set.h), f"the number of faces of {name}", 0, MAX_FACES)
-    return safe_set
+    return (
+        safe_set if isinstance(coordinates, int | np.integer) else safe_set.over(coordinates, name)
+    )

@@ -1,6 +1,5 @@
 """Zonotopes: images of boxes under affine maps."""
 
-import copy
 import math
 from typing import Any
 
@@ -9,22 +8,27 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.membership import Membership, choices, reach_of
-from hitl_gym.support.checks import Array, as_array, as_points, frozen
+from hitl_gym.support.checks import Array, as_array, as_points, by_name, frozen
+from hitl_gym.support.immutable import Immutable
+from hitl_gym.support.labels import unlabel
 
 _MOST_DETERMINANTS = 200_000
 
 
-class Zonotope:
+class Zonotope(Immutable):
     """The set {c + Gξ : low ≤ ξ ≤ high}, with c (n,) and G (n, generators).
 
-    It may be flat, and an infinite bound on ξ makes it unbounded.
+    It may be flat, and an infinite bound on ξ makes it unbounded. If `center` is labelled, labelled
+    points and the rows of G are read by its `names`.
     """
 
     def __init__(
         self, center: ArrayLike, generators: ArrayLike, low: ArrayLike = -1.0, high: ArrayLike = 1.0
     ) -> None:
-        self.center = frozen(as_array(center, "center", (None,)))
+        (center, named), (generators, labels) = unlabel(center, "center"), unlabel(generators, "G")
+        self.center, self.names = as_array(center, "center", (None,)), named.columns
         matrix = as_array(generators, "generators", (len(self.center), None))
+        matrix = labels.arrange(matrix, None, self.names)
         lows, highs = (
             np.broadcast_to(as_array(bound, name, finite=False), matrix.shape[1])
             for bound, name in ((low, "low"), (high, "high"))
@@ -32,8 +36,8 @@ class Zonotope:
         if (lows > highs).any():
             raise ValueError("low must not exceed high; give the lower bounds first")
         used = matrix.any(axis=0)
-        self.generators = frozen(matrix[:, used])
-        self.low, self.high = frozen(lows[used]), frozen(highs[used])
+        self.generators = matrix[:, used]
+        self.low, self.high = lows[used], highs[used]
         self._membership = Membership(self.generators, self.low, self.high)
 
     @property
@@ -46,13 +50,15 @@ class Zonotope:
 
     def translated(self, offset: ArrayLike) -> "Zonotope":
         """The set moved by `offset`. It shares this one's faces, so they are found once."""
-        moved = copy.copy(self)
-        moved.center = frozen(self.center + as_array(offset, "offset", (self.dimension,)))
+        offset = by_name(offset, self.names, "offset") if self.names else offset
+        moved = object.__new__(Zonotope)
+        center = frozen(self.center + as_array(offset, "offset", (self.dimension,)))
+        vars(moved).update(vars(self), center=center)
         return moved
 
     def support(self, direction: ArrayLike) -> Any:
         """max dᵀx over the set, for each direction (..., n)."""
-        directions = as_points(direction, "direction", self.dimension)
+        directions = as_points(direction, "direction", self.dimension, names=self.names)
         reach = reach_of(directions @ self.generators, self.low, self.high)
         return directions @ self.center + reach
 
@@ -63,7 +69,7 @@ class Zonotope:
 
     def contains(self, x: ArrayLike) -> Any:
         """Whether each point (..., n) lies in the set: a bool for one point."""
-        points = as_points(x, "x", self.dimension)
+        points = as_points(x, "x", self.dimension, names=self.names)
         offsets = (points - self.center).reshape(-1, self.dimension)
         inside = self._membership.contains(offsets, 1e-12 * np.abs(self.center))
         return inside.reshape(points.shape[:-1]) if points.ndim > 1 else bool(inside[0])

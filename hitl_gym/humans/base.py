@@ -9,7 +9,7 @@ import numpy as np
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
-from hitl_gym.support.checks import Array
+from hitl_gym.support.checks import Array, as_points
 from hitl_gym.support.kernels import Stage
 
 
@@ -24,6 +24,11 @@ class Seat:
     batch: Batch
     out: Array
     limits: Box
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Those of the rows of `out`."""
+        return self.limits.names or self.batch.plant.inputs
 
     def behind(self) -> "Seat":
         """A seat with its own output, for the human that a modifier wraps."""
@@ -76,6 +81,7 @@ class Human(ABC):
 
     def mean_input(self, plant: Plant, states: Array, draws: int = 16) -> Array:
         """The mean executed input (k, m) on a first step from each of `states` (k, n)."""
+        states = as_points(states, "states", plant.n_states, names=plant.states)
         batch, limits = Batch(plant, len(states)), plant.human_limits
         choose = take_seat(self.for_rollouts(), Seat(batch, batch.human_choice, limits))
         total = np.zeros((len(states), plant.n_human))

@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array, as_array, as_count, as_positive
 from hitl_gym.support.elementary import clamp, exp
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
+from hitl_gym.support.labels import unlabel
 from hitl_gym.support.limits import MAX_HYPOTHESES
 from hitl_gym.support.normal import normal_cdf
 
@@ -22,7 +24,7 @@ Predict = Callable[[Batch, Array], Stage]
 _LEAST = 1e-200  # no hypothesis with a prior is ever ruled out beyond recall
 
 
-class Belief:
+class Belief(Immutable):
     """Bayes' rule over hypotheses, from the inputs that were executed.
 
     Under a hypothesis the input is what `predict` gives, plus Gaussian noise of deviation `noise`
@@ -49,6 +51,7 @@ class Belief:
         self.prior = as_distribution(prior, "prior")
         if (noise is None) == (temperature is None):
             raise ValueError("give one of noise= and temperature=")
+        noise, self._labels = unlabel(noise, "noise")
         self.noise = as_array(1.0 if noise is None else noise, "noise")
         if (self.noise <= 0).any():
             raise ValueError(f"noise must be positive; got {noise!r}")
@@ -68,10 +71,11 @@ class Belief:
             raise ValueError(f"noise must be one number or {plant.n_human}; got {self.noise}")
         belief, predicted = batch.memory(count, self.name), batch.memory((count, plant.n_human))
         limits = plant.human_limits
+        noise = self._labels.arrange(np.full(plant.n_human, self.noise), plant.inputs)
         update = stage(
             _update,
-            (self.prior, self.dwell, self.switching),
-            (np.full(plant.n_human, self.noise), limits.low.copy(), limits.high.copy()),
+            (self.prior.copy(), self.dwell, self.switching),
+            (noise, limits.low.copy(), limits.high.copy()),
             0.0 if self.temperature is None else plant.dt / self.temperature,
             (predicted, batch.human_input, batch.steps),
             (np.zeros((count + 2, batch.size)), belief),

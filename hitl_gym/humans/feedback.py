@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 from hitl_gym.humans.base import Human, Seat
 from hitl_gym.plants.integrator import add_product
 from hitl_gym.support.checks import Array, as_array, as_positive, frozen
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, kernel, stage
+from hitl_gym.support.labels import unlabel
 from hitl_gym.support.noise import normal
 
 
-class FeedbackHuman(Human):
+class FeedbackHuman(Immutable, Human):
     """u = −gain·(x − target) + preview_gain·d_ahead + w.
 
     `gain` is (inputs, states) and `preview_gain` (inputs, disturbances). d_ahead is what the
@@ -29,9 +31,13 @@ class FeedbackHuman(Human):
         correlation_time: float = 0.0,
         preview_gain: ArrayLike | None = None,
     ) -> None:
+        gain, self._gain_labels = unlabel(gain, "the human's gain")
+        target, self._target_labels = unlabel(target, "the human's target")
+        noise, self._noise_labels = unlabel(noise, "the human's noise")
+        preview_gain, self._preview_labels = unlabel(preview_gain, "preview_gain")
         self.gain = as_gain(gain, "gain")
         self.n_inputs, self.n_states = m, n = self.gain.shape
-        self.target = frozen(as_array(np.zeros(n) if target is None else target, "target", (n,)))
+        self.target = as_array(np.zeros(n) if target is None else target, "target", (n,))
         self.noise = as_deviations(noise, m)
         self.correlation_time = as_positive(correlation_time, "correlation_time", or_zero=True)
         self.preview_gain = (
@@ -47,12 +53,16 @@ class FeedbackHuman(Human):
                 f"preview_gain has {preview_gain.shape[1]} columns, but the plant has {len(ahead)} "
                 "disturbances; give one column for each"
             )
+        plant, names = batch.plant, seat.names
+        gain = self._gain_labels.arrange(self.gain, plant.states, names)
+        target = self._target_labels.arrange(self.target, plant.states)
+        preview_gain = self._preview_labels.arrange(preview_gain, plant.disturbances, names)
         kept = math.exp(-batch.plant.dt / self.correlation_time) if self.correlation_time else 0.0
         return stage(
             _respond,
-            (np.hstack([-self.gain, preview_gain]), self.gain @ self.target),
+            (np.hstack([-gain, preview_gain]), gain @ target),
             (batch.state, ahead),
-            (self.noise.copy(), kept, batch.memory(m)),
+            (self._noise_labels.arrange(self.noise, names), kept, batch.memory(m)),
             (batch.steps, batch.keys, batch.noise_slots(m)),
             seat.out,
         )

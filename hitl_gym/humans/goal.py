@@ -1,8 +1,10 @@
 """A human who wants one of several goals, and the belief about which."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
+from numba import int64
 from numpy.typing import ArrayLike
 
 from hitl_gym.game.game import Game
@@ -14,24 +16,37 @@ from hitl_gym.humans.feedback import as_deviations, as_gain
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import add_product
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.support.checks import Array, as_array, as_positive, frozen
+from hitl_gym.support.checks import Array, as_array, as_positive, by_name
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
+from hitl_gym.support.labels import unlabel
 from hitl_gym.support.noise import normal, uniform
 
 
-class GoalHuman(Human):
+class GoalHuman(Immutable, Human):
     """u = −gain·(x − g) + noise·ε, with ε ~ N(0, I), for a goal g drawn once an episode.
 
     `goals` (k, n) are states of rest, drawn with the weights `prior`, by default alike. The
-    batch's array "goal", (k, batch), is 1 at the one drawn and 0 elsewhere.
+    batch's array "goal", (k, batch), is 1 at the one drawn and 0 elsewhere. On a `LinearPlant` with
+    a delay, a human who `anticipates` takes for x the state that the pending commands lead to.
     """
 
     def __init__(
-        self, gain: ArrayLike, goals: ArrayLike, noise: ArrayLike, prior: ArrayLike | None = None
+        self,
+        gain: ArrayLike,
+        goals: ArrayLike,
+        noise: ArrayLike,
+        prior: ArrayLike | None = None,
+        *,
+        anticipates: bool = False,
     ) -> None:
+        gain, self._gain_labels = unlabel(gain, "the human's gain")
+        goals, self._goal_labels = unlabel(goals, "the human's goals")
+        noise, self._noise_labels = unlabel(noise, "the human's noise")
+        self.anticipates = bool(anticipates)
         self.gain = as_gain(gain, "gain")
         self.n_inputs, self.n_states = m, n = self.gain.shape
-        self.goals = frozen(as_array(goals, "goals", (None, n)))
+        self.goals = as_array(goals, "goals", (None, n))
         self.noise = as_deviations(noise, m)
         count = len(self.goals)
         self.prior = as_distribution(np.ones(count) if prior is None else prior, "prior", count)
@@ -50,14 +65,32 @@ class GoalHuman(Human):
         B = game.dynamics(np.zeros(plant.n_states))[1]
         curvature = game.R_human + B.T @ optimum.P @ B
         covariance = np.linalg.inv(2 * as_positive(rationality, "rationality") * curvature)
-        return cls(optimum.K[: plant.n_human], goals, np.sqrt(np.diag(covariance)), prior)
+        gain, noise = optimum.K[: plant.n_human], np.sqrt(np.diag(covariance))
+        return cls(gain, by_name(goals, plant.states, "goals"), noise, prior, anticipates=True)
 
     def bind(self, seat: Seat) -> Stage:
         batch = seat.batch
         goal, draw = self.bind_goal(batch)
-        law = np.hstack([-self.gain, self.gain @ self.goals.T])
-        noise = (self.noise.copy(), batch.keys, batch.noise_slots(len(seat.out)))
-        return in_order(draw, stage(_pursue, law, batch.state, goal, noise, seat.out))
+        feedback, offsets, seen = self._law(batch, seat.names)
+        deviations = self._noise_labels.arrange(self.noise, seat.names)
+        noise = (deviations, batch.keys, batch.noise_slots(len(seat.out)))
+        law = np.hstack([feedback, offsets.T])
+        return in_order(draw, stage(_pursue, law, (*seen, goal), noise, seat.out))
+
+    def _law(self, batch: Batch, inputs: Sequence[str]) -> tuple[Array, Array, tuple[Array, ...]]:
+        """The feedback on the arrays that the human sees, each goal's input, and those arrays."""
+        plant = batch.plant
+        gain = self._gain_labels.arrange(self.gain, plant.states, inputs)
+        offsets = self._goal_labels.arrange(self.goals, plant.states) @ gain.T
+        if not (self.anticipates and plant.delay):
+            return -gain, offsets, (batch.state,)
+        if not isinstance(plant, LinearPlant):
+            raise ValueError("a GoalHuman anticipates a delay only on a LinearPlant")
+        # x after d steps is Aᵈx + Σ Aᵈ⁻¹⁻ʲ(B_h·h_j + B_m·m_j), with the oldest command first.
+        whole, *later = (np.linalg.matrix_power(plant.A, k) for k in range(plant.delay, -1, -1))
+        pushes = [power @ B for B in (plant.B_human, plant.B_machine) for power in later]
+        seen = (batch.state, batch.pending_human, batch.pending_machine)
+        return -gain @ np.hstack([whole, *pushes]), offsets, seen
 
     def bind_goal(self, batch: Batch) -> tuple[Array, Stage]:
         """The goal's array, and the stage that draws it when an episode begins."""
@@ -69,21 +102,27 @@ class GoalHuman(Human):
 
     def belief(self, name: str | None = "belief") -> Belief:
         """The observer that infers this human's goal from the inputs."""
-        return Belief(self._bind_predictions, self.prior, self.noise, name=name)
+        labels = self._noise_labels.columns
+        noise: Any = self.noise if labels is None else dict(zip(labels, self.noise, strict=True))
+        return Belief(self._bind_predictions, self.prior, noise, name=name)
 
     def forecast(self, batch: Batch) -> Forecast | None:
         if not self.noise.all():
             return None
         weights, means, update = self.belief(None).bind(batch)
-        covariances = np.tile(np.diag(self.noise**2), (len(self.goals), 1, 1))
+        noise = self._noise_labels.arrange(self.noise, batch.plant.inputs)
+        covariances = np.tile(np.diag(noise**2), (len(self.goals), 1, 1))
         return Forecast(weights, means, covariances, update)
 
     def _bind_predictions(self, batch: Batch, out: Array) -> Stage:
-        return stage(_predict, -self.gain, self.goals @ self.gain.T, batch.state, out)
+        return stage(_predict, *self._law(batch, batch.plant.inputs), out)
 
 
 def team_optimum(game: Game) -> RiccatiCritic:
-    """The value and the gain with which both players bring a linear plant to rest."""
+    """The value and the gain with which both players bring a linear plant to rest.
+
+    Under a delay, both are for the state that the pending commands lead to.
+    """
     if not isinstance(game, Game) or not isinstance(game.plant, LinearPlant):
         raise ValueError(f"game must be a Game on a LinearPlant; got {game!r:.60}")
     optimum, report = RiccatiCritic.fit(Problem(game), 0)
@@ -106,20 +145,24 @@ def _draw_goal(thresholds: Array, clock: tuple[Array, Array, int], goal: Array) 
 
 @kernel
 def _pursue(
-    law: Array, state: Array, goal: Array, noise: tuple[Array, Array, int], out: Array
+    law: Array, seen: tuple[Array, ...], noise: tuple[Array, Array, int], out: Array
 ) -> None:
     deviation, keys, slot = noise
     for r in range(len(out)):
         for i in range(len(keys)):
             out[r, i] = deviation[r] * normal(keys[i], slot + r)
-    add_product(law, add_product(law, 0, state, out, len(keys)), goal, out, len(keys))
+    column = int64(0)
+    for rows in seen:
+        column = add_product(law, column, rows, out, len(keys))
 
 
 @kernel
-def _predict(feedback: Array, offsets: Array, state: Array, out: Array) -> None:
-    count = state.shape[1]
+def _predict(feedback: Array, offsets: Array, seen: tuple[Array, ...], out: Array) -> None:
+    count = out.shape[2]
     for k in range(len(out)):
         for r in range(len(feedback)):
             for i in range(count):
                 out[k, r, i] = offsets[k, r]
-        add_product(feedback, 0, state, out[k], count)
+        column = int64(0)
+        for rows in seen:
+            column = add_product(feedback, column, rows, out[k], count)

@@ -8,6 +8,7 @@ import numpy as np
 from hitl_gym.geometry.box import Box
 from hitl_gym.mixtures.mixture import Mixture, Seed
 from hitl_gym.support.checks import Array, as_probability
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import kernel
 from hitl_gym.support.normal import normal_cdf, normal_density
 from hitl_gym.support.status import Status
@@ -15,7 +16,7 @@ from hitl_gym.support.status import Status
 _Z = NormalDist()
 
 
-class InputBelief:
+class InputBelief(Immutable):
     """The next input: a Gaussian mixture that is then held to `limits` if it is `clipped`.
 
     `weights` (K,), `means` (K, m) and `covariances` (K, m, m) are those before clipping. Every
@@ -35,7 +36,10 @@ class InputBelief:
         """(low, high), each (m,), with at most (1 − confidence)/2 of an input on either side."""
         tail = (1 - as_probability(confidence, "confidence")) / 2
         ends = np.empty((2, self.limits.dimension))
-        _equal_tails(self.weights, self.means, self.covariances, tail, _Z.inv_cdf(tail), ends)
+        mixture = self.mixture
+        _equal_tails(
+            mixture.weights, mixture.means, mixture.covariances, tail, _Z.inv_cdf(tail), ends
+        )
         low, high = self.limits.clip(ends) if self.clipped else ends
         return low, high
 

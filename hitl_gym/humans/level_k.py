@@ -15,6 +15,7 @@ from hitl_gym.humans.belief import Belief
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array, as_choice, as_count, as_positive
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, kernel, stage
 from hitl_gym.support.limits import MAX_LEVEL
 from hitl_gym.support.noise import uniform
@@ -23,7 +24,7 @@ TOP_LEVEL = 5
 _RESOLUTION = 1e-9  # the deviation that stands for an exact input, in a forecast
 
 
-class LevelKHuman(Human):
+class LevelKHuman(Immutable, Human):
     """Plays `level`, or else a level from 1 up that is drawn anew every `dwell` seconds.
 
     The draw is the softmax of −r^k / `temperature`, where r^k is how far level k's inputs lie from

@@ -16,7 +16,9 @@ from hitl_gym.humans.base import Human, Seat, take_seat
 from hitl_gym.humans.scripted import ConstantHuman
 from hitl_gym.support.checks import Array, as_array, as_choice, as_count, as_positive
 from hitl_gym.support.elementary import clamp
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
+from hitl_gym.support.labels import unlabel
 from hitl_gym.support.limits import MAX_HORIZON
 from hitl_gym.support.noise import normal, uniform
 
@@ -24,7 +26,7 @@ from hitl_gym.support.noise import normal, uniform
 Intent = tuple[Array, Array, Array]
 
 
-class Modifier(Human):
+class Modifier(Immutable, Human):
     """A human who means to do what `human` does."""
 
     def __init__(self, human: Human) -> None:
@@ -50,19 +52,24 @@ class Modifier(Human):
 
     def for_rollouts(self) -> "Modifier":
         twin = copy.copy(self)
-        twin.human = self.human.for_rollouts()
+        vars(twin)["human"] = self.human.for_rollouts()
         return twin
 
     def _for_each_input(self, value: ArrayLike, name: str) -> Array:
         """One number for all inputs, or one for each, which settles how many there are."""
-        values = as_array(value, name)
+        numbers, self._labels = unlabel(value, name)
+        values = as_array(numbers, name)
         if values.ndim > 1 or (values.ndim == 1 and self.n_inputs not in (None, len(values))):
             raise ValueError(
                 f"{name} must be a number, or one for each of the human's inputs; got {value!r:.60}"
             )
         if values.ndim == 1:
-            self.n_inputs = len(values)
+            vars(self)["n_inputs"] = len(values)
         return values
+
+    def _for(self, seat: Seat, values: Array) -> Array:
+        """What `_for_each_input` gave, as one number for each of the seat's inputs."""
+        return self._labels.arrange(np.full(len(seat.out), values), seat.names)
 
 
 class Noisy(Modifier):
@@ -76,7 +83,7 @@ class Noisy(Modifier):
             raise ValueError(f"std must be zero or positive; got {std!r:.60}")
 
     def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        std = np.full(len(seat.out), self.std)
+        std = self._for(seat, self.std)
         slot = seat.batch.noise_slots(len(std))
         return stage(_add_noise, intent, std, seat.batch.keys, slot, seat.out)
 
@@ -90,7 +97,7 @@ class Biased(Modifier):
         self.offset = self._for_each_input(offset, "offset")
 
     def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        return stage(_add_offset, intent, np.full(len(seat.out), self.offset), seat.out)
+        return stage(_add_offset, intent, self._for(seat, self.offset), seat.out)
 
 
 class Absent(Modifier):
@@ -153,7 +160,7 @@ class Distracted(Modifier):
         # Attention then lasts 1/(rate·dt) steps on average, however coarse the step.
         chance = self.rate * dt / (1 + self.rate * dt)
         length = max(1.0, float(np.rint(self.duration / dt)))
-        spells = (chance, length, self.held, np.full(len(seat.out), self.value))
+        spells = (chance, length, self.held, self._for(seat, self.value))
         clock = (batch.steps, batch.keys, batch.noise_slots(1))
         return stage(_drop_out, intent, spells, clock, batch.memory(1), seat.out)
 

@@ -13,15 +13,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.humans.base import Human, Seat
-from hitl_gym.support.checks import Array, as_array
+from hitl_gym.support.checks import Array, as_array, by_name
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, kernel, stage
+from hitl_gym.support.labels import unlabel
 from hitl_gym.support.noise import next_key, random_bits
 from hitl_gym.support.portable import Portable
 
 Script = Callable[[float, Array, np.random.Generator], ArrayLike]
+_PLAIN = frozenset((list, tuple, float, np.float64, np.ndarray))
 
 
-class ScriptedHuman(Human):
+class ScriptedHuman(Immutable, Human):
     """A human whose input is `script(t, x, rng)`, called as Python for each environment.
 
     Draw all randomness from `rng`, which is seeded for each episode. A script with memory should
@@ -39,7 +42,7 @@ class ScriptedHuman(Human):
         return pickle.loads(pickle.dumps(self))
 
 
-class BatchScriptedHuman(Human):
+class BatchScriptedHuman(Immutable, Human):
     """A human whose inputs (batch, m) are `script(t, x)`, for times (batch,) and states (batch, n).
 
     It is called once for all environments, so it must be a pure function that treats each row on
@@ -67,6 +70,7 @@ def _as_script(script: Callable[..., ArrayLike], *arguments: str) -> Portable:
 def _run_batch(script: Portable, seat: Seat) -> None:
     batch, shape = seat.batch, seat.out.shape[::-1]
     chosen = script.function(batch.time[0].copy(), batch.state.copy().T)
+    chosen = by_name(chosen, seat.names, "the script's result")
     if (found := np.shape(chosen)) != shape and (*found, 1) != shape:
         raise ValueError(f"the script must return a row for each state, {shape}; got {found}")
     seat.out[:] = np.reshape(chosen, shape).T
@@ -75,7 +79,7 @@ def _run_batch(script: Portable, seat: Seat) -> None:
 class _ScriptRunner:
     def __init__(self, script: Portable, seat: Seat) -> None:
         batch, size = seat.batch, seat.batch.size
-        self._script = script
+        self._script, self._names = script, seat.names
         self._copies = [script] * size
         # Each is given its state when an episode begins, so one seed serves to make them.
         seed = np.random.SeedSequence(0)
@@ -103,6 +107,8 @@ class _ScriptRunner:
             for k, i in enumerate(self._active.tolist()[:count])
         ]
         size = self._chosen.shape[1]
+        if count and type(chosen[0]) not in _PLAIN:
+            chosen = by_name(chosen, self._names, "the script's result")
         try:
             self._chosen[:count] = np.array(chosen, np.float64).reshape(count, size)
         except (TypeError, ValueError):
@@ -157,17 +163,19 @@ def _scatter(chosen: Array, idle: Array, out: Array) -> None:
             count += 1
 
 
-class ConstantHuman(Human):
+class ConstantHuman(Immutable, Human):
     """A human who holds one input. By default that is zero: nobody is there."""
 
     open_loop = True
 
     def __init__(self, value: ArrayLike | None = None) -> None:
+        value, self._labels = unlabel(value, "the constant input")
         self.value = None if value is None else as_array(value, "value").ravel()
         self.n_inputs = None if self.value is None else len(self.value)
 
     def bind(self, seat: Seat) -> Stage:
-        return stage(_hold, np.zeros(len(seat.out)) if self.value is None else self.value, seat.out)
+        value = np.zeros(len(seat.out)) if self.value is None else self.value
+        return stage(_hold, self._labels.arrange(value, seat.names), seat.out)
 
 
 @kernel

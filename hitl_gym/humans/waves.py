@@ -7,11 +7,12 @@ from numpy.typing import ArrayLike
 from hitl_gym.humans.base import Human, Seat
 from hitl_gym.support.checks import Array, as_array, as_positive, frozen
 from hitl_gym.support.elementary import sin
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, kernel, stage
 from hitl_gym.support.noise import uniform
 
 
-class Waves(Human):
+class Waves(Immutable, Human):
     """d(t) = ±a₁ sin(2πt/T₁) ± a₂ sin(2πt/T₂) ± …, which starts at zero.
 
     Each episode draws every sign, and every period T uniformly within `spread` (a share) of its

@@ -32,7 +32,7 @@ class Plant(Immutable, ABC):
     nothing, but a filter assumes that a state which nobody steers stays in it.
     """
 
-    substeps = 1
+    substeps: int
     backup: Any = None  # a `Backup`, which filters use where no invariant set can be computed
 
     def __init__(
@@ -58,12 +58,12 @@ class Plant(Immutable, ABC):
         self.machine_inputs = _as_names(names[2], "machine_inputs", [f"{u}_machine" for u in twins])
         self.disturbances = _as_names(names[3], "disturbances", _numbered("d", self.n_disturbances))
         _check_distinct([*self.states, *self.inputs, *self.machine_inputs, *self.disturbances])
-        self.state_limits = as_box(limits[0], "state_limits", self.n_states)
-        self.human_limits = as_box(limits[1], "human_limits", self.n_human)
-        self.machine_limits = as_box(limits[2], "machine_limits", self.n_machine)
-        self.disturbance_limits = as_box(limits[3], "disturbance_limits", self.n_disturbances)
+        self.state_limits = as_box(limits[0], "state_limits", self.states)
+        self.human_limits = as_box(limits[1], "human_limits", self.inputs)
+        self.machine_limits = as_box(limits[2], "machine_limits", self.machine_inputs)
+        self.disturbance_limits = as_box(limits[3], "disturbance_limits", self.disturbances)
         self.delay = as_count(delay, "delay, in steps,", 0, MAX_DELAY)
-        self.state_range = as_box(state_range, "state_range", self.n_states)
+        self.state_range = as_box(state_range, "state_range", self.states)
         if not self.machine_limits.contains(np.zeros(self.n_machine)):
             raise ValueError(
                 f"machine_limits must include 0, which is no input; got {self.machine_limits}. "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from hitl_gym.plants.compiling import compile_rate, of_state_and_parameters
 from hitl_gym.plants.nonlinear_exits import NonlinearPath
 from hitl_gym.plants.points import at_points
 from hitl_gym.plants.stiffness import ACCURATE, STABLE, default_substeps
-from hitl_gym.support.checks import Array, as_array, as_count, frozen
+from hitl_gym.support.checks import Array, as_array, as_count
+from hitl_gym.support.labels import unlabel
 from hitl_gym.support.limits import MAX_STATES, MAX_SUBSTEPS
 from hitl_gym.support.portable import Portable
 
@@ -65,14 +67,19 @@ class ControlAffinePlant(Plant):
         if states is None:
             raise ValueError("give states=, a list of the states' names or their number")
         n = as_count(len(states) if hasattr(states, "__len__") else states, "states", 1, MAX_STATES)
-        self.parameters = frozen(as_array(parameters, "parameters", (None,)))
+        self.parameters = as_array(parameters, "parameters", (None,))
         if substeps is not None:
             self.substeps = as_count(substeps, "substeps", 1, MAX_SUBSTEPS)
+        rows = None if isinstance(states, Integral) else states
+        human_gain = _in_order(human_gain, "human_gain", rows, inputs)
+        other = _in_order(disturbance_gain, "disturbance_gain", rows, disturbances)
         given = (
-            drift,
+            _in_order(drift, "drift", rows, None),
             human_gain,
-            human_gain if machine_gain is None else machine_gain,
-            np.zeros((n, 0)) if disturbance_gain is None else disturbance_gain,
+            human_gain
+            if machine_gain is None
+            else _in_order(machine_gain, "machine_gain", rows, machine_inputs),
+            np.zeros((n, 0)) if other is None else other,
         )
         terms = tuple(
             Portable(term) if callable(term) else as_array(term, name)
@@ -85,7 +92,7 @@ class ControlAffinePlant(Plant):
         super().__init__(
             sizes,
             dt,
-            (None if isinstance(states, int) else states, inputs, machine_inputs, disturbances),
+            (rows, inputs, machine_inputs, disturbances),
             (state_limits, human_limits, machine_limits, disturbance_limits),
             delay,
             state_range,
@@ -104,6 +111,10 @@ class ControlAffinePlant(Plant):
             with np.errstate(all="ignore"):
                 value = (
                     of_state_and_parameters(term)(x, self.parameters) if callable(term) else term
+                )
+            if hasattr(value, "keys"):
+                raise TypeError(
+                    "its result is labelled; return plain numbers, in the states' order"
                 )
             shape = np.asarray(value, dtype=float).shape or (1,)
         except Exception as error:
@@ -140,3 +151,14 @@ class ControlAffinePlant(Plant):
         columns = (self.rate(points, *units) - self.rate(points)).swapaxes(-1, -2)
         human, machine, disturbance = np.split(columns, ends[:2], axis=-1)
         return human, machine, disturbance
+
+
+def _in_order(term: Any, name: str, states: Names, inputs: Names) -> Any:
+    """A constant term with its labelled axes in the order of the names that are given."""
+    if term is None or callable(term):
+        return term
+    numbers, labels = unlabel(term, name)
+    array = as_array(numbers, name)
+    return (
+        labels.arrange(array, inputs, states) if array.ndim > 1 else labels.arrange(array, states)
+    )

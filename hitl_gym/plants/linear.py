@@ -16,8 +16,9 @@ from hitl_gym.plants.base import Names, Plant
 from hitl_gym.plants.linear_exits import LinearPath
 from hitl_gym.plants.outputs import in_outputs
 from hitl_gym.plants.sampling import are_samples, rates_behind, sampled
-from hitl_gym.support.checks import Array, as_array, as_positive, frozen
+from hitl_gym.support.checks import Array, as_array, as_positive, by_name
 from hitl_gym.support.files import PathLike, existing_file, replacing
+from hitl_gym.support.labels import Labels, unlabel
 
 if TYPE_CHECKING:
     from hitl_gym.plants.backup import Backup
@@ -58,22 +59,33 @@ class LinearPlant(Plant):
         state_range: Limits = None,
         rates: ArrayLike | None = None,
     ) -> None:
-        self.A = frozen(np.atleast_2d(as_array(A, "A")))
-        n = len(self.A)
-        if self.A.shape != (n, n):
-            raise ValueError(f"A must be square, one row for each state; got shape {self.A.shape}")
-        self.B_human = _as_gain(B_human, "B_human", n)
-        self.B_machine = self.B_human if B_machine is None else _as_gain(B_machine, "B_machine", n)
-        self.B_disturbance = _as_gain(
-            np.zeros((n, 0)) if B_disturbance is None else B_disturbance, "B_disturbance", n
+        A, labels = unlabel(A, "A")
+        square = np.atleast_2d(as_array(A, "A"))
+        n = len(square)
+        if square.shape != (n, n):
+            raise ValueError(f"A must be square, one row for each state; got shape {square.shape}")
+        human = _as_gain(B_human, "B_human", n)
+        gains = (
+            human,
+            human if B_machine is None else _as_gain(B_machine, "B_machine", n),
+            _as_gain(
+                np.zeros((n, 0)) if B_disturbance is None else B_disturbance, "B_disturbance", n
+            ),
         )
         super().__init__(
-            (n, self.B_human.shape[1], self.B_machine.shape[1], self.B_disturbance.shape[1]),
+            (n, gains[0][0].shape[1], gains[1][0].shape[1], gains[2][0].shape[1]),
             dt,
             (states, inputs, machine_inputs, disturbances),
             (state_limits, human_limits, machine_limits, disturbance_limits),
             delay,
             state_range,
+        )
+        # Labelled axes follow the names that are given, and otherwise stay as they stand.
+        rows = labels.columns or labels.rows if states is None else self.states
+        named = (inputs, inputs if B_machine is None else machine_inputs, disturbances)
+        self.A, self.substeps = labels.arrange(square, rows, rows), 1
+        self.B_human, self.B_machine, self.B_disturbance = (
+            own.arrange(gain, names, rows) for (gain, own), names in zip(gains, named, strict=True)
         )
         matrix = self._dynamics()[0]
         self.rates = None if rates is None else as_array(rates, "rates", matrix.shape)
@@ -133,8 +145,8 @@ class LinearPlant(Plant):
         Each state with low < high gets a disturbance `residual_<state>`, in place of any earlier
         one, so worst-case sets and filters allow for it.
         """
-        lows = as_array(low, "low", (self.n_states,))
-        highs = as_array(high, "high", (self.n_states,))
+        lows = as_array(by_name(low, self.states, "low"), "low", (self.n_states,))
+        highs = as_array(by_name(high, self.states, "high"), "high", (self.n_states,))
         kept, added = ~self.residual_columns, lows != highs
         return self.replace(
             B_disturbance=np.hstack([self.B_disturbance[:, kept], np.eye(len(lows))[:, added]]),
@@ -274,12 +286,14 @@ class LinearPlant(Plant):
 _ARGUMENTS = tuple(name for name in inspect.signature(LinearPlant).parameters if name != "backup")
 
 
-def _as_gain(value: ArrayLike, name: str, n_states: int) -> Array:
+def _as_gain(value: ArrayLike, name: str, n_states: int) -> tuple[Array, Labels]:
+    value, labels = unlabel(value, name)
     gain = as_array(value, name)
-    gain = gain.reshape(-1, 1) if gain.ndim < 2 else gain
+    if gain.ndim < 2:
+        gain, labels = gain.reshape(-1, 1), Labels(name, rows=labels.columns)
     if gain.ndim != 2 or len(gain) != n_states:
         raise ValueError(
             f"{name} must have one row for each of A's {n_states} states and one column for each "
             f"input; got shape {gain.shape}"
         )
-    return frozen(gain)
+    return gain, labels

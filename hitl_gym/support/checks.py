@@ -42,10 +42,15 @@ def as_array(
 
 
 def by_name(value: Any, names: Sequence[str], what: str) -> Any:
-    """A mapping, pandas row or table in the order of `names`, which make its last axis.
+    """A mapping, pandas row or table, or a list of rows, with `names` as its last axis.
 
     Further labels, such as a log's time, are ignored. A value with no text labels is unchanged.
     """
+    if isinstance(value, list | tuple) and len(value):
+        if set(names) <= set(getattr(value, "_fields", ())) and names:  # a row of `itertuples`
+            return [getattr(value, name) for name in names]
+        if hasattr(value[0], "keys") or hasattr(value[0], "_fields"):
+            return [by_name(row, names, what) for row in value]
     if not hasattr(value, "keys"):
         return value
     labels = list(value.keys())
@@ -80,12 +85,13 @@ def as_points(
     return array
 
 
-def load_into(buffer: Array, value: Any, name: str) -> None:
+def load_into(buffer: Array, value: Any, name: str, names: Sequence[str] | None = None) -> None:
     """Copy `value` into `buffer`, refusing one that would only fit by broadcasting or reshaping.
 
-    NaN and infinity pass. It is quick enough for every step.
+    NaN and infinity pass. With `names`, labels are read. It is quick enough for every step.
     """
-    if getattr(value, "shape", None) != buffer.shape:
+    if type(value) is not np.ndarray or value.shape != buffer.shape:
+        value = value if names is None else by_name(value, names, name)
         try:
             given = np.asarray(value, dtype=np.float64)
         except (TypeError, ValueError):

@@ -22,6 +22,23 @@ class Immutable:
                 value.flags.writeable = False
         super().__setattr__(name, value)
 
+    def __delattr__(self, name: str) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"a {type(self).__name__}'s {name} cannot be deleted")
+        super().__delattr__(name)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():  # a copied or unpickled array is writable again
             setattr(self, name, value)
+
+
+class FrozenDict(dict[Any, Any]):
+    """A dictionary that refuses changes and, unlike `MappingProxyType`, pickles."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
+        raise TypeError("this mapping cannot be changed; make its owner again with another")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)

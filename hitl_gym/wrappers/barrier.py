@@ -7,8 +7,8 @@ from gymnasium import ObservationWrapper, spaces
 from gymnasium.vector import VectorObservationWrapper
 from numpy.typing import ArrayLike
 
+from hitl_gym.envs.observation import LARGEST_OBSERVATION
 from hitl_gym.envs.scenario import Scenario
-from hitl_gym.envs.simulation import LARGEST_OBSERVATION
 from hitl_gym.geometry.barrier import Barrier, transform_columns
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import stage

@@ -69,7 +69,7 @@ def scenario(
         plant,
         human,
         Box([LEAST_GAP, -np.inf, -np.inf], np.full(3, np.inf)),
-        as_starts(np.asarray(driver.starts), plant.n_states),
+        as_starts(np.asarray(driver.starts), plant.states),
         QuadraticReward(bonus=1.0, machine=effort_weights(plant.action_limits, 1.0)),
         observation={"state": 0.05, "human_input": 1.0, "disturbance": 1.0},
         disturbance=Distracted(leader(), emergencies, 3.0, meanwhile=HARD_BRAKING),

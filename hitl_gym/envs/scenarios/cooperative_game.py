@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.envs.scenario import Scenario, Starts, as_starts
+from hitl_gym.envs.scenario import Scenario, Starts, as_starts, with_pending
 from hitl_gym.game.game import PAPER_BOX, Game, is_paper_plant
 from hitl_gym.game.reward import BarrierObserver, GameReward
 from hitl_gym.geometry.box import Box, Limits
@@ -35,7 +35,8 @@ def scenario(
     """The game paper's nonlinear plant, which a level-k human and the machine bring to rest.
 
     Actions: a, for the machine's input 20·a·|a|. The human, who has up to ±5, has chosen already.
-    Observations: x₁, x₂, their barrier coordinates s/2, and half the human's coming input.
+    Observations: x₁, x₂, their barrier coordinates s/2, and half the human's coming input. If the
+    plant has a delay, the human's and then the machine's pending commands, oldest first.
     Reward: minus the integral over the step of sᵀs + 2u_h² + u_m², less 100 on a violation.
     Start: uniform over states from which the machine can stop short of the bounds, whatever the
     human does.
@@ -68,9 +69,9 @@ def scenario(
         game.plant,
         human,
         game.safe_set,
-        as_starts(start, game.plant.n_states),
+        as_starts(start, game.plant.states),
         GameReward(game),
-        observation={"state": 1.0, "barrier": 0.5, "human_choice": 0.5},
+        observation=with_pending({"state": 1.0, "barrier": 0.5, "human_choice": 0.5}, game.plant),
         observers=(BarrierObserver(game.barrier),),
         human_first=True,
         terminate_on_violation=True,

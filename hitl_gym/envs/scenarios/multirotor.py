@@ -57,7 +57,7 @@ def scenario(human: Human | None = None, distraction_rate: float = 0.05) -> Scen
         plant,
         human,
         SAFE_SET,
-        as_starts(STARTS, plant.n_states),
+        as_starts(STARTS, plant.states),
         UntilArrival(GameReward(game), LANDED),
         observation={"state": 1.0, "human_choice": 1.0},
         human_first=True,

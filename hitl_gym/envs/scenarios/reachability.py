@@ -36,8 +36,8 @@ def scenario(
         "Reachability",
         plant,
         human,
-        as_safe_set(safe_set, plant.n_states),
-        as_starts([0.0, 0.0], plant.n_states),
+        as_safe_set(safe_set, plant.states),
+        as_starts([0.0, 0.0], plant.states),
         QuadraticReward(slope=[1.0, 0.0], machine=effort_weights(plant.action_limits, 0.05)),
         observation={"state": 1.0, "human_input": 1.0, "time": 0.1},
     )

@@ -47,7 +47,7 @@ def scenario(
             "safe_set=, such as hitl_gym.Box(low, high). Open a plant's file with "
             "LinearPlant.from_toml"
         )
-    region = as_safe_set(safe_set, plant.n_states)
+    region = as_safe_set(safe_set, plant.states)
     if reward is None:
         reward = QuadraticReward(bonus=1.0, machine=effort_weights(plant.action_limits, 0.1))
     seen = ["state", "human_choice" if human_first else "human_input"]
@@ -57,7 +57,7 @@ def scenario(
         plant,
         human,
         region,
-        as_starts(_default_start(plant, human, region) if start is None else start, plant.n_states),
+        as_starts(_default_start(plant, human, region) if start is None else start, plant.states),
         reward if isinstance(reward, QuadraticReward | UntilArrival) else ScriptedReward(reward),
         observation=dict.fromkeys(seen, 1.0),
         disturbance=_logged_disturbance(plant, human) if disturbance is None else disturbance,

@@ -17,7 +17,7 @@ class Immutable:
             if name in self.__dict__:
                 kind = type(self).__name__
                 raise AttributeError(f"a {kind}'s {name} cannot be changed; make another {kind}")
-            if isinstance(value, np.ndarray):
+            if isinstance(value, np.ndarray) and value.flags.writeable:
                 value = value.view()  # the caller's own array stays writable
                 value.flags.writeable = False
         super().__setattr__(name, value)

@@ -17,7 +17,10 @@ from hitl_gym.support.checks import Array, as_choice, as_count
 
 RENDER_MODES = ["rgb_array", "human"]
 NO_TIME_LIMIT = 2**31 - 1
-_ASSIGNABLE = {"render_mode", "metadata", "overlays", "spec"}
+_BUILT_IN = (
+    *("simulation", "dt", "start", "max_episode_steps", "num_envs", "autoreset_mode"),
+    *("observation_space", "action_space", "single_observation_space", "single_action_space"),
+)
 
 
 class Face:
@@ -45,9 +48,8 @@ class Face:
 
     def _settle(self, scenario: Scenario | str) -> None:
         """From now on, refuse assignments that would change nothing in the simulation."""
-        own = {name for name in vars(self) if not name.startswith("_")} - _ASSIGNABLE
-        described = {*vars(self.scenario), *self.simulation.batch.named, *arguments_of(scenario)}
-        self._settings = frozenset({*own, *described, "dt", "start", "max_episode_steps"})
+        described = (*vars(self.scenario), *self.simulation.batch.named, *arguments_of(scenario))
+        self._settings = frozenset((*_BUILT_IN, *described))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "render_mode":

@@ -61,6 +61,7 @@ class Human(ABC):
     dt: float | None = None
     names: Sequence[Sequence[str]] = ((), ())  # of the states, and of the inputs
     starts: Array | None = None  # (k, n), the states that this person's logged trials began in
+    disturbance: "Human | None" = None  # what moved the plant's disturbances in those logs
     # Whether the input ignores the state and the past, so that a monitor can tabulate its effect.
     open_loop = False
 

@@ -38,7 +38,7 @@ class Modifier(Immutable, Human):
         self.human = human
         self.n_inputs, self.n_states = human.n_inputs, human.n_states
         self.names = human.names
-        self.dt, self.starts = human.dt, human.starts
+        self.dt, self.starts, self.disturbance = human.dt, human.starts, human.disturbance
 
     def bind(self, seat: Seat) -> Stage:
         inner = seat.behind()

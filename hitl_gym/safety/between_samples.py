@@ -14,6 +14,7 @@ from hitl_gym.geometry.halfspaces import Faces, scaled_faces, stacked, support
 from hitl_gym.safety.linear_model import LinearModel, linked, observable_axes
 from hitl_gym.support.checks import Array
 
+_TOLERANCE = 0.004
 _TURN = 0.1  # radians of the fastest living mode, from one node to the next
 _BETWEEN_NODES = 1.02  # what −ÿ can gain there
 _MOST_NODES = 20_000
@@ -22,21 +23,23 @@ _LEAST_WALL = 4.0  # half-widths from the centre
 
 
 def between_samples(
-    model: LinearModel, rates: Array, dt: float, frame: Box, tolerance: float
+    model: LinearModel, rates: Array, dt: float, frame: Box, reach: Array
 ) -> LinearModel:
     """`model`, such that its plant stays safe all through each step of ẋ = rates·p.
 
-    A face is drawn in by about `tolerance` at most, in half-widths of `frame`.
+    A face is drawn in by about 0.4% of its size at most. That is the half-width of `frame`, unless
+    the face is nearer to 0; but it is no less than a small share of the inputs' `reach` (n,).
     """
     n, scale = len(rates), frame.half_widths
     H, h = scaled_faces(model.safe, scale)
+    tolerance = _TOLERANCE * np.clip(np.maximum(np.abs(h), np.abs(H) @ reach / 30), 1e-6, 1.0)
     generator = np.pad(rates, ((0, rates.shape[1] - n), (0, 0)))
     times, heights = _heights(model.as_rows((H, h)), generator, dt)
     bending = -heights @ (generator @ generator)
-    most, walls = _most_bending(model, bending, rates[:, :n], frame, dt**2 / tolerance)
+    most, walls = _most_bending(model, bending, rates[:, :n], frame, dt**2 / _TOLERANCE)
     most = _BETWEEN_NODES * np.maximum(most, 0.0)
     while True:
-        checks = [_checks(times, column, tolerance) for column in most.T]
+        checks = [_checks(times, *face) for face in zip(most.T, tolerance, strict=True)]
         if sum(len(nodes) - 2 for nodes, _ in checks) <= _MOST_FACES:
             break
         tolerance *= 2

@@ -28,8 +28,8 @@ def certify(problem: Problem, method: str | None = None) -> Certificate:
     """The certificate of `method`, or of the first that suits the plant and can be built."""
     methods = _suited(problem) if method is None else [as_choice(method, "method", METHODS)]
     if (key := _fingerprint(problem, methods)) is None:
-        return _first_built(problem, methods)
-    _built[key] = certificate = _built.pop(key, None) or _first_built(problem, methods)
+        return _certified(problem, methods)
+    _built[key] = certificate = _built.pop(key, None) or _certified(problem, methods)
     if len(_built) > _REMEMBERED:
         del _built[next(iter(_built))]
     return certificate
@@ -56,6 +56,12 @@ def _meets_stops(problem: Problem) -> bool:
     steered = H[:, ~unsteered_states(cast(LinearPlant, problem.plant), safe[0])].any(axis=1)
     stops = zip(H[steered], h[steered], strict=True)
     return any(support(safe, normal) >= offset for normal, offset in stops)
+
+
+def _certified(problem: Problem, methods: list[str]) -> Certificate:
+    certificate = _first_built(problem, methods)
+    certificate.assumptions = (*problem.assumptions, *certificate.assumptions)
+    return certificate
 
 
 def _first_built(problem: Problem, methods: list[str]) -> Certificate:

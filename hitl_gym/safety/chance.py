@@ -13,16 +13,9 @@ from hitl_gym.humans.base import Human, Seat, take_seat
 from hitl_gym.humans.misfit import bind_misfit
 from hitl_gym.humans.modifiers import Modifier
 from hitl_gym.plants.batch import Batch
-from hitl_gym.safety.polytope_filter import (
-    ROOM,
-    PolytopeCertificate,
-    Program,
-    fill_room,
-    human_gain,
-    overshoot,
-    settle,
-)
+from hitl_gym.safety.polytope_filter import PolytopeCertificate
 from hitl_gym.safety.problem import Certificate, Request
+from hitl_gym.safety.program import ROOM, Program, fill_room, human_gain, overshoot, settle
 from hitl_gym.safety.status import INVALID
 from hitl_gym.safety.tails import Mixture, Scratch, relief, tail_scratch
 from hitl_gym.support.checks import Array, as_count
@@ -73,7 +66,11 @@ class Chance:
         mixture = (forecast.weights, forecast.means, forecast.covariances)
         scratch = tail_scratch(plant.human_limits, len(forecast.weights))
         # With one input its interval says all. With more, each face has a quantile of its own.
-        if isinstance(certificate, PolytopeCertificate) and inputs > 1:
+        if (
+            isinstance(certificate, PolytopeCertificate)
+            and inputs > 1
+            and not certificate.approaches
+        ):
             program = certificate.program()
             self.decide = stage(_filter_by_faces, program, request, mixture, scratch, budget)
         else:

@@ -17,13 +17,15 @@ _TRIALS = 600
 _WORTH_AIMING = 0.05  # of the radius
 
 
-def feedback_invariant_set(system: LinearSystem) -> tuple[LinearSystem, Faces] | None:
-    """An invariant set of `system`, or of `system.aimed()` if that is larger; and whose it is.
+def feedback_invariant_set(
+    system: LinearSystem, may_aim: bool
+) -> tuple[LinearSystem, Faces] | None:
+    """An invariant set of `system`, or of `system.aimed()` if allowed and larger; and whose it is.
 
     None if no set is found.
     """
     found = [(_search(system), 0.0)]
-    if system.unseen.size:
+    if may_aim and system.unseen.size:
         found.append((_search(system.aimed()), _WORTH_AIMING))
     ranked = [(best[0] - handicap, *best[1:]) for best, handicap in found if best is not None]
     for _, loop, law in sorted(ranked, key=lambda entry: -entry[0]):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,8 @@ from hitl_gym.geometry.halfspaces import (
     stacked,
     swept,
 )
-from hitl_gym.safety.constants import wanders
 from hitl_gym.safety.feedback import feedback_invariant_set
 from hitl_gym.safety.linear_system import INFLATION, MARGIN, LinearSystem
-from hitl_gym.safety.status import WHAT_HELPS, NoGuaranteeError
 from hitl_gym.support.checks import Array
 
 _MOST_REFINED = 500  # faces; past this, a set is not worth its time
@@ -27,48 +26,58 @@ class _TooManyFacesError(Exception):
     pass
 
 
-def invariant_polytope(system: LinearSystem) -> tuple[Faces, bool]:
+class NoInvariantSet(Exception):
+    """None was found. It is `proven` if there is none."""
+
+    def __init__(self, proven: bool) -> None:
+        self.proven = proven
+
+
+class InvariantSet(NamedTuple):
+    faces: Faces
+    # A set of `system.aimed()`, which the plant may stray from by one step of unseen inputs.
+    aimed: bool = False
+    largest: bool = False
+
+
+def invariant_polytope(system: LinearSystem, may_aim: bool) -> InvariantSet:
     """A safe polytope in which the machine can keep the plant, whatever others do.
 
     It is the largest such set, to 0.1% of the inputs' reach, if that has few enough faces.
     Otherwise it is the largest within walls, where the safe set is open, or else what the best
-    linear feedback holds and the states that are a few steps from there. The flag says that the
-    set is one of `system.aimed()`, which the plant may stray from by one step of unseen inputs.
+    linear feedback holds and the states that are a few steps from there.
     """
     from scipy.spatial import QhullError
 
     giving_up = (_TooManyFacesError, QhullError)
     with contextlib.suppress(*giving_up):
         if (faces := _largest(system, system.safe)) is None:
-            raise NoGuaranteeError(
-                "no filter can keep this plant safe: from every state, some human and disturbance "
-                f"within their limits force it out of the safe set. {WHAT_HELPS}"
-            )
-        return faces, False
+            raise NoInvariantSet(proven=True)
+        return InvariantSet(faces, largest=True)
     for walls in _walls(system):
         with contextlib.suppress(*giving_up):
             if (faces := _largest(system, stacked(system.safe, walls))) is not None:
-                return faces, False
-    if (best := feedback_invariant_set(system)) is None:
-        if wanders(system):
-            raise NoGuaranteeError(
-                "no invariant polytope was found, since the safe set depends on a motion that the "
-                "machine cannot steer and that never settles, such as a drifting or circling "
-                "target. Make that motion a disturbance with limits, or let it decay"
-            )
-        raise NoGuaranteeError(
-            f"no invariant polytope was found inside the safe set. {WHAT_HELPS}; so would giving "
-            "the plant a backup="
-        )
+                return InvariantSet(faces)
+    if (best := feedback_invariant_set(system, may_aim)) is None:
+        raise NoInvariantSet(proven=False)
     held, faces = best
     # The safe predecessors of an invariant set are a larger invariant set.
-    with contextlib.suppress(*giving_up):
+    *_, faces = faces, *approaches(held, faces, 20)
+    return InvariantSet(faces, aimed=held is not system)
+
+
+def approaches(system: LinearSystem, faces: Faces, count: int) -> Iterator[Faces]:
+    """The safe states that are 1 to `count` steps from a set, while their faces are few."""
+    from scipy.spatial import QhullError
+
+    with contextlib.suppress(_TooManyFacesError, QhullError):
         found = _reduced_if_small(faces, None) if len(faces[1]) <= _MOST_REFINED else None
-        for _ in range(20):
-            before = found and predecessors(held, *found, 2 * MARGIN)
-            found = found and before and _reduced_if_small(stacked(held.safe, before), found[1])
-            faces = found[0] if found else faces
-    return faces, held is not system
+        for _ in range(count):
+            before = found and predecessors(system, *found, 2 * MARGIN)
+            found = found and before and _reduced_if_small(stacked(system.safe, before), found[1])
+            if not found:
+                return
+            yield found[0]
 
 
 def predecessors(system: LinearSystem, faces: Faces, inside: Array, margin: float) -> Faces | None:
@@ -139,7 +148,7 @@ def _walls(system: LinearSystem) -> Iterator[Faces]:
     """
     n = len(system.A)
     sides = np.vstack([np.eye(n), -np.eye(n)])
-    open_sides = sides[[not implies(system.safe, side, 1e3) for side in sides]]
+    open_sides = sides[[not implies(system.safe, side, 8.0) for side in sides]]
     ahead = system.safe[0] @ np.linalg.matrix_power(system.A, n)
     towards_a_face = open_sides[(ahead @ open_sides.T > 0).any(axis=0)]
     for distance in (0.5, 0.125):

@@ -1,6 +1,6 @@
 """From a linear problem to a model and a polytope in which the machine can keep that model."""
 
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -9,17 +9,26 @@ from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import Faces, stacked
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.between_samples import between_samples
+from hitl_gym.safety.causes import cause
 from hitl_gym.safety.delay import predicted
-from hitl_gym.safety.invariant import invariant_polytope
+from hitl_gym.safety.frames import frames
+from hitl_gym.safety.invariant import NoInvariantSet, approaches, invariant_polytope
 from hitl_gym.safety.linear_model import LinearModel, on_points
 from hitl_gym.safety.linear_system import LinearSystem
 from hitl_gym.safety.problem import Problem
 from hitl_gym.safety.status import NoGuaranteeError
-from hitl_gym.safety.unsteered import assumed_ranges, reverting, unsteered_states, within
+from hitl_gym.safety.unsteered import (
+    assumed_ranges,
+    jumping,
+    strides,
+    unsteered_states,
+    wandering,
+    within,
+)
 from hitl_gym.support.checks import Array
 
-_TOLERANCE = 0.004  # of a half-width, which a face may give up to stay safe between samples
-_STRENGTHS = (0.1, 0.5, 2.0, np.inf)  # for `reverting`
+_MOST_APPROACHES = 200
+_WORTH_ASSUMING = 1.2  # times the room that there is without a range
 
 
 class Proof(NamedTuple):
@@ -29,42 +38,104 @@ class Proof(NamedTuple):
     frame: Box  # gives the states their sizes
     faces: Faces
     aimed: Array  # the faces that leave room for one step of inputs that the machine does not see
-    ranges: Box | None  # assumed of the states that nobody steers
+    largest: bool  # whether no other frame could give more
+    ranges: Box | None = None  # assumed of the states that nobody steers
+    approaches: tuple[
+        Faces, ...
+    ] = ()  # each is one step from the one before, the first from `faces`
+
+    def share_of(self, points: Array) -> float:
+        """The share of `points` (k, n) that the proof covers."""
+        sets = (self.faces, *self.approaches)
+        return float(np.any([(points @ H.T <= h).all(axis=1) for H, h in sets], axis=0).mean())
 
 
 def prove(problem: Problem) -> Proof:
-    """Assume as little as will do. Raises `NoGuaranteeError` with the first attempt's reason."""
-    refusals = []
-    for model, frame, ranges in _attempts(problem):
-        system = LinearSystem.of(predicted(model, problem.plant.delay), frame, problem.human_first)
-        faces, aimed = [(np.zeros((0, len(model.step))), np.zeros(0))], []
-        try:
-            for part in system.parts():
-                found, is_aimed = invariant_polytope(part)
-                faces.append(part.in_plant_units(found))
-                aimed += [is_aimed] * len(found[1])
-        except NoGuaranteeError as refusal:
-            refusals.append(refusal)
-        else:
-            return Proof(model, frame, stacked(*faces), np.array(aimed, np.bool_), ranges)
-    raise refusals[0]
-
-
-def _attempts(problem: Problem) -> Iterator[tuple[LinearModel, Box, Box | None]]:
-    plant, frame = cast(LinearPlant, problem.plant), problem.region
+    """A proof that assumes nothing, unless a range for some states leaves far more room."""
+    plant = cast(LinearPlant, problem.plant)
     sampled = LinearModel.of(plant, problem.safe_set.halfspaces())
-
-    def continuous(model: LinearModel) -> LinearModel:
-        if plant.rates is None:
-            return model
-        return between_samples(model, on_points(plant.rates, plant), plant.dt, frame, _TOLERANCE)
-
-    def as_known(model: LinearModel) -> LinearModel:
-        return model.with_unknown_human() if plant.delay and not problem.sees_pending else model
-
-    yield as_known(continuous(sampled)), frame, None
+    proof, frame, impossible = _without_ranges(problem, sampled)
+    held = predicted(_as_known(problem, _continuous(problem, sampled, frame)), plant.delay)
+    usual = _points_in(plant.state_range if plant.state_range.bounded else frame)
     unsteered = unsteered_states(plant, sampled.safe[0])
-    for ranges in assumed_ranges(plant, problem.known_bounds, unsteered):
-        model = continuous(within(sampled, ranges))
-        for strength in _STRENGTHS:
-            yield as_known(reverting(model, ranges, strength)), frame, ranges
+    to_beat = -1.0 if proof is None else _WORTH_ASSUMING * proof.share_of(usual)
+    for ranges in assumed_ranges(plant, problem.known_bounds, unsteered) if to_beat < 1 else ():
+        model = _continuous(problem, within(sampled, ranges), frame)
+        model = _as_known(problem, wandering(model, ranges))
+        held, impossible = jumping(predicted(model, plant.delay), ranges, plant.delay + 1), False
+        with suppress(NoInvariantSet):
+            other = _approached(problem, _proved(problem, model, held, frame, False), ranges)
+            proof = other if other.share_of(usual) > to_beat else proof
+            break
+    if proof is None:
+        verdict = (
+            "no filter can keep this plant safe" if impossible else "no invariant set was found"
+        )
+        raise NoGuaranteeError(f"{verdict}. {cause(problem, held, frame)}")
+    return proof
+
+
+def _without_ranges(problem: Problem, sampled: LinearModel) -> tuple[Proof | None, Box, bool]:
+    """The roomiest proof of any frame, and that frame; or whether there is none for certain."""
+    failures: list[tuple[Box, bool]] = []
+    for group in frames(problem, sampled):
+        proofs = []
+        for frame in group:
+            model = _as_known(problem, _continuous(problem, sampled, frame))
+            try:
+                proofs.append(_proved(problem, model, predicted(model, problem.plant.delay), frame))
+            except NoInvariantSet as failure:
+                failures.append((frame, failure.proven))
+            if proofs and proofs[-1].largest:
+                return proofs[-1], frame, False
+        if proofs:
+            points = np.vstack([_points_in(proof.frame) for proof in proofs])
+            best = max(proofs, key=lambda proof: proof.share_of(points))
+            return best, best.frame, False
+    return None, failures[0][0], all(proven for _, proven in failures)
+
+
+def _points_in(box: Box) -> Array:
+    """Half of them lie near the centre, since in many dimensions few others would."""
+    unit = np.random.default_rng(0).uniform(-1, 1, (200, box.dimension))
+    unit[::2] *= 0.3
+    return box.center + unit * box.half_widths
+
+
+def _continuous(problem: Problem, model: LinearModel, frame: Box) -> LinearModel:
+    plant = cast(LinearPlant, problem.plant)
+    if plant.rates is None:
+        return model
+    return between_samples(model, on_points(plant.rates, plant), plant.dt, frame, problem.reach)
+
+
+def _as_known(problem: Problem, model: LinearModel) -> LinearModel:
+    """Commands on their way that the machine cannot see are as good as disturbances."""
+    return model.with_unknown_human() if problem.plant.delay and not problem.sees_pending else model
+
+
+def _proved(
+    problem: Problem, model: LinearModel, held: LinearModel, frame: Box, may_aim: bool = True
+) -> Proof:
+    """A proof for `model`, from an invariant set of `held`, which can do all that it can."""
+    faces, aimed, largest = [(np.zeros((0, frame.dimension)), np.zeros(0))], [], True
+    for part in LinearSystem.of(held, frame, problem.human_first).parts():
+        found = invariant_polytope(part, may_aim)
+        faces.append(part.in_plant_units(found.faces))
+        aimed += [found.aimed] * len(found.faces[1])
+        largest &= found.largest
+    return Proof(model, frame, stacked(*faces), np.array(aimed, np.bool_), largest)
+
+
+def _approached(problem: Problem, proof: Proof, ranges: Box) -> Proof:
+    """Add the sets that lead to the proof's, while a state crosses its range at its true pace.
+
+    Their union is not convex: a leader who is faster than the least assumed needs time to slow.
+    """
+    model, (H, h), frame = predicted(proof.model, problem.plant.delay), proof.faces, proof.frame
+    widths, pace = ranges.half_widths[np.isfinite(ranges.half_widths)], strides(model, ranges)
+    count = min((2 * widths / np.where(pace > 0, pace, np.inf)).max(), _MOST_APPROACHES)
+    system = LinearSystem.of(model, frame, problem.human_first)
+    unitless = H * frame.half_widths, h - H @ frame.center
+    found = approaches(system, unitless, int(np.ceil(count)))
+    return proof._replace(ranges=ranges, approaches=tuple(map(system.in_plant_units, found)))

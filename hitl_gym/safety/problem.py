@@ -64,13 +64,36 @@ class Problem:
     @cached_property
     def region(self) -> Box:
         """`known_bounds`, closed by how far full inputs take the plant while it stays safe."""
-        box, plant = self.known_bounds, self.plant
+        box = self.known_bounds
         if box.bounded:
             return box
         closed = np.isfinite(box.half_widths)
-        start = box.clip(np.zeros(plant.n_states))
+        start = self.anchor.copy()
         start[closed] = (box.low[closed] + box.high[closed]) / 2
-        rng = np.random.default_rng(0)
+        reach = 1.5 * self._reach_from(start)
+        return Box(
+            np.where(np.isfinite(box.low), box.low, start - reach),
+            np.where(np.isfinite(box.high), box.high, start + reach),
+        )
+
+    @cached_property
+    def anchor(self) -> Array:
+        """A state that no loose bound changes: mid-way in the plant's range, or nearest to 0."""
+        usual = self.plant.state_range
+        known = np.isfinite(usual.half_widths)
+        middle = np.where(known, usual.low, 0.0) / 2 + np.where(known, usual.high, 0.0) / 2
+        return self.known_bounds.clip(middle)
+
+    @cached_property
+    def reach(self) -> Array:
+        return self._reach_from(self.anchor)
+
+    def _reach_from(self, start: Array) -> Array:
+        """How far full inputs take each state in 100 steps, while the plant stays safe; or 1.
+
+        It is at least the width of the plant's `state_range`.
+        """
+        plant, rng = self.plant, np.random.default_rng(0)
         inputs = [
             np.where(rng.random((64, limits.dimension)) < 0.5, limits.low, limits.high)
             for limits in (plant.human_limits, plant.action_limits, plant.disturbance_limits)
@@ -81,11 +104,8 @@ class Problem:
             moved = np.where(np.isnan(moved), x, moved)
             reach = np.maximum(reach, np.abs(moved - start).max(axis=0))
             x = np.where(self.safe_set.contains(moved)[:, None], moved, x)
-        reach = 1.5 * np.where(reach > 0, reach, 1.0)
-        return Box(
-            np.where(np.isfinite(box.low), box.low, start - reach),
-            np.where(np.isfinite(box.high), box.high, start + reach),
-        )
+        reach = np.maximum(reach, np.nan_to_num(2 * plant.state_range.half_widths, posinf=0.0))
+        return np.where(reach > 0, reach, 1.0)
 
     @cached_property
     def walls(self) -> Box:

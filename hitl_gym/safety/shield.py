@@ -57,7 +57,7 @@ class Shield(Immutable):
         if risk is None and (model is not None or steps is not None):
             raise ValueError("model= and steps= only serve risk=; give that too, or leave them out")
         self._batch = batch = Batch(plant, 1)
-        region, self._human_first = as_safe_set(safe_set, plant.n_states), bool(human_first)
+        region, self._human_first = as_safe_set(safe_set, plant.states), bool(human_first)
         steps = None if steps is None else as_count(steps, "steps", 1, MAX_EPISODE_STEPS)
         self._guard = guard = Guard(
             batch, region, self._human_first, method, risk, model, steps, sees_pending=False

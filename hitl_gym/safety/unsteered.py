@@ -48,7 +48,9 @@ def assumed_ranges(plant: LinearPlant, bounds: Box, states: Array) -> Iterator[B
         extra = 2 * widening * np.nan_to_num(logged.half_widths, posinf=0.0)
         low = np.maximum(np.clip(bounds.low, logged.low - extra, logged.low), stops.low)
         high = np.minimum(np.clip(bounds.high, logged.high, logged.high + extra), stops.high)
-        if (known := states & np.isfinite(high - low) & (low < high)).any():
+        known = states & np.isfinite(high - low) & (low < high)
+        known &= ~linked((plant.A != 0).T, ~known)  # what moves such a state needs a range too
+        if known.any():
             yield Box(np.where(known, low, -np.inf), np.where(known, high, np.inf))
 
 
@@ -66,28 +68,41 @@ def within(model: LinearModel, ranges: Box) -> LinearModel:
     return replace(model, safe=(H[kept], h[kept]), assumed=assumed)
 
 
-def reverting(model: LinearModel, ranges: Box, strength: float) -> LinearModel:
-    """A model in which each state with a range is stable, and can do all that it truly can there.
+def wandering(model: LinearModel, ranges: Box) -> LinearModel:
+    """A model in which each state with a range changes by a disturbance of its own.
 
-    With c ± r its range and δ its true change, s⁺ = s + δ is s − ε(s − c) plus a disturbance
-    δ + ε(s − c). A stable model has an invariant set where a drifting one has none. `strength` is
-    εr over δ's half-width: more makes the model's state wilder, and keeps it nearer to its range.
+    That covers whatever the state truly does within the ranges, resting against a stop too.
     """
     n, known = len(model.step), np.isfinite(ranges.half_widths)
-    centre = np.where(known, ranges.low, 0.0) / 2 + np.where(known, ranges.high, 0.0) / 2
-    radius = np.where(known, ranges.half_widths, 0.0)
-    step, gains = model.step.copy(), []
-    for state in np.flatnonzero(known):
-        by_state, by_human, _, by_other, change = model.split(model.step[state].copy())
-        by_state[state] -= 1.0
-        if by_state[~known].any():
-            continue
-        change = change + by_state @ centre + by_human @ model.human.center
-        spread = np.abs(by_state) @ radius + np.abs(by_human) @ model.human.half_widths
-        spread += np.abs(by_other).sum()
-        low, high = min(change - spread, 0.0), max(change + spread, 0.0)  # a stop may cut it to 0
-        rate = min(strength * (high - low) / 2 / radius[state], 1.0)
-        step[state] = 0.0
-        step[state, [state, -1]] = 1.0 - rate, rate * centre[state] + (low + high) / 2
-        gains.append(np.eye(n)[state] * ((high - low) / 2 + rate * radius[state]))
-    return replace(model, step=step).with_disturbances(np.reshape(gains, (-1, n)).T)
+    box = Box(np.where(known, ranges.low, -1.0), np.where(known, ranges.high, 1.0))
+    rows = model.step[known] - np.eye(*model.step.shape)[known]
+    by_state, by_human, _, by_other, change = model.split(rows)
+    change = change + by_state @ box.center + by_human @ model.human.center
+    spread = np.abs(by_state) @ box.half_widths + np.abs(by_human) @ model.human.half_widths
+    spread += np.abs(by_other).sum(axis=1)
+    low, high = np.minimum(change - spread, 0.0), np.maximum(change + spread, 0.0)
+    step = model.step.copy()
+    step[known] = np.eye(*step.shape)[known]
+    step[known, -1] = (low + high) / 2
+    return replace(model, step=step).with_disturbances(np.eye(n)[:, known] * (high - low) / 2)
+
+
+def strides(model: LinearModel, ranges: Box) -> Array:
+    """How far each state with a range can fall and rise in one step of a `wandering` model."""
+    *_, by_other, change = model.split(model.step[np.isfinite(ranges.half_widths)])
+    return np.abs(by_other).sum(axis=1) + np.array([-change, change])
+
+
+def jumping(model: LinearModel, ranges: Box, steps: int) -> LinearModel:
+    """From a `wandering` model, one in which those states jump anywhere within their ranges.
+
+    The ranges are wider by `steps` strides. This model has an invariant set where the other, whose
+    states can drift for ever, has none.
+    """
+    known, (fall, rise) = np.isfinite(ranges.half_widths), steps * strides(model, ranges)
+    box, step = Box(ranges.low[known] - fall, ranges.high[known] + rise), model.step.copy()
+    step[known] = 0.0
+    step[known, -1] = box.center
+    return replace(model, step=step).with_disturbances(
+        np.eye(len(step))[:, known] * box.half_widths
+    )

@@ -13,6 +13,7 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.plants.motion import pass_on
+from hitl_gym.reach.between import bind_bulges
 from hitl_gym.reach.density import Mixtures
 from hitl_gym.reach.features import Descriptions, describe
 from hitl_gym.reach.forecaster import Forecaster, slots_at_once
@@ -90,7 +91,8 @@ def bind_watch(
     outputs, m, size = forecaster.coasting.outputs, plant.n_human, batch.size
     numbers = size * (horizon * len(outputs) + int(features.edges[-1]) * m)
     as_count(numbers, "copies × (horizon × outputs + past inputs)", 1, MAX_PATH_NUMBERS)
-    slabs = _of_outputs(as_safe_set(safe_set, plant.n_states), plant, outputs)
+    whole = _bounding(as_safe_set(safe_set, batch.plant.states), plant, outputs)
+    slabs = whole._replace(normals=whole.normals[:, outputs].copy())
     context = len(features.center) - plant.n_states - m * (len(features.edges) - 1) - 1
     moments = Moments(
         batch.state,
@@ -129,11 +131,14 @@ def bind_watch(
         stage(coast, forecaster.coasting, moments, baseline),
         stage(describe, features, moments, described),
     ]
+    continuous = batch.plant.within_steps() is not None
+    bulges = np.zeros((2, len(slabs.low), horizon, size * continuous))
+    stages += [bind_bulges(batch, whole, bulges)] if continuous else []
     for first in range(0, size, slots):
         stages += [
             stage(shape_mixtures, density, described, coasted, first, scratch, mixtures),
             stage(widen, usual, doubts, evidence, moments.machine, first, added, mixtures),
-            stage(path_risks, tails, slabs, mixtures, coasted, first, hazards, risk),
+            stage(path_risks, tails, slabs, mixtures, coasted, bulges, first, hazards, risk),
             stage(
                 _judge, test, batch.steps, moments.past, expected, mixtures.novel, first, findings
             ),
@@ -142,7 +147,7 @@ def bind_watch(
     return Watch(risk, findings.status, findings.misfit, in_order(*stages), tube)
 
 
-def _of_outputs(safe_set: SafeSet, plant: Plant, outputs: Array) -> Slabs:
+def _bounding(safe_set: SafeSet, plant: Plant, outputs: Array) -> Slabs:
     normals, low, high = Slabs.of(safe_set)
     bounding = np.isfinite(low) | np.isfinite(high)
     if missing := np.setdiff1d(np.flatnonzero(normals[bounding].any(axis=0)), outputs).tolist():
@@ -151,7 +156,7 @@ def _of_outputs(safe_set: SafeSet, plant: Plant, outputs: Array) -> Slabs:
             f"predictor's outputs are {[plant.states[index] for index in outputs]}; fit it with "
             "every bounded state in outputs="
         )
-    return Slabs(normals[bounding][:, outputs].copy(), low[bounding], high[bounding])
+    return Slabs(normals[bounding], low[bounding], high[bounding])
 
 
 def _tube_of(

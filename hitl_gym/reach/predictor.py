@@ -163,7 +163,9 @@ class Predictor:
 
         def risk(safe_set: SafeSet) -> float:
             slabs, work, found = Slabs.of(safe_set), risk_scratch(horizon), np.empty((1, 1))
-            path_risks(self.tails, slabs, mixtures, baseline[:2], 0, work, found)
+            path_risks(
+                self.tails, slabs, mixtures, baseline[:2], np.zeros((0,) * 4), 0, work, found
+            )
             return found.item()
 
         if mixtures.widening[0, 0] > 1 or mixtures.novel[0]:

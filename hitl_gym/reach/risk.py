@@ -60,7 +60,7 @@ class Tails(NamedTuple):
 
 def risk_scratch(steps: int) -> tuple[Array, Array]:
     """What `path_risks` works in, for the risk over so many steps."""
-    return np.empty((9, steps)), np.empty(2 * COMPONENTS * steps)
+    return np.empty((11, steps)), np.empty(2 * COMPONENTS * steps)
 
 
 @inlined
@@ -136,11 +136,11 @@ def _chances_outside(
                 variance[k] += part[k] * part[k]
         for k in range(horizon):
             part[k] = 1.0 / (math.sqrt(variance[k]) * inflation[k] + 1e-300)
-        for sign, edge in ((1.0, high), (-1.0, low)):
+        for sign, edge, bulge in ((1.0, high, work[9]), (-1.0, low, work[10])):
             if math.isfinite(edge):
                 scores, count = tails[count : count + horizon], count + horizon
                 for k in range(horizon):
-                    scores[k] = sign * (edge - mean[k]) * part[k]
+                    scores[k] = (sign * (edge - mean[k]) - bulge[k]) * part[k]
     for j in range(count):  # one long loop, since short ones are hardly vectorised
         tails[j] = upper_tail(tails[j])
     count = 0
@@ -180,11 +180,16 @@ def path_risks(
     slabs: Slabs,
     mixtures: Mixtures,
     baseline: tuple[Array, Array],
+    bulges: Array,
     first: int,
     scratch: tuple[Array, Array],
     risk: Array,
 ) -> None:
-    """Write the slots' risks to `risk` (1, batch) from `first` on, over the scratch's steps."""
+    """Write the slots' risks to `risk` (1, batch) from `first` on, over the scratch's steps.
+
+    `bulges` (2, slabs, steps, batch) is how much further toward the upper and the lower edge a path
+    goes between the samples than at each. It is empty if only the samples count.
+    """
     work, flat = scratch
     for slot in range(min(len(mixtures.views), risk.shape[1] - first)):
         i, total, view, slack = first + slot, 0.0, mixtures.views[slot], mixtures.slack[slot]
@@ -193,9 +198,11 @@ def path_risks(
             gain, power = _read_tails(tails, view, normal, baseline, i, slack, work)
             possible = certain = False
             for k in range(work.shape[1]):
-                least, most = work[2, k], work[3, k]
-                possible |= (least < low) | (most > high)
-                certain |= (least > high) | (most < low)
+                certain |= (work[2, k] > high) | (work[3, k] < low)
+                for side in range(2):
+                    work[9 + side, k] = bulges[side, s, k, i] if bulges.size else 0.0
+                work[2, k], work[3, k] = work[2, k] - work[10, k], work[3, k] + work[9, k]
+                possible |= (work[2, k] < low) | (work[3, k] > high)
             if certain:
                 total = np.inf
                 break

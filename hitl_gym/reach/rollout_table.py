@@ -14,7 +14,15 @@ import numpy as np
 from hitl_gym.humans.base import seat_occupants
 from hitl_gym.plants.batch import Batch
 from hitl_gym.reach.rollout import Outlook, Rollouts
-from hitl_gym.reach.screen import OPEN, Known, decide, is_superposable, known_of, slack_gains
+from hitl_gym.reach.screen import (
+    OPEN,
+    Known,
+    decide,
+    is_superposable,
+    known_of,
+    slack_gains,
+    step_checks,
+)
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import kernel, stage
 
@@ -28,7 +36,7 @@ def can_tabulate(outlook: Outlook, paths: int) -> bool:
         not outlook.already_chosen
         and all(occupant.human.open_loop for occupant in outlook.occupants)
         and is_superposable(outlook)
-        and paths * outlook.horizon * len(outlook.safe_set.halfspaces()[1]) <= _MOST_VALUES
+        and paths * outlook.horizon * len(step_checks(outlook)[1]) <= _MOST_VALUES
     )
 
 
@@ -42,7 +50,7 @@ class RolloutTable:
         occupants = seat_occupants(origin, human, next(iter(disturbance), None))
         self._rollouts = Rollouts(outlook._replace(batch=origin, occupants=occupants), paths)
         self._steps, self._cursor = batch.steps, np.zeros(1, np.int64)
-        self._normals, checks = outlook.safe_set.halfspaces()[0], gains.shape[1]
+        self._checks, checks = step_checks(outlook)[0], gains.shape[1]
         times = min(_MOST_VALUES // max(1, checks * paths), _MOST_TIMES)
         # Row `step % times` holds the responses for the step that `_held` names.
         self._held = np.full(times, -1)
@@ -66,10 +74,23 @@ class RolloutTable:
         origin, row = self._origin, step % len(self._held)
         origin.steps[0], origin.time[0], origin.keys[0] = step, step * origin.plant.dt, step
         responses = self._responses[row]
-        states = self._rollouts.sample(0).transpose(1, 2, 0)[1:]
-        responses[:] = (self._normals @ states).reshape(responses.shape)
+        responses[:] = (self._checks @ self._sample()).reshape(responses.shape)
         self._bounds[row] = responses.min(axis=1), responses.max(axis=1)
         self._held[row] = step
+
+    def _sample(self) -> Array:
+        """Each step's first state and acting inputs, (horizon, n + inputs, paths)."""
+        futures, found = self._rollouts.futures, []
+        for run in self._rollouts.fork:
+            run()
+        for stages in self._rollouts.steps:
+            due = futures.pending_human[: futures.plant.n_human].copy()
+            for run in stages:
+                run()
+            human = due if len(due) else futures.human_input
+            inputs = (human, futures.machine_input, futures.disturbance)
+            found.append(np.vstack([futures.previous_state, *inputs]))
+        return np.array(found)
 
 
 @kernel

@@ -1,11 +1,9 @@
 """Risks of exactly 0 or 1, where the limits alone decide them on a linear plant.
 
-Without stops, each face's height after each step is a linear function of the state and the known
+Without stops, each face's height in each step is a linear function of the state and the known
 commands, plus the effect of the human and the disturbances, which is bounded once and for all. With
 stops, a box of states is carried along.
 """
-
-from functools import partial
 
 import numpy as np
 
@@ -13,8 +11,9 @@ from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.plants.motion import mark_violations
+from hitl_gym.reach.between import MOST_PARTS, checks_of, parts_of
 from hitl_gym.reach.rollout import Outlook
-from hitl_gym.reach.worst_case import effect_bounds, has_stops, responses
+from hitl_gym.reach.worst_case import has_stops, responses, sum_bounds
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, inlined, kernel, stage
 
@@ -35,11 +34,10 @@ def bind_screen(outlook: Outlook, verdicts: Array) -> Stage | None:
         other = np.array([plant.disturbance_limits.low, plant.disturbance_limits.high])
     limits = np.hstack([[plant.human_limits.low, plant.human_limits.high], other])
     if not is_superposable(outlook):
-        return None if plant.delay else _bind_boxes(outlook, plant, limits, verdicts)
-    effects = partial(effect_bounds, plant, outlook.safe_set.halfspaces()[0], outlook.horizon)
-    own = np.arange(limits.shape[1]) < plant.n_human
-    bounds = effects(np.where(own, 0.0, limits))
-    bounds += _later(effects(np.where(own, limits, 0.0)).swapaxes(0, 1), plant.delay).swapaxes(0, 1)
+        simple = not plant.delay and plant.rates is None
+        return _bind_boxes(outlook, plant, limits, verdicts) if simple else None
+    _, human, _, pushed = _responses(outlook)
+    bounds = sum_bounds(np.dstack([_later(human, plant.delay), pushed]), limits)
     gains, copies = slack_gains(outlook), known_of(batch)
     bounds = np.ascontiguousarray(bounds.reshape(2, -1))
     return stage(_by_superposition, gains, bounds, copies, np.zeros(gains.shape[1]), verdicts)
@@ -47,13 +45,22 @@ def bind_screen(outlook: Outlook, verdicts: Array) -> Stage | None:
 
 def is_superposable(outlook: Outlook) -> bool:
     """Whether `slack_gains` hold, and are small enough in number and in size."""
-    plant, checks = outlook.batch.plant, outlook.horizon * len(outlook.safe_set.halfspaces()[1])
+    plant = outlook.batch.plant
     return (
         isinstance(plant, LinearPlant)
         and not has_stops(plant)
-        and checks * sum(map(len, known_of(outlook.batch))) <= _MOST_GAINS
+        and parts_of(plant) <= MOST_PARTS
+        and outlook.horizon * len(step_checks(outlook)[1]) * sum(map(len, known_of(outlook.batch)))
+        <= _MOST_GAINS
         and np.abs(np.linalg.eigvals(plant.A)).max() < 1e3 ** (1 / outlook.horizon)
     )
+
+
+def step_checks(outlook: Outlook) -> tuple[Array, Array]:
+    """`checks_of` its linear plant and its safe set."""
+    plant = outlook.batch.plant
+    assert isinstance(plant, LinearPlant)
+    return checks_of(plant, outlook.safe_set.halfspaces())
 
 
 def known_of(batch: Batch) -> Known:
@@ -65,16 +72,23 @@ def _later(responses: Array, steps: int) -> Array:
     return np.concatenate([np.zeros((steps, *responses.shape[1:])), responses])[: len(responses)]
 
 
-def slack_gains(outlook: Outlook) -> Array:
-    """The room left at each step and face with no human, as gains on 1 and `known_of`."""
-    plant, (normals, offsets) = outlook.batch.plant, outlook.safe_set.halfspaces()
+def _responses(outlook: Outlook) -> list[Array]:
+    """How each step's checks, (horizon, checks, ·), answer to the first state, and to the human's,
+    the machine's and the disturbances' inputs that act in the first step."""
+    plant, checks = outlook.batch.plant, step_checks(outlook)[0]
     assert isinstance(plant, LinearPlant)
-    seen = responses(plant, normals, outlook.horizon)
-    constant = np.broadcast_to(offsets[:, None], (*seen.shape[:2], 1))
-    human, machine = -seen @ plant.B_human, -seen @ plant.B_machine
+    later = responses(plant, checks[:, : plant.n_states], outlook.horizon)[:-1] @ plant.model.matrix
+    sizes = np.cumsum([plant.n_states, plant.n_human, plant.n_machine])
+    return np.split(np.concatenate([checks[None], later]), sizes, axis=2)
+
+
+def slack_gains(outlook: Outlook) -> Array:
+    """The room left in each step's checks with no human, as gains on 1 and `known_of`."""
+    plant, (state, human, machine, _) = outlook.batch.plant, _responses(outlook)
+    constant = np.broadcast_to(step_checks(outlook)[1][:, None], (*state.shape[:2], 1))
     pending = [_later(each, k) for each in (human, machine) for k in range(plant.delay)]
     held = _later(machine.cumsum(axis=0), plant.delay)
-    gains = np.dstack([constant, -seen @ plant.A, held, *pending])
+    gains = np.dstack([constant, -np.dstack([state, held, *pending])])
     return gains.reshape(-1, gains.shape[2]).T.copy()
 
 

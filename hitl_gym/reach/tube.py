@@ -63,7 +63,7 @@ class Tube(Immutable):
         name = f"the safe set of the outputs {self.outputs}"
         if safe_set is None:  # as limits it would mean anywhere, and so a risk of 0
             raise ValueError(f"{name} must be a Box or a Polytope; got None")
-        return float(self._risk(as_safe_set(safe_set, len(self.outputs), name)))
+        return float(self._risk(as_safe_set(safe_set, self.outputs, name)))
 
     def __repr__(self) -> str:
         return (

@@ -39,10 +39,9 @@ def responses(plant: LinearPlant, directions: Array, horizon: int) -> Array:
     return seen
 
 
-def effect_bounds(plant: LinearPlant, directions: Array, horizon: int, limits: Array) -> Array:
-    """The least and the most, (2, horizon, directions), that the human and the disturbances
-    add along each direction by each step, within their `limits` (2, inputs) and with no stops."""
-    slopes = responses(plant, directions, horizon) @ np.hstack([plant.B_human, plant.B_disturbance])
+def sum_bounds(slopes: Array, limits: Array) -> Array:
+    """The least and the most, (2, horizon, directions), that inputs within `limits` (2, inputs)
+    add by each step, if one's effect k steps later is `slopes[k]` (directions, inputs)."""
     return np.array([-_most(-slopes, limits), _most(slopes, limits)]).cumsum(axis=1)
 
 
@@ -143,10 +142,11 @@ class WorstCase(Immutable):
         Each output stays within the bounds, less uᵀG, of the path under the held human input u.
         """
         plant, axes = self.plant, np.eye(self.plant.n_states)[self._outputs]
-        bounds = effect_bounds(plant, axes, horizon, np.array([self._low, self._high]))
+        seen = responses(plant, axes, horizon)
+        bounds = sum_bounds(seen @ self._gain, np.array([self._low, self._high]))
         if self._has_stops or plant.delay:
             bounds[0], bounds[1] = -np.inf, np.inf
-        gains = (responses(plant, axes, horizon) @ plant.B_human).cumsum(axis=0)
+        gains = (seen @ plant.B_human).cumsum(axis=0)
         return bounds.transpose(0, 2, 1).copy(), gains.T.copy()
 
     def _grow(

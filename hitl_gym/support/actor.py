@@ -1,11 +1,13 @@
 """Asking any agent for its actions."""
 
 import inspect
+from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from hitl_gym.support.checks import Array
+from hitl_gym.support.checks import Array, by_name
 
 _KEYWORDS = ("state", "episode_start", "deterministic")
 
@@ -18,15 +20,23 @@ def check_agent(agent: Any, name: str = "the agent") -> None:
         )
 
 
+def portable(agent: Any) -> Any:
+    """`agent` on unscaled observations and actions, if it knows what it was trained under."""
+    if hasattr(agent, "get_vec_normalize_env"):
+        agent = resolve_name("hitl_agents.sb3.trained:as_trained")(agent)
+    return agent.plainly() if hasattr(agent, "plainly") else agent
+
+
 class Actor:
     """Calls `predict` as Stable-Baselines3 does, less any keyword that it does not take.
 
-    It serves one episode of each row. `shape` is (rows, m), that of the actions.
+    It serves one episode of each row. `shape` is (rows, m), that of the actions. With the
+    inputs' `names`, labelled actions are read by name.
     """
 
-    def __init__(self, agent: Any, shape: tuple[int, ...]) -> None:
+    def __init__(self, agent: Any, shape: tuple[int, ...], names: Sequence[str] = ()) -> None:
         check_agent(agent)
-        self._predict, self._shape = agent.predict, shape
+        self._predict, self._shape, self._names = agent.predict, shape, names
         self.state: Any = None
         self.episode_start, self.deterministic = np.ones(shape[0], np.bool_), True
         others = list(inspect.signature(agent.predict).parameters.values())
@@ -40,7 +50,10 @@ class Actor:
         if isinstance(actions, tuple):
             actions, self.state = actions
         self.episode_start = np.zeros(len(observations), np.bool_)
-        actions = np.asarray(actions)
+        if type(actions) is not np.ndarray:
+            actions = np.asarray(
+                by_name(actions, self._names, "the action") if self._names else actions
+            )
         if actions.shape != self._shape and (*actions.shape, 1) != self._shape:
             raise ValueError(
                 f"predict was given {len(observations)} observations, one a row, and must return "

@@ -73,7 +73,7 @@ class _Settled:
 
     def _settle(self, layer: Layer, rewrap: Callable[[Any], Any], face: Face) -> None:
         """Its settings are its arguments, what it exports, and those of the environment."""
-        self.layer, self.rewrap = layer, rewrap
+        self.layer, self.rewrap, self._inputs = layer, rewrap, face.plant.machine_inputs
         vars(self).update({name: getattr(layer, name) for name in layer.exported})
         inner = (name for name in dir(face) if name[0] != "_" and not hasattr(type(self), name))
         arguments = inspect.signature(type(layer)).parameters
@@ -122,7 +122,7 @@ class VectorLayerWrapper(_Settled, VectorWrapper):
         layer = self.layer
         inner: Any = self.env
         if layer.before is not None:
-            load_into(layer.proposed, actions, "the action")
+            load_into(layer.proposed, actions, "the action", self._inputs)
             layer.before()
             actions = layer.executed.copy()
         observations, rewards, terminated, truncated, info = (
@@ -213,7 +213,7 @@ class LayerWrapper(_Settled, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
     def step(self, action: Any) -> Any:
         if self._actions:
             proposed, executed = self._actions
-            load_into(proposed, action, "the action")
+            load_into(proposed, action, "the action", self._inputs)
             self.layer.before()
             action = executed.copy()
         observation, reward, terminated, truncated, info = self.env.step(action)

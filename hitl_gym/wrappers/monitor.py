@@ -112,7 +112,8 @@ class _Monitor(Layer):
         ]
         self._env = env
         space = single_observation_space(env)
-        return Policy(policy, self._batch, np.zeros(space.shape, space.dtype))
+        shaping = [w.rewrap.func.__name__ for w in inside if w.layer.observation_space is not None]
+        return Policy(policy, self._batch, np.zeros(space.shape, space.dtype), shaping[::-1])
 
     def _under_policy(self, policy: Policy, width: int, paths: int) -> PolicyRollouts:
         return PolicyRollouts(self._env, self._inside, self._outlook, policy, (width, paths))

@@ -1,32 +1,40 @@
 """An agent that follows a batch's episodes, so that futures can start with what it remembers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from hitl_gym.plants.batch import Batch
-from hitl_gym.support.actor import Actor, check_agent
-from hitl_gym.support.checks import Array
+from hitl_gym.support.actor import Actor, check_agent, portable
+from hitl_gym.support.checks import Array, by_name
 
 
 class _EachRow:
     """A function of one observation, as an agent."""
 
-    def __init__(self, function: Callable[[Array], Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[Array], Any], names: Sequence[str]) -> None:
+        self._function, self._names = function, names
 
     def predict(self, observations: Array) -> Array:
-        return np.array([np.ravel(self._function(row)) for row in observations])
+        actions = (by_name(self._function(row), self._names, "the action") for row in observations)
+        return np.array([np.ravel(action) for action in actions])
 
 
 class Policy:
-    """Call `follow` after each reset and step. `observation` is any one that it might be shown."""
+    """Call `follow` after each reset and step. `observation` is any one that it might be shown,
+    and `shaping` names the wrappers that make it, outermost first."""
 
-    def __init__(self, policy: Any, batch: Batch, observation: Array) -> None:
+    def __init__(self, policy: Any, batch: Batch, observation: Array, shaping: list[str]) -> None:
         plain = callable(policy) and not isinstance(policy, type) and not hasattr(policy, "predict")
-        self._agent, self._batch = _EachRow(policy) if plain else policy, batch
+        self._batch, self._names = batch, batch.plant.machine_inputs
+        self._agent = _EachRow(policy, self._names) if plain else portable(policy)
         check_agent(self._agent, "policy, unless it is a function of the observation,")
+        if (needed := list(getattr(self._agent, "opaque_wrappers", shaping))) != shaping:
+            raise ValueError(
+                f"the policy was made under the wrappers {needed}, but the monitor has {shaping} "
+                "inside it; give it the same ones, or give a function of its observation"
+            )
         # The axis of a state that runs over the copies is the one that grows with them.
         self._layout, more = (self._state_after(np.tile(observation, (k, 1))) for k in (2, 3))
         self._axes, self._before, self._after = [], [], []
@@ -40,7 +48,7 @@ class Policy:
             self._after.append(batch.memory(rows, dtype=array.dtype))
 
     def _state_after(self, observations: Array) -> Any:
-        actor = Actor(self._agent, (len(observations), self._batch.plant.n_machine))
+        actor = Actor(self._agent, (len(observations), len(self._names)), self._names)
         actor(observations)
         return actor.state
 
@@ -56,7 +64,7 @@ class Policy:
 
     def actor(self, copies: Array) -> Actor:
         """With a row for each of `copies`, about to be shown that copy's present observation."""
-        actor = Actor(self._agent, (len(copies), self._batch.plant.n_machine))
+        actor = Actor(self._agent, (len(copies), len(self._names)), self._names)
         if self._axes and not (starts := self._batch.steps[copies] == 0).all():
             arrays = (
                 np.moveaxis(kept[..., copies], -1, axis)

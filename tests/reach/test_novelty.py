@@ -135,6 +135,8 @@ def test_labelled_values_are_read_by_name(predictor, fresh):
     assert named.at(3).covariances == pytest.approx(plain.at(3).covariances)
     center = pd.DataFrame([plain.at(k + 1).center for k in range(HORIZON)], columns=["x", "v"])
     assert named.contains(center[["v", "x"]]) and named.at(1).contains(center.iloc[0][["v", "x"]])
+    labelled = hg.Box({"v": -9, "x": -0.1}, {"v": 9, "x": 0.1})
+    assert named.risk(labelled) == pytest.approx(plain.risk(hg.Box([-0.1, -9], [0.1, 9])))
     assert not named.contains(path.assign(x=9.0))
     assert hg.worst_case_sets(CART, row, 1)[0].center == pytest.approx(CART.A @ x)
     assert hg.propagate(CART, hg.ConstantHuman(), row).at(1).center == pytest.approx(CART.A @ x)

@@ -4,6 +4,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+from hitl_agents import LQRAgent
 from scipy import stats
 
 import hitl_gym as hg
@@ -87,6 +88,19 @@ def test_the_risk_under_a_policy_is_the_counted_one(case):
     assert 0.05 < left.mean() < 0.9
     for part in np.array_split(np.argsort(risk, kind="stable"), 3):
         assert left[part].mean() == pytest.approx(risk[part].mean(), abs=0.07)
+
+
+def test_an_agent_brings_the_wrappers_that_it_was_made_under():
+    env = gym.make("hitl/Reachability-v0")
+    scaled = gym.wrappers.RescaleAction(env, np.float32(0), np.float32(10))
+    futures = []
+    for agent in (LQRAgent(env).learn(), LQRAgent(scaled).learn()):
+        monitor = hg.ReachabilityMonitor(env, policy=agent)
+        monitor.reset(seed=0)
+        futures.append(monitor.paths())
+    np.testing.assert_array_equal(*futures)
+    with pytest.raises(ValueError, match=r"has \['BarrierObservation'\] inside"):
+        hg.ReachabilityMonitor(hg.BarrierObservation(env), policy=agent)
 
 
 def test_futures_start_with_the_policys_memory_and_stop_with_the_episode():

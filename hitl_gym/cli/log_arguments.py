@@ -62,7 +62,7 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_argument("--time-unit", choices=["s", "ms", "us", "ns"], default="s", help="of t")
     reading.add_argument("--time-format", metavar="FORMAT", help="of clock times, as in strptime")
     reading.add_argument(
-        "--max-gap", type=float, metavar="SECONDS", help="the longest pause to interpolate across"
+        "--max-gap", type=float, metavar="SECONDS", help="the longest pause to fill in"
     )
     reading.add_argument(
         "--drop-missing", action="store_true", help="leave out rows that have an empty cell"

@@ -15,8 +15,10 @@ from hitl_gym.logs.cells import Rows, Table, check_size, decimal_mark, flags, is
 from hitl_gym.logs.header import LABELS, Wanted
 from hitl_gym.logs.options import Options
 from hitl_gym.logs.parsing import Layout, is_data, parse
+from hitl_gym.logs.quotes import NUMBER, RowShape, open_quote, without_stray_quotes
 
 HEAD_ROWS = 200  # the header is looked for in so many
+_HEADER_LINES = 100
 _SEPARATORS = ",;\t| "
 _PLAIN = re.compile(r"\s*-?\d+([.,]\d+)?([eE][+-]?\d+)?\s*")
 # Spaces that only line columns up, and quoted cells, whose spaces stay.
@@ -38,16 +40,22 @@ def read_delimited(path: Path, wanted: Wanted, options: Options) -> Table:
 def is_units_row(cells: Sequence[str], places: dict[str, int], wanted: Wanted) -> bool:
     """Whether none of the plant's columns holds anything like a number."""
     needed = [cells[places[name]] for name in wanted.required if places[name] < len(cells)]
-    return not any(re.match(r"\s*[+\-−]?[.,]?\d", cell) for cell in needed)
+    return not any(NUMBER.match(cell) for cell in needed)
 
 
 def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Table:
     if not any(map(str.strip, head)):
         raise ValueError(f"{path} is empty; export the logs again")
-    splits = (_split(line, separator) for line in head for separator in _SEPARATORS)
+    numbers = len(wanted.required) - 1  # a clock may be words
+    splits = (
+        _split("".join(head[k : _header_end(head, k, separator, numbers)]), separator)
+        for k in range(len(head))
+        for separator in _SEPARATORS
+    )
     top, choice = divmod(wanted.header_among(splits), len(_SEPARATORS))
     separator = _SEPARATORS[choice]
-    body = [k for k in range(top + 1, len(head)) if is_data(head[k])]
+    end = _header_end(head, top, separator, numbers)
+    body = [k for k in range(end, len(head)) if is_data(head[k])]
     content = None
     if separator == " ":
         head[top] = re.sub(r"^\s*# +", "", head[top])  # as numpy.savetxt writes a header
@@ -55,8 +63,15 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
             head = list(map(_unpadded, head))
             with io.TextIOWrapper(pa.input_stream(path), options.encoding) as text:
                 content = b"".join(_unpadded(line).encode() for line in text)
-    header = _split(head[top], separator)
+    header = _split("".join(head[top:end]), separator)
     places = wanted.locate(header, str(path))
+    shape = RowShape(separator, max(places.values()) + 1, numbers)
+    if content is None and (content := without_stray_quotes(path, options.encoding, shape, end)):
+        lines = itertools.islice(io.TextIOWrapper(io.BytesIO(content), "utf-8"), end, len(head))
+        head[end:] = lines
+    if not any(places[name] == 0 for name in wanted.required):
+        # A first cell such as the label #1 makes no comment of its row.
+        body = sorted({*body, *(k for k in range(end, len(head)) if shape.fits(head[k]))})
     if body and is_units_row(_row_at(head, body[0], separator), places, wanted):
         del body[0]
     if not body:
@@ -65,9 +80,10 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
     check_size(path.stat().st_size // (2 * max(map(len, head))), len(places), str(path))
 
     first = _row_at(head, body[0], separator)
-    named = max(places.values()) + 1
     # Either the header or the rows may end in a separator that the other lacks.
-    width = len(header) if any(map(str.strip, first[len(header) :])) else max(len(first), named)
+    width = (
+        len(header) if any(map(str.strip, first[len(header) :])) else max(len(first), shape.width)
+    )
     measured = [index for name, index in places.items() if name in wanted.required]
     sample = csv.reader((head[k] for k in body), delimiter=separator)
     decimal = options.decimal or decimal_mark(
@@ -101,6 +117,16 @@ def _without_headers(table: Table, time_name: str) -> Table:
     skipped = sorted([*rows.skipped, *map(rows.number, np.flatnonzero(repeats).tolist())])
     columns = {name: column.filter(~repeats) for name, column in table.columns.items()}
     return Table(columns, Rows(rows.source, rows.first, tuple(skipped)), table.decimal)
+
+
+def _header_end(head: list[str], top: int, separator: str, numbers: int) -> int:
+    """The line after a header that starts on `top`, whose quoted names may hold line breaks."""
+    for end in range(top + 1, min(top + _HEADER_LINES, len(head)) + 1):
+        if end > top + 1 and RowShape(separator, 1, numbers).fits(head[end - 1]):
+            break
+        if open_quote("".join(head[top:end]), separator) is None:
+            return end
+    return top + 1
 
 
 def _is_aligned(lines: list[str]) -> bool:

@@ -12,7 +12,7 @@ from hitl_gym.support.checks import Array
 
 SURE = 4.0  # standard errors
 LONGEST_DELAY = 50  # rows that are searched
-_USUAL_DELAY = 4  # rows; up to here each delay is tried in full
+USUAL_DELAY = 4  # rows; up to here each delay is tried in full
 _PERSISTENCES = (0.0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
@@ -132,7 +132,7 @@ def _scan(steps: Steps) -> int:
 def _likely_delays(steps: Steps, guess: Estimate) -> list[int]:
     """The delay with the least J, and then those that are not clearly worse."""
     longest = _longest(steps)
-    delays, best = set(range(min(_USUAL_DELAY, longest) + 1)), guess.delay
+    delays, best = set(range(min(USUAL_DELAY, longest) + 1)), guess.delay
     while True:
         delays |= set(range(max(best - 2, 0), min(best + 2, longest) + 1))
         instruments = Instruments(steps, tried := sorted(delays))

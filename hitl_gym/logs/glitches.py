@@ -16,11 +16,8 @@ _MOST = 1000  # leaps that are looked at, in a column
 
 def find_glitch(misfit: Misfit, fitted: bool) -> str | None:
     """Where a column first leaps away and back while the plant has no cause to, if it does."""
-    logs = misfit.logs
-    changes = np.sort(np.abs(misfit.after - misfit.before).T)
-    moves, ends = np.count_nonzero(changes, axis=1), logs.bounds[1:-1] - 1
-    # The change that a tenth of a column's moves exceed.
-    usual = np.where(moves, changes[np.arange(len(changes)), -1 - moves // 10], np.inf)
+    logs, usual = misfit.logs, _usual_changes(misfit)
+    ends = logs.bounds[1:-1] - 1
     delays = (0, logs.plant.delay, logs.plant.delay, 0)
     columns = [
         (one, late) for kind, late in zip(logs.acting, delays, strict=True) for one in kind.T
@@ -47,6 +44,28 @@ def find_glitch(misfit: Misfit, fitted: bool) -> str | None:
                 "beside it"
             )
     return None
+
+
+def find_wrap(misfit: Misfit) -> str | None:
+    """Where a state first leaps across its whole range with no cause, as a counter does."""
+    logs, usual = misfit.logs, _usual_changes(misfit)
+    for index, column in enumerate(logs.states.T):
+        if (least := 0.9 * np.ptp(column)) > _WILD * usual[index]:
+            rows = np.flatnonzero((np.abs(np.diff(column)) > least) & (logs.rows_after[:-1] > 0))
+            rows = rows[:_MOST]
+            for row in rows[_without_cause(misfit, index, rows, usual, False)] if len(rows) else ():
+                return (
+                    f"{misfit.names[index]!r} leaps from {column[row]:g} to {column[row + 1]:g} at "
+                    f"t = {logs.t[row + 1]:g} s of trial {logs.trials[logs.run_of_row[row]]}"
+                )
+    return None
+
+
+def _usual_changes(misfit: Misfit) -> Array:
+    """The change that a tenth of each column's moves exceed."""
+    changes = np.sort(np.abs(misfit.after - misfit.before).T)
+    moves = np.count_nonzero(changes, axis=1)
+    return np.where(moves, changes[np.arange(len(changes)), -1 - moves // 10], np.inf)
 
 
 def _without_cause(misfit: Misfit, index: int, rows: Array, usual: Array, fitted: bool) -> Array:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.logs.bounds import beyond_the_groups, combined, gain_error, simplified
-from hitl_gym.logs.estimation import Findings, check_revealed, first_guess, refine
+from hitl_gym.logs.estimation import USUAL_DELAY, Findings, check_revealed, first_guess, refine
+from hitl_gym.logs.gaps import Reading
 from hitl_gym.logs.options import Options
 from hitl_gym.logs.reading import Source, best_explained, readings
 from hitl_gym.logs.refusal import check_explained
@@ -21,6 +22,7 @@ from hitl_gym.support.checks import Array
 _CONSTANT = "constant_term"
 _JUST_OVER_1 = 1 + 1e-9  # since limits must have a width
 _FURTHER = 3.0  # times its logged range: the least over which the bounds hold for a state
+_MANY_GAPS, _MOST_ROUNDS = 0.2, 60
 _STRETCHES = 10
 _HORIZON = 10  # steps
 
@@ -82,14 +84,10 @@ def identify_logs(
     )
     if delay is not None:
         delay = blank.replace(delay=delay).delay  # checked
-    guesses: dict[Logs, tuple[Steps, Estimate]] = {}
-    for reading in readings(source, blank, checked):
-        steps = Steps(reading, bool(machine_inputs))
-        guess = first_guess(steps, delay)
-        guesses[_logs_of(steps, guess.delay, *_uncentred(guess, steps))] = steps, guess
-    logs = best_explained(guesses, check=False)
-    steps, guess = guesses[logs]
-    findings = refine(steps, guess, search=delay is None)
+    own_channels = bool(machine_inputs)
+    guesses = [_guessed(each, own_channels, delay) for each in readings(source, blank, checked)]
+    steps, guess, reading, settled = guesses[best_explained([each.reading for each in guesses])]
+    logs, findings = reading.logs, refine(steps, guess, search=not settled)
     if checked.check:
         if findings.estimate.delay != guess.delay and not findings.rivals:
             guess = first_guess(steps, findings.estimate.delay)
@@ -97,6 +95,40 @@ def identify_logs(
         check_explained(logs, fitted=True)
     check_revealed(steps, findings)
     return _bounded(steps, findings)
+
+
+class _Guess(NamedTuple):
+    steps: Steps
+    estimate: Estimate
+    reading: Reading  # whose logs have the estimate's plant
+    settled: bool  # whether the delay is
+
+
+def _guessed(reading: Reading, own_channels: bool, delay: int | None) -> _Guess:
+    """The least-squares plant of one reading of the logs.
+
+    Where inputs were held across many gaps, the plant and the states in the gaps depend on each
+    other, and are found in turn. Those states bear out any delay, so each is tried on its own.
+    """
+    steps = Steps(reading.logs, own_channels)
+    if not reading.held or reading.gaps is None or reading.gaps.mean() < _MANY_GAPS:
+        estimate = first_guess(steps, delay)
+        logs = _logs_of(steps, estimate.delay, *_uncentred(estimate, steps))
+        return _Guess(steps, estimate, reading._replace(logs=logs), delay is not None)
+    if delay is None:
+        guesses = [_guessed(reading, own_channels, lag) for lag in range(USUAL_DELAY + 1)]
+        while (best := best_explained([each.reading for each in guesses], 1.0)) == len(guesses) - 1:
+            guesses.append(_guessed(reading, own_channels, len(guesses)))
+        return guesses[best]
+    before = np.inf
+    for _ in range(_MOST_ROUNDS):
+        estimate = first_guess(steps, delay)
+        logs = _logs_of(steps, delay, *_uncentred(estimate, steps))
+        if not (estimate.spreads < 0.99 * before).any() or not estimate.spreads.any():
+            break
+        before, states = estimate.spreads, reading._replace(logs=logs).bridged().states
+        steps = Steps(replace(reading.logs, states=states), own_channels)
+    return _Guess(steps, estimate, reading._replace(logs=logs), True)
 
 
 def _uncentred(estimate: Estimate, steps: Steps) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ The grounds are an error that follows from the state and inputs, and one that a 
 
 import numpy as np
 
-from hitl_gym.logs.glitches import find_glitch
+from hitl_gym.logs.glitches import find_glitch, find_wrap
 from hitl_gym.logs.misfit import BLOCK, Misfit, rms
 from hitl_gym.logs.repairs import Repair, refitted_shifts, rescalings, shifts, swaps
 from hitl_gym.logs.trials import Logs
@@ -32,6 +32,12 @@ def check_explained(logs: Logs, fitted: bool = False) -> None:
             f"{glitch}, and the plant's motion does not account for that. The likely cause is a "
             "sensor that dropped out; remove such rows, or empty the cells and give "
             f"drop_missing=True (--drop-missing). {_OVERRIDE}"
+        )
+    if fitted and (wrap := find_wrap(misfit)):
+        raise ValueError(
+            f"{wrap}, and no input accounts for that. The likely cause is a value that wraps, "
+            "which numpy.unwrap(column, period=...) undoes, or a reset, after which the rows need "
+            f"a new 'trial'. {_OVERRIDE}"
         )
     shares = misfit.shares()
     if shares.max() > _NEGLIGIBLE:

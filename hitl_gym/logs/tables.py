@@ -1,6 +1,7 @@
 """The tables in a data frame, a file or a folder."""
 
 import csv
+import datetime
 import re
 import warnings
 import zipfile
@@ -22,6 +23,14 @@ from hitl_gym.support.files import PathLike
 
 _UNREAD = (".json", ".jsonl", ".zip", ".npy", ".npz", ".mat", ".h5", ".hdf5", ".pkl", ".feather")
 _DAMAGE = (pa.ArrowException, csv.Error, zipfile.BadZipFile, ParseError, KeyError, EOFError)
+# Numbers, truth values and times; then text. Any other cell, such as a UUID, is read as it prints.
+_PLAIN_KINDS = (
+    pa.types.is_primitive,
+    pa.types.is_decimal,
+    pa.types.is_string,
+    pa.types.is_large_string,
+    pa.types.is_string_view,
+)
 
 
 def read_tables(
@@ -92,7 +101,13 @@ def _from_workbook(path: Path, wanted: Wanted, options: Options) -> Table:
     if start < len(head) and is_units_row(head[start], wanted.locate(header, where), wanted):
         start += 1
     body = sheets[name][start:].set_axis(header, axis=1)
-    return _from_frame(body.mask(body == ""), wanted, options, Rows(where, start + 1))
+    body = body.mask(body == "").map(_time_of_day)
+    return _from_frame(body, wanted, options, Rows(where, start + 1))
+
+
+def _time_of_day(cell: object) -> object:
+    """A workbook's times of day that run past midnight come as dates at the start of its epoch."""
+    return cell.time() if isinstance(cell, datetime.datetime) and cell.year <= 1904 else cell
 
 
 def _from_frame(frame: pd.DataFrame, wanted: Wanted, options: Options, rows: Rows) -> Table:
@@ -114,13 +129,22 @@ def _from_frame(frame: pd.DataFrame, wanted: Wanted, options: Options, rows: Row
 def _as_column(series: pd.Series, is_label: bool) -> Column:
     if series.dtype == np.float64 and not is_label:  # NaN stays NaN, which saves looking for it
         return pa.array(series.to_numpy())
+    if series.dtype == np.float16:  # which pyarrow stores, but cannot compute with
+        series = series.astype(np.float32)
     try:
         column = pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
         column = None
-    if column is None or pa.types.is_nested(column.type):
-        return pa.array(series.map(_as_text, na_action="ignore"), pa.string(), from_pandas=True)
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    if column is not None and pa.types.is_dictionary(column.type):
+        column = (
+            column.dictionary_decode()
+            if isinstance(column, pa.Array)
+            else column.cast(column.type.value_type)
+        )
+    if column is None or not any(is_kind(column.type) for is_kind in _PLAIN_KINDS):
+        text = [_as_text(cell) for cell in series]
+        return pa.array(text, pa.string(), mask=series.isna().to_numpy())
+    return column
 
 
 def _as_text(cell: object) -> str:

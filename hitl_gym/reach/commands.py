@@ -15,9 +15,9 @@ def as_state(x: ArrayLike, plant: Plant) -> Array:
 
 def as_past(rows: ArrayLike | None, names: Sequence[str], what: str) -> Array:
     """Past inputs or states as (any, len(names)), oldest first."""
-    if isinstance(rows, list | tuple) and len(rows) and hasattr(rows[0], "keys"):
-        rows = [by_name(row, names, what) for row in rows]
-    given, m = as_array([] if rows is None else by_name(rows, names, what), what), len(names)
+    if rows is None:
+        return np.zeros((0, len(names)))
+    given, m = as_array(by_name(rows, names, what), what), len(names)
     if given.size and given.shape[1:] != (m,) and (given.ndim, m) != (1, 1):
         raise ValueError(f"{what} must have shape (any, {m}), oldest first; got {given.shape}")
     return given.reshape(-1, m)

@@ -53,8 +53,8 @@ class Evidence(NamedTuple):
 
     @classmethod
     def empty(cls, usual: Usual, size: int) -> "Evidence":
-        shapes = ((1,), (5, len(usual.center)), usual.machine.shape)
-        return cls._make(np.zeros((*rows, size)) for rows in shapes)
+        n, m = len(usual.center), usual.machine.shape[1]
+        return cls(np.zeros((1, size)), np.zeros((5, n, size)), np.zeros((2, m, size)))
 
     def of(self, copies: ArrayLike) -> "Evidence":
         return Evidence._make(sums.take(copies, axis=-1) for sums in self)

@@ -31,3 +31,15 @@ def test_assigning_the_wanted_copies_takes_effect():
     envs.wanted = [True, False]
     info = envs.reset(seed=0, options={"state": [0.89, 1.0, 0.04, 0.0]})[1]
     assert info["risk"].tolist() == [1, 0]
+
+
+def test_labelled_actions_are_read_by_name():
+    action = {"u2_machine": 0.0, "u1_machine": 0.25}
+    env = hg.SafetyFilter(gym.make(ID))
+    env.reset(seed=0)
+    assert env.step(action)[-1]["proposed_action"].tolist() == [0.25, 0.0]
+    watched = (
+        hg.ReachabilityMonitor(gym.make(ID), policy=lambda x, u=u: u) for u in (action, [0.25, 0])
+    )
+    named, plain = ((each.reset(seed=0), each.paths().tolist())[1] for each in watched)
+    assert named == plain

@@ -114,6 +114,6 @@ def test_an_agent_that_came_trained_has_one_curve_under_no_filters_name(tmp_path
 
 
 def test_the_report_states_what_the_filter_assumed(tmp_path):
-    results = hg.evaluate("hitl/Reachability-v0", [], filters=["worst-case"], **QUICK)
+    results = hg.evaluate("hitl/Reachability-v0", ["lqr"], filters=["worst-case"], **QUICK)
     page = hg.write_report(results, tmp_path / "report.html").read_text("utf-8")
     assert "The person keeps to u1 from -0.5 to 0.5, u2 from -1.7 to 1.7." in page

@@ -79,7 +79,8 @@ def main(words=None):
         if len(starts):
             with warnings.catch_warnings(action="ignore"):
                 values = solution.value(starts) / optima
-            paid = play(game, solution.inputs, starts, 4 * STEPS).cost / optima
+            paths = play(game, solution.inputs, starts, 4 * STEPS)
+            paid = np.where(paths.safe, paths.cost / optima, np.inf)
             found.append(np.column_stack([values, paid, solution.checked(starts)]))
             spread = f"value {values.min():.3f} to {values.max():.3f}, pays up to {paid.max():.3f}"
             print(f"{kind:11}{solution.status:14}{seconds:5.1f} s  {spread}", flush=True)

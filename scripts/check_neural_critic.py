@@ -29,7 +29,7 @@ def check_exact(case):
     box = exact.game.region()
     solution, how = train(exact.game, rounds=arguments.rounds, warm_start=arguments.warm)
     states = rng.uniform(0.97 * box.low, 0.97 * box.high, (300, 2))
-    error = np.abs(solution.value(states) / exact.value(states) - 1)
+    error = np.abs(solution.critic.value(states) / exact.value(states) - 1)
     paths = play(exact.game, solution.inputs, states, round(10 / arguments.dt))
     paid = (paths.cost + exact.value(paths.states[-1])) / exact.value(states)
     print(

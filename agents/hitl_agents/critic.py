@@ -75,7 +75,7 @@ class CriticAgent(Agent):
             commands = np.concatenate(
                 [queue.reshape(len(x), delay, -1) for queue in queues], axis=2
             )
-            x = after_delay(self.game, x, commands)[0]
+            x = after_delay(self.game, x, commands).states
         if self.task.shows("human_choice"):
             coming = self.game.plant.human_limits.clip(self.task.read(observations, "human_choice"))
             inputs = in_blocks(critic.answer, x, coming)

@@ -5,6 +5,8 @@ one at the state that the pending commands lead to, and the value is the undelay
 the state's cost on the way. That is exact, since a game has no disturbances.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -51,17 +53,23 @@ def with_pending(game: Game, x: Array, pending: Pending) -> tuple[Array, Array]:
     return rows, np.concatenate(queues, axis=2)
 
 
-def after_delay(game: Game, x: Array, commands: Array) -> tuple[Array, Array]:
-    """Where `commands` (k, delay, m) take x (k, n), and the state's cost (k,) on the way.
+class Arrival(NamedTuple):
+    """When a command that is given now begins to act."""
 
-    The commands themselves were paid for when they were given.
-    """
+    states: Array  # (k, n)
+    spent: Array | float  # the state's cost until then; commands were paid for when given
+    safe: Array | bool  # whether the way there was
+
+
+def after_delay(game: Game, x: Array, commands: Array) -> Arrival:
+    """Where `commands` (k, delay, m) take x (k, n)."""
+    safe = (x @ game.faces.T <= 1).all(axis=1)
     spent, reward = np.zeros(len(x)), GameReward(game)
     for inputs in commands.swapaxes(0, 1):
         path = game.motion.paths(x, inputs.T[:, None])[:, :, 0]
         spent += reward.cost(x, path, 0 * inputs)
-        x = path[-1].T
-    return x, spent
+        x, safe = path[-1].T, safe & (game.faces @ path <= 1).all(axis=(0, 1))
+    return Arrival(x, spent, safe)
 
 
 def pull_back(game: Game, x: Array, commands: Array, slopes: Array) -> Array:
@@ -70,6 +78,6 @@ def pull_back(game: Game, x: Array, commands: Array, slopes: Array) -> Array:
     gradient = np.empty_like(x)
     for k, unit in enumerate(np.eye(x.shape[1])):
         above, below = (after_delay(game, x + side * sizes * unit, commands) for side in (1, -1))
-        rise = above[1] - below[1] + ((above[0] - below[0]) * slopes).sum(axis=1)
+        rise = above.spent - below.spent + ((above.states - below.states) * slopes).sum(axis=1)
         gradient[:, k] = rise / (2 * sizes[:, k])
     return gradient

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.game.check import AGREEMENT, payments
 from hitl_gym.game.critic import Critic, Region, SolveStatus, everywhere, in_blocks, nowhere
-from hitl_gym.game.delay import Pending, after_delay, pull_back, with_pending
+from hitl_gym.game.delay import Arrival, Pending, after_delay, pull_back, with_pending
 from hitl_gym.game.game import Game
 from hitl_gym.game.problem import Policy, Problem
 from hitl_gym.plants.integrator import LARGEST_STATE
@@ -58,10 +58,9 @@ class Solution:
         Where a state is not `checked` it warns, and gives what the policy pays from there, unless
         the critic's own value is `standing`; see `Report`. By default nothing is `pending`.
         """
-        shape, states, spent = self._ahead(x, pending)
-        values, agreed = self._checked_values(states)
+        shape, arrival = self._ahead(x, pending)
+        values, agreed = self._checked_values(arrival)
         self._warn_of(agreed)
-        values = values + spent
         return values.reshape(shape) if shape else float(values[0])
 
     def checked(self, x: ArrayLike, pending: Pending = None) -> Any:
@@ -70,20 +69,20 @@ class Solution:
         It is inside the `region` that the fit checked. From any other state the policy is played,
         and has to stay safe and pay within 5% of the value.
         """
-        shape, states, _ = self._ahead(x, pending)
-        agreed = self._checked_values(states)[1]
+        shape, arrival = self._ahead(x, pending)
+        agreed = self._checked_values(arrival)[1]
         return agreed.reshape(shape) if shape else bool(agreed[0])
 
     def gradient(self, x: ArrayLike, pending: Pending = None) -> Array:
         """The critic's ∂V/∂x, (..., n). It warns where a state is not `checked`."""
-        shape, states, _ = self._ahead(x, pending)
-        self._warn_of(self._checked_values(states)[1])
-        slopes = in_blocks(self.critic.gradient, states)
+        shape, arrival = self._ahead(x, pending)
+        self._warn_of(self._checked_values(arrival)[1])
+        slopes = in_blocks(self.critic.gradient, arrival.states)
         if self.game.plant.delay:
             slopes = pull_back(
                 self.game, *with_pending(self.game, self._as_states(x), pending), slopes
             )
-        return slopes.reshape(*shape, states.shape[1])
+        return slopes.reshape(*shape, slopes.shape[1])
 
     def inputs(self, x: ArrayLike, pending: Pending = None) -> tuple[Array, Array]:
         """(u_human, u_machine), each (..., inputs) and within its limits, to hold for a step."""
@@ -91,7 +90,7 @@ class Solution:
             self.game.plant.refuse_delay(
                 "a policy of the state alone", "pass pending=(human, machine), their last commands"
             )
-        shape, states, _ = self._ahead(x, pending)
+        shape, (states, *_) = self._ahead(x, pending)
         both, split = in_blocks(self.critic.held_inputs, states), self.game.plant.n_human
         both = both.reshape(*shape, both.shape[1])
         return both[..., :split], both[..., split:]
@@ -105,20 +104,21 @@ class Solution:
     def _as_states(self, x: ArrayLike) -> Array:
         return self.game.as_states(x).clip(-LARGEST_STATE, LARGEST_STATE)
 
-    def _ahead(self, x: ArrayLike, pending: Pending) -> tuple[tuple[int, ...], Array, Any]:
-        """The stack's shape, its states (k, n) when a new command acts, and the cost till then."""
+    def _ahead(self, x: ArrayLike, pending: Pending) -> tuple[tuple[int, ...], Arrival]:
+        """The stack's shape, and its states when a new command acts."""
         points = self._as_states(x)
         if pending is None and not self.game.plant.delay:
-            return points.shape[:-1], points.reshape(-1, points.shape[-1]), 0.0
-        return points.shape[:-1], *after_delay(self.game, *with_pending(self.game, points, pending))
+            return points.shape[:-1], Arrival(points.reshape(-1, points.shape[-1]), 0.0, True)
+        return points.shape[:-1], after_delay(self.game, *with_pending(self.game, points, pending))
 
-    def _checked_values(self, x: Array) -> tuple[Array, Array]:
+    def _checked_values(self, arrival: Arrival) -> tuple[Array, Array]:
+        x = arrival.states
         values, agreed = in_blocks(self.critic.value, x), self.region(x)
         if not agreed.all():
             judged = in_blocks(self._played, x[~agreed])
             values[~agreed] = judged[:, 0]
             agreed[~agreed] = judged[:, 1] > 0
-        return values, agreed
+        return values + arrival.spent, agreed & arrival.safe
 
     def _played(self, x: Array) -> Array:
         """(k, 2): each state's value, and whether the critic's agrees with what is paid."""

@@ -70,7 +70,7 @@ def interpolated(solution):
     """The value and the continuous law of the paper's game, from tables of V and ∇V."""
     axes = solution.critic.axes
     nodes = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-    values = solution.value(nodes)
+    values = solution.critic.value(nodes.reshape(-1, 2)).reshape(nodes.shape[:2])
     slopes = RegularGridInterpolator(axes, np.stack(np.gradient(values, *axes), axis=-1))
 
     def inputs(x):

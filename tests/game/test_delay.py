@@ -90,3 +90,10 @@ def test_what_cannot_allow_for_a_delay_refuses_it(work):
 def test_pending_commands_of_the_wrong_shape_are_refused(pending):
     with pytest.raises(ValueError, match="pending must"):
         hg.solve_game(late_game(2)).inputs([1, 0], pending)
+
+
+def test_a_state_is_not_checked_if_its_pending_commands_leave_the_safe_set_and_return():
+    plant = hg.LinearPlant(0.9, 1.0, delay=2)
+    solution = hg.solve_game(hg.Game(plant, (-1, 1), cost="state"), nodes=65)
+    pushes = np.array([[[0.5], [-0.5]], [[1.5], [-1.5]]])
+    assert solution.checked([[0.1], [0.1]], (pushes, 0 * pushes)).tolist() == [True, False]

@@ -132,7 +132,7 @@ def least_cost(plant, start, steps):
 )
 def test_linear_games_with_limits_match_a_quadratic_programme(plant, start, steps):
     solved, least = hg.solve_game(hg.Game(plant)), least_cost(plant, start, steps)
-    assert solved.converged
+    assert solved.converged and solved.checked(start)
     assert solved.value(start) == pytest.approx(least, rel=5e-3)
     assert play(solved.game, solved.inputs, start, 200).cost == pytest.approx(least, rel=1e-3)
 
@@ -157,7 +157,7 @@ def test_the_value_is_what_the_policy_pays_in_any_safe_set(safe_set):
     plant, starts = hg.LinearPlant(**CART, human_limits=(-0.5, 0.5)), [[0.5, 0.5], [-1.5, 0]]
     solved = hg.solve_game(hg.Game(plant, safe_set, cost="state"))
     paths = play(solved.game, solved.inputs, starts, 200)
-    assert paths.safe.all()
+    assert paths.safe.all() and solved.checked(starts).all()
     np.testing.assert_allclose(solved.value(starts), paths.cost, rtol=0.01)
 
 
@@ -166,7 +166,7 @@ def test_a_state_that_rests_against_a_stop_is_valued_as_it_moves():
     solved = hg.solve_game(hg.Game(plant))
     paid = play(solved.game, solved.inputs, [1.5, 0], 300).cost
     assert solved.value([1.5, 0]) == pytest.approx(paid, rel=0.01)
-    assert paid > 1.2 * solved.value([-1.5, 0])
+    assert solved.checked([1.5, 0]) and paid > 1.2 * solved.value([-1.5, 0])
 
 
 def test_rescaling_the_states_rescales_the_solution_and_nothing_else():

@@ -100,7 +100,7 @@ def test_it_learns_an_exact_value_from_a_cold_start():
     exact = solved_game("D")
     solution = hg.solve_game(exact.game, "neural", rounds=6, width=16, warm_start=False)
     assert solution.converged
-    np.testing.assert_allclose(solution.value(STATES), exact.value(STATES), rtol=0.02)
+    np.testing.assert_allclose(solution.critic.value(STATES), exact.value(STATES), rtol=0.02)
 
 
 def test_it_lands_the_multirotor_from_starts_where_the_riccati_solution_violates():
@@ -160,7 +160,7 @@ def test_past_three_states_a_linear_plant_with_limits_is_not_taken_for_one_witho
     game = hg.Game(hg.LinearPlant(A, B, human_limits=(-0.3, 0.3), machine_limits=(-0.3, 0.3)))
     solution, start = hg.solve_game(game, rounds=4, width=32), [0.8, 0.8, 0.8, 0.8]
     paid = play(game, solution.inputs, start, 200).cost
-    assert solution.value(start) == pytest.approx(paid, rel=0.05)
+    assert solution.critic.value(np.array([start])) == pytest.approx(paid, rel=0.05)
     assert hg.solve_game(game, "riccati").value(start) < 0.7 * paid
 
 

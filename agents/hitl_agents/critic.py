@@ -190,7 +190,10 @@ def _plain(option: Any) -> Any:
     """An option as a file holds it, with its labels."""
     if hasattr(option, "keys") and all(isinstance(label, str) for label in list(option.keys())):
         return {label: _plain(value) for label, value in option.items()}
-    return np.asarray([option.low, option.high] if isinstance(option, Box) else option).tolist()
+    if isinstance(option, Box):
+        corners = option.low.tolist(), option.high.tolist()
+        return [dict(zip(option.names, c, strict=True)) if option.names else c for c in corners]
+    return np.asarray(option).tolist()
 
 
 def _features(optimum: Critic, x: Array) -> Array:

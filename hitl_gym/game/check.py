@@ -48,7 +48,8 @@ def payments(
     if rate := critic.discount * (1.0 if game.discrete else game.plant.dt):
         steps = min(steps, 1 + int(0.25 / rate))  # V is never spent, and the state is long at rest
     paid, left = np.zeros(len(starts)), foreseen.copy()
-    finished, lost = np.zeros(len(starts), bool), (starts @ game.faces.T > 1).any(axis=1)
+    finished, lost = np.zeros((2, len(starts)), bool)
+    lost |= (starts @ game.faces.T > 1).any(axis=1)
     x, rows = starts[~lost], np.flatnonzero(~lost)
     for step in range(steps):
         if not len(rows):

@@ -5,7 +5,7 @@ one at the state that the pending commands lead to, and the value is the undelay
 the state's cost on the way. That is exact, since a game has no disturbances.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,7 +63,7 @@ class Arrival(NamedTuple):
 
 def after_delay(game: Game, x: Array, commands: Array) -> Arrival:
     """Where `commands` (k, delay, m) take x (k, n)."""
-    safe = (x @ game.faces.T <= 1).all(axis=1)
+    safe: Any = (x @ game.faces.T <= 1).all(axis=1)
     spent, reward = np.zeros(len(x)), GameReward(game)
     for inputs in commands.swapaxes(0, 1):
         path = game.motion.paths(x, inputs.T[:, None])[:, :, 0]

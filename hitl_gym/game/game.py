@@ -15,6 +15,7 @@ from hitl_gym.plants.examples import game_plant
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array, as_array, as_choice, as_points, by_name, frozen
 from hitl_gym.support.immutable import Immutable
+from hitl_gym.support.labels import unlabel
 
 PAPER_BOX = Box([-1.3, -3.1], [0.5, 0.5])
 PAPER_START = (-1.0, -3.0)
@@ -46,7 +47,7 @@ class Game(Immutable):
             )
         self.plant = plant
         self.discrete, self.motion = isinstance(plant, LinearPlant), Dynamics(plant)
-        self.safe_set = as_safe_set(safe_set, plant.n_states)
+        self.safe_set = as_safe_set(safe_set, plant.states)
         self.barrier = Barrier(self.safe_set)
         normals, offsets = self.safe_set.halfspaces()
         self.faces = normals / offsets[:, None]  # the safe set is faces·x ≤ 1
@@ -139,9 +140,9 @@ def quadratic_form(matrix: Array, vectors: Array) -> Array:
 
 
 def _as_weight(value: ArrayLike, name: str, names: Sequence[str], definite: bool = True) -> Array:
-    size, weight = len(names), as_array(by_name(value, names, name), name)
-    if weight.ndim == 2 and hasattr(value, "columns"):  # a table's rows have labels too
-        weight = as_array(by_name(dict(zip(value.index, weight, strict=True)), names, name), name)  # type: ignore[union-attr]
+    numbers, labels = unlabel(value, name)
+    size, weight = len(names), as_array(numbers, name)
+    weight = labels.arrange(weight, names, names) if weight.ndim else weight
     if weight.shape in ((), (size,)):
         weight = np.eye(size) * weight
     if weight.shape != (size, size):

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import control
 import gymnasium as gym
 import numpy as np
@@ -7,7 +5,6 @@ import pytest
 from hitl_agents import CriticAgent
 
 import hitl_gym as hg
-from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.game.closed_loop import play
 
 A, B = np.array([[1.02, 0.1], [0, 0.95]]), np.array([[0.0, 0.05], [0.1, 0.2]])
@@ -56,9 +53,7 @@ def _pendulum(x):
 def test_a_critic_agent_allows_for_the_commands_on_their_way():
     plant = late_game(3, machine_limits=(-50, 50)).plant
     arguments = {"plant": plant, "safe_set": None, "human": hg.ConstantHuman([0.3])}
-    task = gym.make("hitl/CooperativeGame-v0", **arguments).unwrapped.scenario
-    shown = {**task.observation, "pending_human": 0.5, "pending_machine": 0.1}
-    env = SharedControlEnv(replace(task, observation=shown))
+    env = gym.make("hitl/CooperativeGame-v0", **arguments)
     agent, K = CriticAgent(env, critic="riccati").learn(), augmented_regulator(3)[0]
     (seen, info), commands = env.reset(seed=0), np.zeros(6)
     for _ in range(6):

@@ -143,6 +143,8 @@ def test_labelled_weights_are_read_by_name():
     table = pd.DataFrame([[3.0, 1.0], [1.0, 2.0]], index=["v", "x"], columns=["v", "x"])
     game = named_game(Q=table, R_human={"b": 5, "a": 1})
     assert (game.Q.tolist(), game.R_human.tolist()) == ([[2, 1], [1, 3]], [[1, 0], [0, 5]])
+    boxed = named_game(safe_set=hg.Box({"v": -3, "x": -1}, {"v": 3, "x": 1}))
+    assert boxed.safe_set.high.tolist() == [1, 3]
 
 
 def test_an_assignment_that_would_change_nothing_raises():

@@ -1,5 +1,6 @@
 """Where on its grid a critic's value is what its policy pays."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ _INNER = 1 / 3  # of the grid's reach, so that paths stay clear of its open ends
 _EDGE = 0.98  # of the way to a face
 
 
-class Cells(NamedTuple):
+@dataclass(frozen=True)
+class Cells:
     """The region of the cells that have no doubtful corner."""
 
     doubt: Surface  # exactly 1 in those cells, and more elsewhere

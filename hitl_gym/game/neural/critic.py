@@ -1,7 +1,8 @@
 """A neural critic, for games with too many states for a grid."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from hitl_gym.game.neural.training import Trainer
 from hitl_gym.game.problem import Problem
 from hitl_gym.game.riccati import solve_riccati
 from hitl_gym.geometry.box import Box, Limits, as_box
-from hitl_gym.support.checks import Array, as_array, as_count, by_name
+from hitl_gym.support.checks import Array, as_array, as_count
 from hitl_gym.support.limits import MAX_CRITIC_ROUNDS, MAX_CRITIC_WIDTH, MAX_GAME_NUMBERS
 from hitl_gym.support.progress import progress_bar
 
@@ -24,7 +25,8 @@ _TOLERANCE = 0.02
 _EDGE = 0.98  # of the way to a face
 
 
-class _LevelSet(NamedTuple):
+@dataclass(frozen=True)
+class _LevelSet:
     """The region of a box in which V is below a level, clear of the safe set's faces."""
 
     critic: Critic
@@ -146,9 +148,7 @@ class NeuralCritic(Critic):
 def _as_region(region: Limits, game: Game) -> Box:
     if region is None:
         return game.region()
-    if isinstance(region, tuple | list):
-        region = [by_name(corner, game.plant.states, "region") for corner in region]
-    box = as_box(region, "region", game.plant.n_states)
+    box = as_box(region, "region", game.plant.states)
     if not box.bounded:
         raise ValueError(f"region must be a bounded box; got {box}")
     return box

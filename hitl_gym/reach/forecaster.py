@@ -96,7 +96,7 @@ def level_terms(mixtures: Mixtures, confidence: float, covers: str = "step") -> 
             columns[:, :, later] -= shared[:, None, None] * columns[:, :, o]
     offset = -_EVENNESS * size - (1 - _EVENNESS) * (d * np.log(mixtures.widening) + mixtures.growth)
     heaviest = np.take_along_axis(_log_peaks(mixtures), weights.argmax(axis=1)[:, None], 1)[:, 0]
-    miss = (1 - confidence) / (min(size.shape[1], _SEPARATE_STEPS) if covers == "path" else 1)
+    miss = (1 - confidence) / (min(weights.shape[2], _SEPARATE_STEPS) if covers == "path" else 1)
     depth = np.where(mixtures.growth > 0, chdtri(d, miss), chdtri(d, 1 - confidence**6))
     return offset, heaviest - depth / 2
 

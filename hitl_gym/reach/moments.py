@@ -96,7 +96,7 @@ def moment_at(
         raise ValueError(f"context must give {list(names)}, or be None; got {list(context)}")
     setting = np.full(len(names), np.nan)
     if context is not None:
-        if not names and np.size(context):
+        if not names and np.array(context, object).size:
             raise ValueError("this predictor has no context; leave it out, or fit with context=")
         context = by_name(context, names, "context")
         setting = as_array(context, f"the context {list(names)}", (len(names),))

@@ -10,7 +10,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
@@ -47,7 +46,7 @@ class Usual(NamedTuple):
 class Evidence(NamedTuple):
     """Fading sums over the steps so far. The last axis runs over copies."""
 
-    count: Array  # (1, batch)
+    weight: Array  # (1, batch): the sum of ones
     residuals: Array  # (5, n, batch): of z, z², log(1 + z²) and (Δz)²/2; then the last z
     machine: Array  # (2, machine inputs, batch): its smoothed departure, and that one's peak square
 
@@ -56,7 +55,7 @@ class Evidence(NamedTuple):
         n, m = len(usual.center), usual.machine.shape[1]
         return cls(np.zeros((1, size)), np.zeros((5, n, size)), np.zeros((2, m, size)))
 
-    def of(self, copies: ArrayLike) -> "Evidence":
+    def of(self, copies: Array | list[int]) -> "Evidence":
         return Evidence._make(sums.take(copies, axis=-1) for sums in self)
 
 
@@ -68,7 +67,7 @@ def smoothed(level: float, departure: float) -> float:
 @inlined
 def carry(source: Evidence, j: int, target: Evidence, i: int, kept: bool) -> None:
     """Copy column j to column i, or else clear that."""
-    target.count[0, i] = source.count[0, j] if kept else 0.0
+    target.weight[0, i] = source.weight[0, j] if kept else 0.0
     for sums, into in ((source.residuals, target.residuals), (source.machine, target.machine)):
         for row in range(len(sums)):
             for r in range(sums.shape[1]):
@@ -126,8 +125,8 @@ def evidence_after(
     residuals = path[1:] - plant.step(path[:-1], *pushes)
     unknown = np.arange(count, 0, -1) > min(len(states), len(human) - plant.delay)
     residuals[unknown | np.isnan(residuals).any(axis=1)] = np.nan
-    series = (np.vstack([rows, rows[:1]]) for rows in (residuals, pushes[1]))
-    return evidence_along(usual, *series, np.arange(count + 1) == 0).of([count])
+    residuals, acted = (np.vstack([rows, rows[:1]]) for rows in (residuals, pushes[1]))
+    return evidence_along(usual, residuals, acted, np.arange(count + 1) == 0).of([count])
 
 
 def logged_evidence(usual: Usual, logs: Logs) -> Evidence:

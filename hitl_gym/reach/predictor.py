@@ -148,7 +148,7 @@ class Predictor:
     ) -> Tube:
         """The tube of a batch of one moment, cut to `steps`. Its status is at least `status`."""
         mixtures, baseline = self.forecaster.predict(moment)
-        signs = (evidence.count, evidence.machine, moment.machine, self.usual.machine)
+        signs = (evidence.weight, evidence.machine, moment.machine, self.usual.machine)
         if any(map(np.count_nonzero, (*signs, self._doubts.slight))):  # else a call for nothing
             self.widen(mixtures, evidence, moment.machine)
         horizon = steps or self.horizon

@@ -68,7 +68,7 @@ def _tables_at(forecaster: Forecaster, usual: Usual, x: Array) -> tuple[Array, .
     point, slopes = [x, forecaster.coasting.inputs[2], usual.machine[0]], []
     for place, sizes in enumerate((1e-3 * span, *(1e-3 * np.ones(len(u)) for u in point[1:]))):
         sides = [
-            plant.step(*point[:place], point[place] + sign * np.diag(sizes), *point[place + 1 :])
+            plant.step(*[*point[:place], point[place] + sign * np.diag(sizes), *point[place + 1 :]])
             for sign in (1, -1)
         ]
         slopes.append(np.nan_to_num((sides[0] - sides[1]).T / (2 * sizes)))
@@ -136,7 +136,7 @@ def _add(added: Array, table: Array, variance: float, k: int) -> None:
 @kernel
 def _add_noise(usual: Usual, doubts: Doubts, evidence: Evidence, i: int, added: Array) -> bool:
     """Returns whether any residual is novel."""
-    count, sums, novel = evidence.count[0, i], evidence.residuals, False
+    count, sums, novel = evidence.weight[0, i], evidence.residuals, False
     for j in range(len(usual.limits)):
         novel |= sums[2, j, i] > usual.limits[j]
     for r in range(len(usual.limits) if novel else 0):
@@ -228,8 +228,8 @@ def widen(
     """Widen the slots, which hold the copies from `first` on. `machine` is as in `Moments`."""
     added, factors = scratch
     d, horizon = added.shape[1:]
-    for slot in range(min(len(mixtures.views), evidence.count.shape[1] - first)):
-        i, unchecked = first + slot, evidence.count[0, first + slot] == 0.0
+    for slot in range(min(len(mixtures.views), evidence.weight.shape[1] - first)):
+        i, unchecked = first + slot, evidence.weight[0, first + slot] == 0.0
         for o in range(d):
             for j in range(d):
                 for k in range(horizon):

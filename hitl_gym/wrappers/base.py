@@ -69,6 +69,7 @@ def time_limit_of(env: Any) -> int | None:
 class _Settled:
     """An assignment to one of a wrapper's settings takes effect, or raises."""
 
+    layer: Any
     _settings: frozenset[str] = frozenset()
 
     def _settle(self, layer: Layer, rewrap: Callable[[Any], Any], face: Face) -> None:

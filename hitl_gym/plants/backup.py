@@ -12,14 +12,16 @@ from hitl_gym.plants.compiling import compile_rate, of_state_and_parameters
 from hitl_gym.plants.integrator import PlantModel, add_product, rate
 from hitl_gym.support.checks import Array, as_array, as_positive
 from hitl_gym.support.elementary import clamp
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import inlined
+from hitl_gym.support.labels import unlabel
 from hitl_gym.support.portable import Portable
 
 if TYPE_CHECKING:
     from hitl_gym.plants.base import Plant
 
 
-class Backup:
+class Backup(Immutable):
     """A controller that brings the plant to `terminal_set` within `horizon` seconds.
 
     `controller` is a plain function of one state, `controller(x)` or `controller(x, p)` with the
@@ -27,8 +29,8 @@ class Backup:
     is that constant less gain·(x − target). It is always clipped to the machine's limits.
 
     The terminal set, a `Box` or `Polytope`, need not be invariant. From anywhere in it, the
-    controller must keep the plant safe and bring it back, whatever the human and the disturbances
-    do. A filter checks that when it is built.
+    controller must keep the plant safe for ever, whatever the human and the disturbances do. A
+    filter checks that when it is built, unless it can prove the recovery safe without the set.
 
     A machine that sees the human's input first, and has the same channels, takes that input off the
     controller's. The controller then has what is left of the machine's limits.
@@ -45,6 +47,9 @@ class Backup:
     ) -> None:
         if callable(controller) and gain is not None:
             raise ValueError("give the backup a function or a gain, not both")
+        controller, self._inputs = unlabel(controller, "the backup's controller")
+        gain, self._gain = unlabel(gain, "the backup's gain")
+        target, self._target = unlabel(target, "the backup's target")
         self.controller = (
             Portable(controller) if callable(controller) else as_array(controller, "controller")
         )
@@ -56,7 +61,7 @@ class Backup:
     def check(self, plant: "Plant") -> None:
         """Refuse a plant whose sizes do not fit."""
         n, m = plant.n_states, plant.n_machine
-        as_safe_set(self.terminal_set, n, "the backup's terminal_set")
+        as_safe_set(self.terminal_set, plant.states, "the backup's terminal_set")
         if self.gain is not None:
             as_array(self.gain, "the backup's gain", (m, n))
         if self.target.shape not in ((), (n,)):
@@ -76,6 +81,20 @@ class Backup:
             size = self.controller.size if self.controller.ndim else m
         if size != m:
             raise ValueError(f"the backup's controller must give {m} input(s); got {size}")
+        if not self.is_function:
+            self.affine(plant)  # which refuses labels that are not the plant's
+
+    @property
+    def is_function(self) -> bool:
+        return isinstance(self.controller, Portable)
+
+    def affine(self, plant: "Plant") -> tuple[Array, Array]:
+        """K and k of a controller Kx + k that is no function."""
+        states, inputs = plant.states, plant.machine_inputs
+        gain = np.zeros((len(inputs), len(states))) if self.gain is None else self.gain
+        gain = self._gain.arrange(gain, states, inputs)
+        target = self._target.arrange(np.broadcast_to(self.target, len(states)), states)
+        return -gain, self._inputs.arrange(np.ravel(self.controller), inputs) + gain @ target
 
     def inputs(self, plant: "Plant", states: Array) -> Array:
         """The controller's inputs for `states` (k, n), before they are clipped."""
@@ -85,22 +104,22 @@ class Backup:
                 plant.model.parameters,
             )
             return np.array([np.ravel(law(x, parameters)) for x in states], dtype=float)
-        gain = np.zeros((plant.n_machine, plant.n_states)) if self.gain is None else self.gain
-        return self.controller.ravel() - (states - self.target) @ gain.T
+        gain, offset = self.affine(plant)
+        return offset + states @ gain.T
 
     def law(self, plant: "Plant") -> PlantModel:
         """The controller as `backup_input` takes it. A function is compiled on each call."""
         n, m, limits = plant.n_states, plant.n_machine, plant.action_limits
         ends = (plant.dt, limits.low.copy(), limits.high.copy())
         if not isinstance(self.controller, Portable):
-            gain = np.zeros((m, n)) if self.gain is None else self.gain
-            offset = self.inputs(plant, np.zeros((1, n)))[0]
-            return PlantModel(np.ascontiguousarray(-gain), 0, offset, *ends)
+            gain, offset = self.affine(plant)
+            return PlantModel(np.ascontiguousarray(gain), 0, offset, *ends)
         function, padding = of_state_and_parameters(self.controller.function), (0.0,) * (n - m)
         parameters, nothing = plant.model.parameters, np.zeros((n, 0))
         # Padded to n numbers, the controller compiles as the drift of a plant with no inputs.
         drift = Portable(lambda x, p: (function(x, p), padding))
-        address = compile_rate((drift, nothing, nothing, nothing), (n, 0, 0, 0, len(parameters)))
+        sizes = (n, 0, 0, 0, len(parameters))
+        address = compile_rate((drift, nothing, nothing, nothing), sizes, parameters)
         return PlantModel(np.zeros((0, 0)), address, parameters, *ends)
 
 

@@ -1,0 +1,188 @@
+"""A plant under its backup: a closed loop whose only inputs are the human and the disturbances.
+
+Those two together are "the others" here. Arrays of states and inputs are (rows, paths).
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hitl_gym.geometry.box import Box
+from hitl_gym.geometry.halfspaces import Faces
+from hitl_gym.plants.backup import Backup, backup_input
+from hitl_gym.plants.integrator import PlantModel, add_product, advance
+from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.safety.problem import Problem
+from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.kernels import compiled, inlined
+from hitl_gym.support.limits import MAX_HORIZON
+
+_FINER = 4  # steps this much shorter stand for continuous time
+FAR = 1.0  # in the unit of a face
+_PROBES = 512
+
+
+class Loop(NamedTuple):
+    """A step is `parts` steps of `plant`, of `substeps` each, with the inputs held."""
+
+    plant: PlantModel
+    law: PlantModel
+    humans: int  # how many of the others' inputs are the human's
+    substeps: int
+    parts: int
+
+
+class Recovery:
+    """The closed loop of `backup`, which has `steps` to reach its terminal set.
+
+    If it `cancels`, the machine takes the human's input off its own. The human then has no effect,
+    and `others` (2, inputs), the low and high limits of the others, holds them at 0.
+    """
+
+    def __init__(self, problem: Problem, backup: Backup) -> None:
+        self.problem, self.backup, plant = problem, backup, problem.plant
+        steps = math.ceil(backup.horizon / plant.dt - 1e-9)
+        self.steps = as_count(steps, "the backup's horizon, in steps,", 1, MAX_HORIZON)
+        self.continuous = plant.within_steps() is not None
+        human, machine, other = plant.human_limits, plant.action_limits, plant.disturbance_limits
+        self.cancels = self._can_cancel()
+        self.others = np.array([[*human.low, *other.low], [*human.high, *other.high]])
+        if self.cancels:
+            machine = Box(machine.low + human.high, machine.high + human.low)
+            self.others[:, : plant.n_human] = 0.0
+        self.machine = machine  # the limits of the controller's own input
+
+    def probes(self) -> Array:
+        """States (k, n) of the problem's region, at every scale."""
+        region, rng = self.problem.region, np.random.default_rng(0)
+        near, far = region.clip(np.zeros(region.dimension)), rng.random((_PROBES, region.dimension))
+        shares = np.minimum(np.geomspace(1e-12, 1e12, _PROBES), 1.0)[:, None]
+        return near + shares * (region.low + 2 * region.half_widths * far - near)
+
+    def _can_cancel(self) -> bool:
+        """Whether the machine sees the human's input, has the same channels, and is stronger."""
+        plant = self.problem.plant
+        human, machine = plant.human_limits, plant.action_limits
+        if not self.problem.human_first or plant.n_human != plant.n_machine:
+            return False
+        x = self.probes()
+        u = np.random.default_rng(0).uniform(human.low, human.high, (len(x), plant.n_human))
+        with np.errstate(invalid="ignore"):
+            alone, by_human = plant.step(x), plant.step(x, u)
+            gaps = np.abs(plant.step(x, None, u) - by_human) - 1e-9 * np.abs(by_human - alone)
+            differ = gaps > 1e-13 * np.abs(by_human)
+        return bool(not differ.any() and (machine.half_widths > human.half_widths).all())
+
+    def affine_law(self) -> tuple[Array, Array] | None:
+        """K and k, if the controller is Kx + k. They replace a function that passes for that."""
+        plant, backup, region = self.problem.plant, self.backup, self.problem.region
+        if not backup.is_function:
+            return backup.affine(plant)
+        x = self.probes()
+        towards = np.diag(np.where(x[0] < region.center, 1.0, -1.0) * region.half_widths)
+        inputs = backup.inputs(plant, np.vstack([x, x[0] + towards]))
+        gain = (inputs[len(x) :] - inputs[0]).T / np.diag(towards)
+        errors = np.abs(inputs[: len(x)] - inputs[0] - (x - x[0]) @ gain.T)
+        if not (errors <= 1e-9 * (np.abs(x) @ np.abs(gain.T) + self.machine.half_widths)).all():
+            return None
+        return gain, inputs[0] - gain @ x[0]
+
+    @cached_property
+    def loop(self) -> Loop:
+        """The closed loop as an environment simulates it."""
+        plant, limits = self.problem.plant, self.machine
+        law = self.backup.law(plant)._replace(low=limits.low.copy(), high=limits.high.copy())
+        return Loop(plant.model, law, plant.n_human, plant.substeps, 1)
+
+    @cached_property
+    def tested_loop(self) -> Loop:
+        """As the filter tests it. A continuous linear plant has no substeps, so it gets some."""
+        plant = self.problem.plant
+        if not isinstance(plant, LinearPlant) or plant.rates is None:
+            return self.loop
+        turn = np.abs(np.linalg.eigvals(plant.rates[:, : plant.n_states])).max() * plant.dt
+        return self._in_parts(int(np.clip(np.ceil(4 * turn), 2, 16)))
+
+    @cached_property
+    def judged_loops(self) -> list[Loop]:
+        """The loops that must stay safe: the simulated one, and one for continuous time."""
+        if not self.continuous:
+            return [self.loop]
+        return [self.loop, self._in_parts(_FINER * self.tested_loop.parts)]
+
+    def _in_parts(self, parts: int) -> Loop:
+        plant, dt = self.problem.plant, self.problem.plant.dt / parts
+        if not isinstance(plant, LinearPlant):
+            return self.loop._replace(plant=plant.model._replace(dt=dt), parts=parts)
+        ends = np.cumsum([plant.n_states, plant.n_human, plant.n_machine])
+        *matrices, other = np.split(np.asarray(plant.rates), ends, axis=1)
+        stops = plant.state_limits
+        short = LinearPlant.from_continuous(*matrices, dt, B_disturbance=other, state_limits=stops)
+        return self.loop._replace(plant=short.model, parts=parts)
+
+    def unset(self, paths: int) -> Array:
+        """The `first` of `follow` that leaves the first step to the backup and to the others."""
+        plant = self.problem.plant
+        return np.full((plant.n_machine + plant.n_human, paths), np.nan)
+
+
+def follow(
+    loop: Loop, faces: Faces, starts: Array, first: Array, others: Array
+) -> tuple[Array, Array]:
+    """The states (steps + 1, n, paths), and each step's greatest Hx − h (steps, faces, paths).
+
+    `others` is (steps, inputs, paths). `first` has the machine's and then the human's inputs for
+    the first step, or NaN to leave one to the backup or to `others`. A step that goes `FAR`
+    past a face, or to NaN, has that height and is taken back, since it leads nowhere of interest.
+    """
+    states = np.empty((len(others) + 1, *starts.shape))
+    heights = np.full((len(others), len(faces[1]), starts.shape[1]), -np.inf)
+    states[0] = starts
+    _follow(loop, *(np.array(a, order="C") for a in (*faces, first, others)), states, heights)
+    return states, heights
+
+
+@inlined
+def override(first: Array, column: int, machine: Array, human: Array, lane: int) -> None:
+    """Put a column of `first` in place of a lane's inputs, where it is not NaN."""
+    for r in range(len(first)):
+        if not math.isnan(first[r, column]):
+            if r < len(machine):
+                machine[r, lane] = first[r, column]
+            else:
+                human[r - len(machine), lane] = first[r, column]
+
+
+@compiled
+def _follow(
+    loop: Loop, H: Array, h: Array, first: Array, others: Array, states: Array, heights: Array
+) -> None:
+    n, count = states.shape[1:]
+    machine, work = np.empty((len(loop.law.low), count)), np.empty((n, count))
+    path, now = np.empty((loop.substeps, n, count)), np.empty((len(h), count))
+    for step in range(len(others)):
+        human, other, x = others[step, : loop.humans], others[step, loop.humans :], states[step]
+        backup_input(loop.law, x, machine, work, count)
+        for lane in range(count if step == 0 else 0):
+            override(first, lane, machine, human, lane)
+        for _ in range(loop.parts):
+            advance(loop.plant, x, human, machine, other, path, count)
+            for substep in range(len(path)):
+                for face in range(len(h)):
+                    for lane in range(count):
+                        now[face, lane] = -h[face]
+                add_product(H, 0, path[substep], now, count)
+                for face in range(len(h)):
+                    for lane in range(count):
+                        height = now[face, lane] if now[face, lane] < FAR else FAR
+                        heights[step, face, lane] = max(heights[step, face, lane], height)
+            x = states[step + 1]
+            for r in range(n):
+                for lane in range(count):
+                    x[r, lane] = path[len(path) - 1, r, lane]
+        for face in range(len(h)):
+            for lane in range(count):
+                for r in range(n if heights[step, face, lane] == FAR else 0):
+                    x[r, lane] = states[step, r, lane]

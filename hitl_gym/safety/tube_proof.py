@@ -22,7 +22,6 @@ from hitl_gym.safety.tube import Tube, Work, filter_by_tubes
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, stage
 
-_BETWEEN_SAMPLES = 0.003  # of the room at rest, which a face may give up
 _MARGINS = 1e-3, 1e-9  # of that room, in the strict and the lenient test
 _HORIZONS = 2, 3  # in which the machine may saturate, likewise
 _DOUBLINGS = 15  # of the steps in which the loop has to settle
@@ -145,7 +144,7 @@ def _model(recovery: Recovery, plant: LinearPlant, rest: Array, scale: Array) ->
         return model
     room = np.minimum(room, np.where(scale > 0, 30 * scale, problem.region.half_widths))
     rates, frame = on_points(plant.rates, plant), Box(rest - room, rest + room)
-    return between_samples(model, rates, plant.dt, frame, _BETWEEN_SAMPLES)
+    return between_samples(model, rates, plant.dt, frame, problem.reach)
 
 
 def _support(

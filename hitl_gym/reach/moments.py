@@ -92,11 +92,13 @@ def moment_at(
     state = as_state(x, plant)
     recent, past = past_inputs[: -memory - 1 : -1], np.zeros((memory, plant.n_human, 1))
     past[: len(recent), :, 0] = recent
-    if isinstance(context, Mapping) and set(context) != set(names):
-        raise ValueError(f"context must give {list(names)}, or be None; got {list(context)}")
+    if isinstance(context, Mapping):
+        if set(context) != set(names):
+            raise ValueError(f"context must give {list(names)}, or be None; got {list(context)}")
+        context = [context[name] for name in names]
     setting = np.full(len(names), np.nan)
     if context is not None:
-        if not names and np.array(context, object).size:
+        if not names and np.size(context):
             raise ValueError("this predictor has no context; leave it out, or fit with context=")
         context = by_name(context, names, "context")
         setting = as_array(context, f"the context {list(names)}", (len(names),))

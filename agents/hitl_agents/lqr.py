@@ -40,6 +40,7 @@ class LQRAgent(Agent):
             # The steady state, with its pending commands, and Smith's predictor about it.
             pending = (np.tile(model.point[part], self.task.delay) for part in (human, machine))
             self._rest = np.concatenate([model.point[state], *pending])
+            self._human = model.point[human].copy()
             self._lead = lead_matrix(model.jacobian * scale[state, None] / scale, self.task)
 
     def act(
@@ -51,13 +52,21 @@ class LQRAgent(Agent):
             errors = self.task.read(observations) - self._rest
         gain = np.asarray(self.gain)
         inputs = self.trim + gain @ (self.target - self._rest[: len(self._lead)]) - errors @ gain.T
-        self._faces.push_back(errors, inputs)
+        if len(self._faces.room):
+            seen = next(filter(self.task.shows, ("human_choice", "human_input")), None)
+            human = self.task.read(observations, seen) if seen else self._human
+            extended = np.empty((len(errors), self._faces.heights.shape[1]))
+            extended[:, : len(self._lead)], extended[:, len(self._lead) :] = (
+                errors,
+                human - self._human,
+            )
+            self._faces.push_back(extended, inputs)
         return self.task.action_scale.to_action(inputs), None
 
     def arrays(self) -> dict[str, Array]:
         law = {"target": self.target, "trim": self.trim, "gain": self.gain}
         faces = {f"faces/{name}": array for name, array in self._faces._asdict().items()}
-        return law | {"rest": self._rest, "lead": self._lead} | faces
+        return law | {"rest": self._rest, "lead": self._lead, "human": self._human} | faces
 
     def restore(self, arrays: dict[str, Array]) -> None:
         def read(name: str, *shape: int) -> Array:
@@ -65,12 +74,17 @@ class LQRAgent(Agent):
 
         n, m = len(self.task.states), self.task.action_size
         self.target, self.trim, self.gain = read("target", n), read("trim", m), read("gain", m, n)
-        arrays = {"rest": self.target, "lead": np.eye(n)} | arrays  # as version 1 has neither
+        arrays = {
+            "rest": self.target,
+            "lead": np.eye(n),
+            "human": np.zeros(0),
+        } | arrays  # version 1
         size = len(arrays["rest"]) if self.task.delay else n
         self._rest, self._lead = read("rest", size), read("lead", n, size)
+        self._human = read("human", h := len(arrays["human"]))
         rows = len(arrays.get("faces/room", ()))
         shapes = {
-            "heights": (rows, n),
+            "heights": (rows, n + h),
             "room": (rows,),
             "coupling": (rows, rows),
             "push": (rows, m),

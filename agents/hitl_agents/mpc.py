@@ -115,7 +115,10 @@ class MPCAgent(Agent):
         deviation = np.sqrt(np.abs(np.einsum("...fi,...ij,...fj->...f", push, variance, push)))
         heights = (self._normals @ points[self._ends, self._parts[0]]).transpose(2, 0, 1)
         room = (self._offsets - self._quantile * deviation)[:, None] - heights
-        errors = points[-1, self._parts[0]].T - self._model.point[self._parts[0]]
+        x, human, _ = self._parts
+        errors = (
+            np.concatenate([points[-1, x], points[-2, human]]).T - self._model.point[: human.stop]
+        )
         beyond = self._beyond.room - errors @ self._beyond.heights.T
         room = np.concatenate([room.reshape(size, -1), beyond], axis=1)
         return programme.solve(points.reshape(-1, size).T, moves, room)
@@ -133,7 +136,7 @@ class MPCAgent(Agent):
         for t in range(len(self._move_at)):
             effect[:, t + 1, x] = jacobians[t % len(jacobians)] @ effect[:, t]
         faces = (self._normals @ effect[:, self._ends, x]).reshape(count, -1, moves)
-        faces = np.concatenate([faces, self._beyond.heights @ effect[:, -1, x]], axis=1)
+        faces = np.concatenate([faces, self._beyond.heights[:, x] @ effect[:, -1, x]], axis=1)
         low, high = (np.tile(end, len(self._ends)) / self._units for end in self.task.action_limits)
         programme = Programme(effect, self._weights, self._slopes, faces, self._relief, low, high)
         return programme, self._normals @ jacobians[0, ..., human]

@@ -51,6 +51,8 @@ class Programme:
         self._rows[..., :moves] = faces
         self._rows[:, faces.shape[1] - extra :, moves:] = -relief * np.sqrt(sizes)
         self._weighted, self._slopes = weighted / sizes, slopes.reshape(1, -1) @ flat / sizes
+        near = faces.shape[1] - extra
+        self._stages = [(0, near, moves), (near, near + extra, moves + extra)][: 1 + bool(extra)]
         self._faces, self._low, self._high = faces, low, high
         self._lower = np.concatenate([low, np.full(faces.shape[1], -np.inf)])
         self._sense = np.repeat(np.array([HARD, SOFT], np.intc), [moves, faces.shape[1]])
@@ -64,29 +66,37 @@ class Programme:
         gradients -= _times(moves, self._hessians)
         room = room + _times(moves, self._faces.mT)
         best = -_times(gradients, self._inverses)
-        free = ((self._low <= best) & (best <= self._high)).all(axis=1)
-        free &= (_times(best, self._faces.mT) <= room).all(axis=1)
-        if not free.all():
-            bound = np.flatnonzero(~free)
-            upper = np.empty((len(bound), len(self._lower)))
-            upper[:, : len(self._high)], upper[:, len(self._high) :] = self._high, room[bound]
-            rows = np.zeros((len(bound), self._whole.shape[1]))
-            rows[:, : len(self._high)] = gradients[bound]
-            found = np.array(list(self._solve_each(bound.tolist(), rows, upper)))
-            best[bound] = found[:, : len(self._high)]
+        # Most plans keep clear of the last rows, so the smaller programme is tried first.
+        outside = ((best < self._low) | (self._high < best)).any(axis=1)
+        count = moves.shape[1]
+        for first, last, unknowns in self._stages:
+            faces = self._faces[:, first:last]
+            passed = (_times(best, faces.mT) > room[:, first:last]).any(axis=1)
+            if len(bound := np.flatnonzero(passed | outside)):
+                upper = np.empty((len(bound), count + last))
+                upper[:, :count], upper[:, count:] = self._high, room[bound, :last]
+                rows = np.zeros((len(bound), unknowns))
+                rows[:, :count] = gradients[bound]
+                best[bound] = np.array(list(self._solve_each(bound.tolist(), rows, upper)))[
+                    :, :count
+                ]
+            outside[:] = False
         return np.where(np.isfinite(best), best, moves)
 
     def _solve_each(self, episodes: list[int], gradients: Array, upper: Array) -> Iterator[Array]:
         """By daqp, with NaN where it fails. Matrices that are shared are factorised once."""
         shared, ready = len(self._hessians) == 1, False
+        size, moves = gradients.shape[1], len(self._low)
+        hessians = np.ascontiguousarray(self._whole[:, :size, :size])
+        faces = np.ascontiguousarray(self._rows[:, : upper.shape[1] - moves, :size])
+        lower, sense = self._lower[: upper.shape[1]], self._sense[: upper.shape[1]]
         for i, gradient, bounds in zip(episodes, gradients, upper, strict=True):
             if not (shared and ready):
                 solver, k = daqp.Model(), 0 if shared else i
                 solver.settings = {"rho_soft": _SOFTNESS}
-                problem = (self._whole[k], gradient, self._rows[k], bounds, self._lower)
-                ready = solver.setup(*problem, self._sense)[0] >= 0
+                ready = solver.setup(hessians[k], gradient, faces[k], bounds, lower, sense)[0] >= 0
             else:  # giving the sense again keeps one episode's solution from starting the next
-                ready = solver.update(None, gradient, None, bounds, self._lower, self._sense) >= 0
+                ready = solver.update(None, gradient, None, bounds, lower, sense) >= 0
             solution, _, status, _ = solver.solve() if ready else (gradient, None, -1, None)
             yield solution if status > 0 else np.nan * gradient
 

@@ -46,7 +46,7 @@ class Regulator:
         drift = np.exp(min(_DRIFT_RATE * scenario.plant.dt, _DRIFT_STEP))
 
         # Bryson's rule, by which reaching a face costs as much as a full input, stands in for
-        # curvature that the reward lacks: along its slope, and along modes that run away.
+        # curvature that the reward lacks: along its slope, and along modes that run away or ring.
         normals, offsets = scenario.safe_set.halfspaces()
         faces, depths = normals * model.scale[state], offsets - normals @ model.point[state]
         lengths, slope = np.linalg.norm(faces, axis=1), model.gradient[state]
@@ -54,13 +54,14 @@ class Regulator:
         sloped = np.abs(faces @ slope) > np.sqrt(FLAT) * lengths * max(unit, *np.abs(slope))
         sloped |= centred
         reach = faces / depths[:, None]
-        rows = np.vstack([reach[level & sloped], reach[level & ~sloped] @ _unstable_part(A, drift)])
+        rows = np.vstack([reach[level & sloped], reach[level & ~sloped] @ _restless_part(A, drift)])
         Q = Q + unit * rows.T @ rows
 
         Q, R, shrink = (Q + Q.T) / 2, (R + R.T) / 2, _shrinkage(A, B, Q, drift, FLAT * unit)
         A, B = shrink * A, shrink * B
         try:
-            P = solve_discrete_are(A, B, Q, R, s=N)
+            idle = not Q.any() and np.abs(np.linalg.eigvals(A)).max() < 1  # scipy may fail at P = 0
+            P = Q if idle else solve_discrete_are(A, B, Q, R, s=N)
         except np.linalg.LinAlgError:
             raise ValueError(
                 "the machine cannot stabilise the linearised plant, so there is no LQR or MPC for "
@@ -70,11 +71,14 @@ class Regulator:
         return cls(np.linalg.solve(effort, B.T @ P @ A + N.T), P, effort, unit, level & ~sloped)
 
 
-def _unstable_part(A: Array, drift: float) -> Array:
-    """The projection on the modes that grow by more than `drift` a step, along the others."""
-    (_, right, count), (_, left, _) = (
-        schur(matrix, sort=lambda re, im: np.hypot(re, im) > drift) for matrix in (A, A.T)
-    )
+def _restless_part(A: Array, drift: float) -> Array:
+    """The projection on modes that grow by more than `drift` a step, or swing almost undamped."""
+
+    def restless(real: float, imaginary: float) -> bool:
+        swings = abs(imaginary) > 2 * (drift - 1)
+        return np.hypot(real, imaginary) > (1 / drift if swings else drift)
+
+    (_, right, count), (_, left, _) = (schur(matrix, sort=restless) for matrix in (A, A.T))
     right, left = right[:, :count], left[:, :count]
     return right @ np.linalg.pinv(left.T @ right) @ left.T
 

@@ -3,7 +3,8 @@
 A quadratic cost would pull the state towards a face from afar as hard as it pushes it away from
 near by. So the regulator's path is predicted at a few steps ahead, and each face costs
 ½·stiffness·unit·e², where e is how far that path enters the band inside the face, in bands.
-With e = heights·(x − x*) − room, the least cost of that and of the effort to avoid it is
+The human's last input is taken to fade. With e = heights·(x − x*, u_h − u_h*) − room, the least
+cost of that and of the effort to avoid it is
 
     max over λ ≥ 0 of λᵀe − ½λᵀ·coupling·λ,    and the input changes by −λᵀ·push.
 """
@@ -19,16 +20,17 @@ from hitl_gym.envs.scenario import Scenario
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import kernel
 
-_STIFFNESS = 30.0
-_FARTHEST_STEP, _CROSSINGS = 2000, 3
-_STEPS, _ROWS = 8, 128  # that a face is predicted at, unless that makes more rows in all
-_ITERATIONS, _TOLERANCE = 200, 1e-6
+_STIFFNESS = 10.0
+_PERSISTENCE = 3.0  # seconds in which the human's last input is expected to fade by a factor e
+_FARTHEST_STEP, _CROSSINGS = 2000, 5
+_STEPS, _ROWS = 10, 128  # that a face is predicted at, unless that makes more rows in all
+_ITERATIONS, _TOLERANCE = 200, 1e-4
 
 
 class SoftFaces(NamedTuple):
     """A row for each face and step ahead, in plant units. There may be none."""
 
-    heights: Array  # (rows, n)
+    heights: Array  # (rows, n + h), of the state and the human's input
     room: Array  # (rows,)
     coupling: Array  # (rows, rows)
     push: Array  # (rows, m)
@@ -59,17 +61,20 @@ class SoftFaces(NamedTuple):
         pushed = np.abs(ahead[step - 1, face] @ model.jacobian[:, human]).sum(axis=1)
         clear = (offsets - normals @ model.point[state]) / (margin * depths)
         drifted = np.cumsum(ahead @ model.drift, axis=0)[step - 1, face]
+        fading = np.exp(-np.arange(lag.shape[1]) * scenario.plant.dt / _PERSISTENCE) * (lag >= 0)
+        persisting = (ahead @ model.jacobian[:, human])[lag.clip(0), face[:, None]] * fading[
+            ..., None
+        ]
         return cls(
-            ahead[step, face] / scale[state],
+            np.hstack([ahead[step, face] / scale[state], persisting.sum(axis=1) / scale[human]]),
             clear[face] - drifted - np.minimum(1 + pushed, 1 / margin),
             coupling + np.eye(len(face)) / (_STIFFNESS * regulator.unit),
             cheapest[:, 0] * scale[machine],
         )
 
     def push_back(self, errors: Array, inputs: Array) -> None:
-        """Change the regulator's `inputs` (k, m) in place, for the states x* + `errors` (k, n)."""
-        if len(self.room):
-            _push_back(self, errors, np.empty((2, len(self.room))), inputs)
+        """Change `inputs` (k, m) in place, for `errors` (k, n + h) from the steady state."""
+        _push_back(self, errors, np.empty((2, len(self.room))), inputs)
 
 
 def _predict(faces: Array, closed: Array, B: Array) -> Array:

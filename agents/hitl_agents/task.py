@@ -90,7 +90,8 @@ class Task:
 
     def ordered(self, observation: Any, normalised: bool) -> Any:
         """A labelled observation in the environment's order. Any other is returned as it is."""
-        labels = observation.keys() if hasattr(observation, "keys") else ()
+        first = observation[0] if isinstance(observation, list) and observation else observation
+        labels = first.keys() if hasattr(first, "keys") else getattr(first, "_fields", ())
         if not any(isinstance(label, str) for label in labels):
             return observation
         scaled = normalised or any(scale != 1 for _, _, scale in self.layout)

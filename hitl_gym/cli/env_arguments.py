@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from hitl_gym.cli.bounds import bound, limits_of
+
 OWN_ENVIRONMENT = "hitl/SharedControl-v0"
 
 
@@ -20,7 +22,7 @@ def add_env_arguments(parser: argparse.ArgumentParser, default: str | None = Non
     group.add_argument("--human", type=Path, metavar="JSON", help="a human from hitl-gym fit")
     group.add_argument(
         "--safe-set",
-        type=_bound,
+        type=bound,
         nargs="+",
         action="extend",
         metavar="STATE=LOW:HIGH",
@@ -58,7 +60,7 @@ def make_env(arguments: argparse.Namespace, human: Any = None) -> Any:
         given["human"] = human or load_human(arguments.human)
     if arguments.safe_set:
         plant = given.get("plant") or make_by_id(name, given).unwrapped.plant
-        given["safe_set"] = _box(arguments.safe_set, plant.states)
+        given["safe_set"] = limits_of(arguments.safe_set, plant.states, "--safe-set", "states")
     return make_by_id(name, given)
 
 
@@ -71,21 +73,3 @@ def name_and_value(word: str) -> tuple[str, Any]:
         return name, json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
     except ValueError:
         return name, text
-
-
-def _bound(word: str) -> tuple[str, float, float]:
-    name, _, bounds = word.rpartition("=")
-    try:
-        low, high = bounds.split(":")
-        return name, float(low or "-inf"), float(high or "inf")
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"must be like v=0:30 or gap=2:; got {word!r}") from None
-
-
-def _box(bounds: list[tuple[str, float, float]], states: list[str]) -> tuple[Any, Any]:
-    lows, highs = dict.fromkeys(states, -float("inf")), dict.fromkeys(states, float("inf"))
-    for name, low, high in bounds:
-        if name not in states:
-            raise ValueError(f"--safe-set names {name!r}, but the states are {', '.join(states)}")
-        lows[name], highs[name] = max(low, lows[name]), min(high, highs[name])
-    return list(lows.values()), list(highs.values())

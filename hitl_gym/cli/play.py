@@ -32,7 +32,8 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from hitl_gym.wrappers.monitor import ReachabilityMonitor
     from hitl_gym.wrappers.safety_filter import SafetyFilter
 
-    env = make_env(arguments, Person(arguments.human and load_human(arguments.human).starts))
+    logged = arguments.human and load_human(arguments.human)
+    env = make_env(arguments, Person(logged.starts, logged.disturbance) if logged else Person())
     if arguments.assist:
         env = SafetyFilter(env)
     agent = None if arguments.agent is None else ready_agent(arguments.agent, env, arguments.seed)

@@ -16,10 +16,11 @@ class Person(Human):
     """Applies `deflection`, which whoever reads the devices sets: −1 to 1 for each input.
 
     ±1 are the input's limits. 0 is no input or, where the limits exclude that, their middle.
+    `starts` and `disturbance` are a fitted human's, to play in the conditions of its logs.
     """
 
-    def __init__(self, starts: Array | None = None) -> None:
-        self.starts = starts
+    def __init__(self, starts: Array | None = None, disturbance: Human | None = None) -> None:
+        self.starts, self.disturbance = starts, disturbance
         self.deflection = np.zeros(MAX_AXES)
 
     def bind(self, seat: Seat) -> Stage:

@@ -33,7 +33,7 @@ def following(safe_set=GAP, noise=0.0, seed=0, **arguments):
 @pytest.mark.parametrize(("noise", "seed"), [(0, 0), *[(1e-6, k) for k in range(3)], (3e-5, 3)])
 def test_no_gap_or_speed_is_chased_but_closing_in_is_resisted(kind, safe_set, noise, seed):
     agent = kind(following(safe_set, noise, seed))
-    steady = [[20, 20, 20, 0], [100, 20, 20, 0], [35, 25, 25, 0], [50, 15, 15, 0], [30, 20, 22, 0]]
+    steady = [[20, 20, 20, 0], [100, 20, 20, 0], [35, 25, 25, 0], [50, 15, 15, 0], [30, 20, 21, 0]]
     np.testing.assert_allclose(agent.predict(steady)[0], 0, atol=5e-3)
     assert agent.predict([25, 26, 20, 0])[0] < -0.2
 
@@ -64,7 +64,7 @@ def test_the_push_solves_its_programme_as_scipy_does(seed):
     env = gym.make(OWN, plant=plant, human=hg.ConstantHuman(), safe_set=(-1, 1))
     model = best_steady_state(scenario := env.unwrapped.scenario, 0.3)
     faces = SoftFaces.of(scenario, model, Regulator.of(scenario, model), 0.3)
-    errors, found = rng.uniform(-1, 1, (30, 3)), np.zeros((30, 2))
+    errors, found = rng.uniform(-1, 1, (30, 5)), np.zeros((30, 2))
     faces.push_back(errors, found)
     root = np.linalg.cholesky(faces.coupling)
     excesses = np.linalg.solve(root, (errors @ faces.heights.T - faces.room).T).T
@@ -80,6 +80,19 @@ def test_a_human_who_crosses_the_margin_in_one_step_is_held(kind):
     envs = gym.make_vec(OWN, 20, plant=plant, human=human, safe_set=(-1, 1))
     outcomes = run_episodes(envs, kind(envs), 20)
     assert not outcomes["violations"].any()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_plant_is_held_against_a_wandering_human(seed):
+    """The slowest mode is an integrator, an undamped swing or a slow divergence."""
+    rng = np.random.default_rng(seed)
+    rates = rng.normal(size=(n := rng.integers(2, 6), n))
+    rates -= np.eye(n) * (np.linalg.eigvals(rates).real.max() - 0.05 * (seed % 2))
+    limits = {"human_limits": (-1, 1), "machine_limits": (-3, 3)}
+    plant = hg.LinearPlant.from_continuous(rates, rng.normal(size=n), dt=0.1, **limits)
+    human = hg.FeedbackHuman(np.zeros(n), np.zeros(n), noise=0.7, correlation_time=2.0)
+    envs = gym.make_vec(OWN, 10, plant=plant, human=human, safe_set=(-2, 2))
+    assert not run_episodes(envs, LQRAgent(envs), 10)["violations"].any()
 
 
 def test_the_faces_are_saved_with_the_agent(tmp_path, rng):

@@ -161,4 +161,4 @@ def test_an_agent_keeps_its_wrappers_statistics_from_version_2_on():
     env = gym.wrappers.NormalizeObservation(own_env())
     agent = Agent.load(FILES.with_name("0.2") / "lqr.npz", env)
     assert_holds(env.obs_rms.mean, [0.07538541, 0.06525904])
-    assert_holds(agent.plainly().predict([[0.9, 0.1], [-0.8, 0]])[0], [[-0.711462], [0.533597]])
+    assert_holds(agent.plainly().predict([[0.9, 0.1], [-0.8, 0]])[0], [[-0.791506], [0.521236]])

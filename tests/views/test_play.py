@@ -119,3 +119,15 @@ def test_the_printed_command_fits_a_human_to_the_logs(name, dt, play, run_json, 
     assert frame.trial.value_counts().to_dict() == {0: 25, 1: 25, 2: 25}
     run_json(*shlex.split(document["fit"])[1:], "--out", "me.json")
     assert hg.load_human("me.json").dt == dt
+
+
+def test_a_fitted_humans_disturbance_moves_while_a_person_plays(play, tmp_path, rng):
+    names = {"states": ["x"], "inputs": ["u"], "disturbances": ["d"], "disturbance_limits": (-1, 1)}
+    plant = hg.LinearPlant([[0.0]], [1.0], B_disturbance=[1.0], **names)
+    u, d = rng.uniform(-0.5, 0.5, (2, 200))
+    logs = pd.DataFrame({"t": plant.dt * np.arange(200), "x": np.roll(u + d, 1), "u": u, "d": d})
+    hg.fit_human(hg.read_logs(logs, plant), components=1).save(tmp_path / "h.json")
+    plant.to_toml(tmp_path / "p.toml")
+    words = ("--plant", "p.toml", "--human", "h.json", "--safe-set", "x=-9:9", "--no-tube")
+    _, frame = play({8: [QUIT]}, *words, dt=plant.dt)
+    assert frame.d.std() > 0.05

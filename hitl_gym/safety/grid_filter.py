@@ -1,190 +1,120 @@
 """The filter of a plant with up to 3 states: keep the next state where a grid's value is ≥ 0."""
 
 import itertools
-import math
 
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.halfspaces import stacked
-from hitl_gym.safety.depth import depth_in, terms_of
-from hitl_gym.safety.grid_step import filter_by_grid
-from hitl_gym.safety.lanes import Lanes
+from hitl_gym.geometry.halfspaces import Faces, stacked
+from hitl_gym.safety.depth import terms_of
+from hitl_gym.safety.grid_boxes import Boxes
+from hitl_gym.safety.grid_edge import INSET, Edge
+from hitl_gym.safety.grid_nodes import solve_nodes
+from hitl_gym.safety.grid_step import HeldSet, Judge, bind_filter
 from hitl_gym.safety.problem import Certificate, Problem, Request
-from hitl_gym.safety.search import Search, Trials
-from hitl_gym.safety.slide import is_sliding
+from hitl_gym.safety.search import Search
 from hitl_gym.safety.status import WHAT_HELPS, NoGuaranteeError
-from hitl_gym.safety.value_grid import ValueGrid, sweep
+from hitl_gym.safety.step_error import step_error
+from hitl_gym.safety.stepper import fine_parts
+from hitl_gym.safety.value_grid import ValueGrid
 from hitl_gym.support.checks import Array
-from hitl_gym.support.kernels import Stage, stage
+from hitl_gym.support.kernels import Stage
 from hitl_gym.support.limits import MAX_GRID_POINTS
-from hitl_gym.support.progress import progress_bar
 
 _SIDES = {1: 1_001, 2: 161, 3: 51}
 _LEVELS = {1: (-1, 1, 0, -0.5, 0.5, -0.25, 0.25, -0.75, 0.75), 2: (-1, 1, 0, -0.5, 0.5)}
-_MARGINS = (0.005, 0.01, 0.02, 0.04, 0.08)  # in half-widths of the problem's region
-_INPUT_HELD_BACK = 3.0  # as a share of the machine's range, for each unit of margin
+_HALVINGS = 4  # of the lattice of inputs, where none of it passes
 _PADDING = 0.06
-_MOST_SWEEPS = 3_000
-_MOST_WORK = 6e9  # outcomes swept, over all margins
-_CHECKS = (16, 64, 256, 1_024)  # the sweeps after which a slow slide is looked for
-_MOST_HELD = 64  # steps
-_FOLLOWED = 64_000  # at its kth step, a trial follows the deepest 1/k of so many states
+_LEAST_MARGIN = 0.0005  # this and the next two are in half-widths of a grid's box
+_SMALL_ERROR = 0.002  # which is cheaper to hold back than to integrate away
+_LARGE_ERROR = 0.02  # with which the nodes need finer steps too
+_HELD_BACK = (0.02, 0.12)  # of the machine's range from the nodes, to leave some for between them
 
 
 class GridCertificate(Certificate):
-    """The values are solved with something held back: a `margin` of the safe set, and some input.
+    """Sets from every state of which some input passes the filter's test, and so leads back in.
 
-    The least is held back that passes a trial from states between the nodes, on the edge V = 0.
-    In it the best input meets the worst human, and may lose at most half of the margin.
+    There is one grid, or several of different sizes where the safe set is loose. `margin` is what
+    the finest holds back of the safe set, in its own half-widths. `walls` is the box that they keep
+    the plant in where the safe set would allow more, and is infinite on the other sides.
     """
 
     method = "grid"
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        plant, region, stops = problem.plant, problem.region, problem.plant.state_limits
-        walls = problem.walls.halfspaces()
-        self._faces = problem.scaled(stacked(problem.safe_set.halfspaces(), walls))
-        self._safe = terms_of(self._faces)
-        corners, levels = problem.corners(), _LEVELS.get(plant.n_machine, (-1, 1, 0))
-        room = MAX_GRID_POINTS / (len(levels) ** plant.n_machine * len(corners))
-        side = min(_SIDES[plant.n_states], int(room ** (1 / plant.n_states)))
-        if side < 11:
+        self.problem, plant = problem, problem.plant
+        levels = _LEVELS.get(plant.n_machine, (-1, 1, 0))
+        room = MAX_GRID_POINTS / (len(levels) ** plant.n_machine * len(problem.corners()))
+        self._side = min(_SIDES[plant.n_states], int(room ** (1 / plant.n_states)))
+        if self._side < 11:
             raise NoGuaranteeError("this plant has too many inputs for a grid; give it a backup=")
         self._inputs = _inputs_to_try(plant.action_limits, levels)
-        padding = _PADDING * region.half_widths
-        box = Box(stops.clip(region.low - padding), stops.clip(region.high + padding))
-        self.grid = ValueGrid.over(box, side)
-        self.margin, self._reserve = self._solve(corners)
+        self._boxes, self._sets, self.margin = Boxes(problem), list[HeldSet](), np.inf
+        self.walls = self._boxes.cover(self._hold)
+        self.assumptions = tuple(
+            f"The filter keeps {name} {word} {bound:.4g}, though the safe set allows more, and "
+            "accepts no start beyond that."
+            for word, bounds in (("above", self.walls.low), ("below", self.walls.high))
+            for name, bound in zip(plant.states, bounds, strict=True)
+            if np.isfinite(bound)
+        )
 
-    def _solve(self, corners: Array) -> tuple[float, float]:
-        """The margin, and how far below 0 a clearance may be while the guarantee holds."""
-        nodes, values = self.grid.nodes(), self.grid.values.reshape(-1)
-        values[:] = ceiling = depth_in(self._safe, nodes.T[None])
-        middle = self.problem.plant.action_limits.center
-        (hold, pull), work = self._pace(nodes, corners), 0
-        for margin in _MARGINS:
-            inputs = middle + (1 - _INPUT_HELD_BACK * margin) * (self._inputs - middle)
-            ends, depths = self._outcomes(nodes, inputs, corners, hold)
-            choices = np.zeros(depths.shape[:2], np.int64)
-            np.minimum(values, ceiling - margin, out=values)
-            sweeps = iter(range(max(_MOST_SWEEPS // hold, 300)))  # few are needed, so no total
-            for count in progress_bar(sweeps, "solving the filter's grid"):
-                fall = sweep(self.grid, ends, depths, choices, margin, pull, count % 2 == 1)
-                if fall < 0.05 * pull * margin:
+    def _hold(self, box: Box) -> ValueGrid:
+        """Add the set that can be held within `box`."""
+        problem, plant = self.problem, self.problem.plant
+        free, constant = self._boxes.free, self._boxes.constant
+        H, h = _faces(problem, box, self._boxes.walls(box))
+        # No step crosses a face of constants alone, so only the start is held to it.
+        moving = H[:, ~constant].any(axis=1)
+        faces, fixed = (H[moving], h[moving]), terms_of((H[~moving], h[~moving]))
+        error, parts = step_error(problem, box, faces), fine_parts(plant)
+        # What a fine step leaves of the error, even one of first order.
+        left = max(min(error.depth, _SMALL_ERROR), error.depth / parts)
+        margin, padding = _LEAST_MARGIN + left, _PADDING * box.half_widths * ~constant
+        stops, middle = plant.state_limits, plant.action_limits.center
+        padded = Box(stops.clip(box.low - padding), stops.clip(box.high + padding))
+        grid, inner = ValueGrid.over(padded, self._side), terms_of(faces, margin + INSET)
+        nearly = HeldSet(grid, terms_of(faces, margin), np.array([error.depth - left, 0.0]))
+        bounds = Box(np.where(free[0], -np.inf, box.low), np.where(free[1], np.inf, box.high))
+        parts = parts // 4 if error.depth > _LARGE_ERROR else 1
+        for share in _HELD_BACK:
+            inputs = middle + (1 - share) * (self._inputs - middle)
+            if (obstacle := solve_nodes(problem, grid, inner, inputs, bounds, parts)) is not None:
+                if share > _HELD_BACK[0]:
                     break
-                work += depths.size
-                if work > _MOST_WORK or (
-                    count in _CHECKS and is_sliding(self.problem, self.grid, ends, depths)
-                ):
-                    raise NoGuaranteeError(
-                        "the states that a grid can keep safe go on shrinking, as when an input "
-                        f"can push the plant out very slowly. {WHAT_HELPS}; so would a backup="
-                    )
-            if not (values > 0).any():
-                break
-            if (dip := self._deepest_dip(corners, margin, int(5 * hold / pull))) < math.inf:
-                return margin, max(margin, 2 * dip)
+                raise NoGuaranteeError(
+                    f"{obstacle}, with the {1 - share:.0%} of the machine's limits that a grid "
+                    f"counts on. {WHAT_HELPS}"
+                )
+            if held := Edge(problem, nearly, self._inputs, free, constant).shrink(error.end):
+                self._sets.append(held._replace(terms=np.vstack([held.terms, fixed])))
+                self.margin = min(self.margin, margin)
+                return held.grid
         raise NoGuaranteeError(
-            f"a grid of {len(values):,} states shows none from which the machine can keep this "
-            f"plant safe. {WHAT_HELPS}; so would finite bounds on every state, or a backup="
+            "the states that a grid can keep safe go on shrinking as those between its nodes are "
+            f"checked: the machine has too little to spare for a grid of {self._side} nodes a "
+            "side. Wider machine_limits, narrower human_limits or disturbance_limits, or a backup= "
+            "would help"
         )
 
-    def _pace(self, nodes: Array, corners: Array) -> tuple[int, float]:
-        """For how many steps a sweep holds the inputs, and the pull over that time.
-
-        Each interpolation blurs the values, so the slowest state should cross about a cell between
-        two. The pull acts over the time that it takes to cross the region.
-        """
-        some = nodes[::7]
-        ends, _ = self._outcomes(some, self._inputs, corners)
-        moves = np.abs(ends.reshape(len(ends), len(some), -1) - some.T[..., None])
-        speeds = np.median(np.nan_to_num(moves.max(axis=2)), axis=1)
-        speeds = np.maximum(speeds / self.problem.region.half_widths, 1e-12)
-        hold = int(np.clip(min(0.03 / speeds.min(), 0.06 / speeds.max()), 1, _MOST_HELD))
-        return hold, float(np.clip(hold * speeds.min(), 0.002, 0.1))
-
-    def _outcomes(
-        self, states: Array, inputs: Array, corners: Array, hold: int = 1
-    ) -> tuple[Array, Array]:
-        """The states `hold` steps after `states` (k, n), and the paths' depths, for `sweep`."""
-        plant = self.problem.plant
-        seen = 2**plant.n_human if self.problem.human_first else 1
-        shares = corners.reshape(-1, seen, 1, corners.shape[-2] // seen, corners.shape[-1])
-        human, other = (
-            limits.low + 2 * limits.half_widths * part
-            for limits, part in zip(
-                (plant.human_limits, plant.disturbance_limits),
-                np.split(shares, [plant.n_human], axis=-1),
-                strict=True,
-            )
-        )
-        shape = (seen, len(self._inputs), shares.shape[3])
-        ends, depths = [], []
-        for block in np.array_split(states, 1 + len(states) * math.prod(shape) // 20_000):
-            x, depth = block[:, None, None, None], np.ones(1)
-            for _ in range(hold):
-                path = plant.path(x, human, inputs[:, None], other)
-                x = np.where(np.isnan(path[-1]), x, path[-1])
-                path = path.reshape(len(path), -1, plant.n_states).transpose(0, 2, 1)
-                depth = np.minimum(depth, depth_in(self._safe, path))
-            ends.append(path[-1].copy())
-            depths.append(depth)
-        return np.hstack(ends), np.concatenate(depths).reshape(-1, *shape)
-
-    def _deepest_dip(self, corners: Array, margin: float, steps: int) -> float:
-        """How far below 0 the clearance falls before it recovers. Infinite if the trial fails."""
-        rng = np.random.default_rng(0)
-        x, dip = self._edge_states(rng), 0.0
-        for step in range(1, steps + 1):
-            if len(x) == 0:
-                break
-            outcome = self._worst_step(x, corners, margin)
-            # Corners need not be the worst on a nonlinear plant, so some steps try other values.
-            # Those must not stand in for the corners, or a slow slide would seem to recover.
-            if step % 4 == 0:
-                other = self._worst_step(x, corners * rng.random(), margin)
-                outcome = np.where(other[:, :1] < outcome[:, :1], other, outcome)
-            reached, depths, ends = outcome[:, 0], outcome[:, 1], outcome[:, 2:]
-            dip = max(dip, -reached.min())
-            if depths.min() < margin / 2:
-                return math.inf
-            deepest = np.argsort(reached)[: max(_FOLLOWED // step, 100)]
-            x = ends[deepest[reached[deepest] < 0]]
-        return dip if (self.grid.at(x.T) >= -margin).all() else math.inf
-
-    def _worst_step(self, x: Array, corners: Array, margin: float) -> Array:
-        """The clearance, the depth and the next state, as columns, when each side does its best."""
-        ends, depths = self._outcomes(x, self._inputs, corners)
-        clearance = np.minimum(depths - margin, self.grid.at(ends).reshape(depths.shape))
-        rows, lanes = np.arange(len(x)), np.arange(depths.size).reshape(depths.shape)
-        seen = clearance.min(axis=3).max(axis=2).argmin(axis=1)
-        machine = clearance[rows, seen].min(axis=2).argmax(axis=1)
-        chosen = lanes[rows, seen, machine, clearance[rows, seen, machine].argmin(axis=1)]
-        least = depths[rows, seen, machine].min(axis=1)
-        return np.column_stack([clearance.ravel()[chosen], least, ends.T[chosen]])
-
-    def _edge_states(self, rng: np.random.Generator) -> Array:
-        nodes, inside = self.grid.nodes(), self.grid.values.ravel() >= 0
-        if inside.all():
-            return nodes[:0]
-        good, bad = (rng.choice(nodes[side], 4_000) for side in (inside, ~inside))
-        for _ in range(16):
-            middle = (good + bad) / 2
-            is_good = self.grid.at(middle.T)[:, None] >= 0
-            good, bad = np.where(is_good, middle, good), np.where(is_good, bad, middle)
-        return good
+    def value(self, x: Array) -> Array:
+        """The largest of the grids' values at the states (k, n). Those with ≥ 0 can be held."""
+        return np.max([held.grid.at(x.T) for held in self._sets], axis=0)
 
     def bind(self, request: Request) -> Stage:
-        problem, trials = self.problem, Trials.of(request)
-        corners = problem.corners(not problem.human_first)
-        lanes = Lanes.of(problem.plant, corners, len(request.status))
-        safe = terms_of(self._faces, self.margin)
-        search = Search.of(request, problem.plant.action_limits, self._inputs, self._reserve)
-        return stage(
-            filter_by_grid, problem.plant.model, self.grid, safe, lanes, request, trials, search
-        )
+        search = Search.of(request, self.problem.plant.action_limits, self._inputs, 0.0, _HALVINGS)
+        judge = Judge.of(self._sets, len(request.status))
+        return bind_filter(self.problem, judge, request, search)
+
+
+def _faces(problem: Problem, box: Box, walls: Box) -> Faces:
+    """Those of the safe set and the walls that no stop keeps, in half-widths of `box`."""
+    H, h = stacked(problem.safe_set.halfspaces(), walls.halfspaces())
+    stops = problem.plant.state_limits
+    furthest = np.where(H > 0, stops.high, np.where(H < 0, stops.low, 0.0))
+    needed = (H * furthest).sum(axis=1) > h
+    lengths = np.linalg.norm(H[needed] * box.half_widths, axis=1)
+    return H[needed] / lengths[:, None], h[needed] / lengths
 
 
 def _inputs_to_try(limits: Box, levels: tuple[float, ...]) -> Array:

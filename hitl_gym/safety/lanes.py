@@ -20,7 +20,7 @@ class Lanes(NamedTuple):
     other: Array
     path: Array
     work: Array
-    corners: Array  # (corners, inputs): 0 or 1 for each human input, then the disturbances' values
+    corners: Array  # (corners, inputs): 0 to 1 for each human input, then the disturbances' values
 
     @classmethod
     def of(cls, plant: Plant, corners: Array, trials: int) -> "Lanes":
@@ -45,7 +45,8 @@ def fill_lanes(lanes: Lanes, request: Request, trials: Trials, first: int) -> in
             for r in range(len(lanes.state)):
                 lanes.state[r, lane] = request.state[r, i]
             for r in range(inputs):
-                lanes.human[r, lane] = request.human[int(corners[c, r]), r, i]
+                low, high, share = request.human[0, r, i], request.human[1, r, i], corners[c, r]
+                lanes.human[r, lane] = (1.0 - share) * low + share * high
             for r in range(len(lanes.machine)):
                 lanes.machine[r, lane] = trials.machine[r, i]
             for r in range(len(lanes.other)):

@@ -20,12 +20,14 @@ from hitl_gym.support.kernels import inlined, kernel
 
 _PROPOSAL, _SLOPE, _CLIMB, _ESCAPE, _LINE, _DONE = range(6)
 # Rows of the memory: the phase, the trials made in it, the clearances of the best and of the last
-# unsafe input, how many trials in a row were safe (or, negative, unsafe), and the climb so far.
-_PHASE, _TRIES, _GOOD, _BAD, _RUN, _CLIMBED = range(6)
+# unsafe input, how many trials in a row were safe (or, negative, unsafe), the last move (a climb by
+# the gradient, or a share of the line), and the climb before it with what it gained for each unit.
+_PHASE, _TRIES, _GOOD, _BAD, _RUN, _MOVED, _EARLIER, _YIELD = range(8)
 _SAFE, _UNSAFE, _GRADIENT = range(3)
 _LOW, _HIGH, _SCALE = range(3)
 _CLIMB_TRIES, _LINE_TRIES = 5, 10
 _PROBE, _RESOLUTION = 0.02, 4e-3  # of an input, as shares of its larger limit
+_NEARLY = -0.05  # a clearance
 
 
 class Trials(NamedTuple):
@@ -44,20 +46,25 @@ class Trials(NamedTuple):
 class Search(NamedTuple):
     """`escapes` (k, inputs) are the ways out.
 
-    If none is safe the best is taken, which keeps the guarantee down to a clearance of −`reserve`.
+    If one is nearly safe, each input is moved both ways from the best so far, by an eighth of its
+    range and then by half as much, `halvings` times in all. If still none is safe the best is
+    taken, which keeps the guarantee down to a clearance of −`reserve`.
     """
 
     escapes: Array
     reserve: float
+    halvings: int
     bounds: Array
     memory: Array
     points: Array
 
     @classmethod
-    def of(cls, request: Request, limits: Box, escapes: Array, reserve: float) -> "Search":
+    def of(
+        cls, request: Request, limits: Box, escapes: Array, reserve: float, halvings: int = 0
+    ) -> "Search":
         m, size = request.machine.shape
         bounds = np.array([limits.low, limits.high, np.maximum(-limits.low, limits.high)])
-        return cls(escapes, reserve, bounds, np.zeros((6, size)), np.zeros((3, m, size)))
+        return cls(escapes, reserve, halvings, bounds, np.zeros((8, size)), np.zeros((3, m, size)))
 
 
 @inlined
@@ -86,8 +93,22 @@ def _climb(search: Search, trial: Array, gain: float, i: int) -> bool:
             moved = trial[r, i] + step * slope[r, i] * bounds[_SCALE, r] ** 2
             moved = clamp(moved, bounds[_LOW, r], bounds[_HIGH, r])
             climbed, trial[r, i] = climbed + slope[r, i] * (moved - trial[r, i]), moved
-    search.memory[_CLIMBED, i] = climbed
+    search.memory[_MOVED, i] = climbed
     return climbed > 0.0
+
+
+@inlined
+def _rest_of_climb(memory: Array, clearance: float, rise: float, i: int) -> float:
+    """To the root of the parabola through the last climbs, or failing that of its tangent."""
+    climbed = memory[_MOVED, i]
+    secant = rise / climbed
+    bend = min(secant - memory[_YIELD, i], 0.0) / (climbed + memory[_EARLIER, i])
+    memory[_EARLIER, i], memory[_YIELD, i] = climbed, secant
+    slope = secant + bend * climbed
+    square = slope**2 - 4.0 * bend * clearance
+    if slope > 0.0 and square > 0.0:
+        return -2.0 * clearance / (slope + math.sqrt(square))
+    return -clearance / max(slope, 0.5 * secant)
 
 
 @inlined
@@ -100,22 +121,45 @@ def _keep(search: Search, trial: Array, clearance: float, i: int) -> None:
 
 
 @inlined
-def _close_in(search: Search, trial: Array, climbed: bool, i: int) -> bool:
-    """The next trial on the line, by false position or halving. Returns whether one is needed."""
+def _close_in(search: Search, trial: Array, climbed: bool, ahead: float, i: int) -> bool:
+    """The next trial on the line, by secants or halving. Returns whether one is needed.
+
+    `ahead` is the share of the line at which the secant of the last two safe trials meets 0, or 1.
+    Where the clearance is concave, the edge is no further than that.
+    """
     memory, points, length = search.memory, search.points, 0.0
     for r in range(len(trial)):
         apart = abs(points[_UNSAFE, r, i] - points[_SAFE, r, i])
         length = max(length, apart / search.bounds[_SCALE, r])
     share = memory[_GOOD, i] / (memory[_GOOD, i] - memory[_BAD, i])
-    if length * (share if climbed else 1.0) <= _RESOLUTION:
+    if length * (share if climbed else ahead) <= _RESOLUTION:
         return False
     least = min(0.9 * _RESOLUTION / length, 0.5)
-    share = clamp(share, least, 1.0 - least) if share >= 0.0 and abs(memory[_RUN, i]) < 2 else 0.5
+    if ahead < 1.0:
+        share = ahead
+    elif not (share >= 0.0 and abs(memory[_RUN, i]) < 2):
+        share = 0.5
     # A climb aims just past the edge, so the edge is most likely next to where it landed.
     share = least if climbed and memory[_TRIES, i] == 1 else share
+    # This aims a little short, since on the very edge rounding would decide.
+    memory[_MOVED, i] = share = clamp(share - 0.3 * least, least, 1.0 - least)
     for r in range(len(trial)):
         trial[r, i] = points[_SAFE, r, i] + share * (points[_UNSAFE, r, i] - points[_SAFE, r, i])
     return True
+
+
+@inlined
+def _way_out(search: Search, trial: Array, tries: int, i: int) -> None:
+    """The next of the escapes, and after them a move from the best so far."""
+    if tries < len(search.escapes):
+        for r in range(len(trial)):
+            trial[r, i] = search.escapes[tries, r]
+        return
+    _copy(search.points[_SAFE], trial, i)
+    halved, move = divmod(tries - len(search.escapes), 2 * len(trial))
+    low, high = search.bounds[_LOW, move // 2], search.bounds[_HIGH, move // 2]
+    step = (1.0 if move % 2 else -1.0) * (high - low) / (8 << halved)
+    trial[move // 2, i] = clamp(trial[move // 2, i] + step, low, high)
 
 
 @inlined
@@ -130,28 +174,34 @@ def _next_phase(search: Search, request: Request, trials: Trials, i: int) -> int
         search.points[_GRADIENT, r, i] = (clearance - memory[_BAD, i]) / moved
         if tries < len(trial):
             return _SLOPE
+        memory[_EARLIER, i], memory[_YIELD, i] = 0.0, 1.0
         return _CLIMB if _climb(search, trial, -memory[_BAD, i], i) else _ESCAPE
     if phase == _ESCAPE:
         if tries == 1 or clearance > memory[_GOOD, i]:
             memory[_GOOD, i], memory[_RUN, i] = clearance, 0.0
             _copy(trial, search.points[_SAFE], i)
         if clearance >= 0.0 and status[i] != INVALID:
-            return _LINE if _close_in(search, trial, False, i) else _DONE
-        if tries < len(search.escapes):
+            return _LINE if _close_in(search, trial, False, 1.0, i) else _DONE
+        nearly = _NEARLY < memory[_GOOD, i] < 0.0
+        if tries < len(search.escapes) + nearly * 2 * len(trial) * search.halvings:
             return _ESCAPE
         status[i] = OUTSIDE if memory[_GOOD, i] < -search.reserve else status[i]
         return _DONE
     rise = clearance - memory[_BAD, i]
     if phase == _CLIMB and rise <= 0.0:
         return _ESCAPE
+    fall, moved, ahead = memory[_GOOD, i] - clearance, memory[_MOVED, i], 1.0
+    if phase == _LINE and clearance >= 0.0 and fall > 0.0:
+        ahead = min(clearance / fall * moved / (1.0 - moved), 1.0)
     _keep(search, trial, clearance, i)
     if phase == _PROPOSAL:
         status[i] = status[i] if clearance >= 0.0 else max(status[i], CORRECTED)
         return _DONE if clearance >= 0.0 else _SLOPE
     if phase == _CLIMB and clearance < 0.0:
-        gain = -clearance * memory[_CLIMBED, i] / rise
+        gain = _rest_of_climb(memory, clearance, rise, i)
         return _CLIMB if tries < _CLIMB_TRIES and _climb(search, trial, gain, i) else _ESCAPE
-    return _LINE if tries < _LINE_TRIES and _close_in(search, trial, phase == _CLIMB, i) else _DONE
+    needed = tries < _LINE_TRIES and _close_in(search, trial, phase == _CLIMB, ahead, i)
+    return _LINE if needed else _DONE
 
 
 @kernel
@@ -179,8 +229,8 @@ def next_trials(search: Search, request: Request, trials: Trials, begin: bool) -
         if phase == _SLOPE:
             inward = bounds[_LOW, tries] + bounds[_HIGH, tries] - 2.0 * machine[tries, i]
             trial[tries, i] += math.copysign(_PROBE * bounds[_SCALE, tries], inward)
-        for r in range(len(trial) if phase == _ESCAPE else 0):
-            trial[r, i] = search.escapes[tries, r]
+        if phase == _ESCAPE:
+            _way_out(search, trial, tries, i)
         memory[_PHASE, i], memory[_TRIES, i] = phase, tries + 1
         memory[_RUN, i] *= tries > 0
         columns[count], count = i, count + 1

@@ -4,7 +4,6 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import nearest_point, stacked
-from hitl_gym.safety.problem import Problem
 from hitl_gym.safety.value_grid import ValueGrid
 from hitl_gym.support.checks import Array
 
@@ -12,25 +11,23 @@ _LEAST_SLOPE = 1e-5
 _NEARLY_HELD = -0.005  # a value, so that the nodes just past the edge count too
 
 
-def is_sliding(problem: Problem, grid: ValueGrid, ends: Array, depths: Array) -> bool:
-    """Whether others who hold one corner push the plant out of the states that `grid` has left.
+def sliding_corner(
+    grid: ValueGrid, ends: Array, depths: Array, bounds: Box
+) -> tuple[int, ...] | None:
+    """A corner, as (seen, unseen), that pushes the plant out of the states that `grid` has left.
 
-    `ends` and `depths` are as `sweep` takes them.
+    `ends` and `depths` are as `sweep` takes them. The plant has to stay within `bounds`.
     """
-    known, walls = problem.known_bounds, problem.walls
-    bounds = Box(np.maximum(known.low, walls.low), np.minimum(known.high, walls.high))
     nodes, left = grid.nodes(), np.flatnonzero(grid.values >= _NEARLY_HELD)
     ends = np.moveaxis(ends.reshape(-1, *depths.shape), 0, -1)
 
     def slides(some: Array, seen: int, unseen: int) -> bool:
-        moves = (ends[some, seen, :, unseen] - nodes[some, None]) / problem.region.half_widths
-        return slides_out(moves[depths[some, seen, :, unseen] >= 0], bounds)
+        moves = (ends[some, seen, :, unseen] - nodes[some, None]) * grid.frame[1]
+        return slides_out(moves[depths[some, seen, :, unseen] >= _NEARLY_HELD], bounds)
 
     # A sample of the states rules out most corners.
-    return any(
-        slides(left[::41], *corner) and slides(left, *corner)
-        for corner in np.ndindex(depths.shape[1], depths.shape[3])
-    )
+    corners = np.ndindex(depths.shape[1], depths.shape[3])
+    return next((c for c in corners if slides(left[::41], *c) and slides(left, *c)), None)
 
 
 def slides_out(moves: Array, bounds: Box) -> bool:

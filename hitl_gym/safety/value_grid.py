@@ -3,6 +3,7 @@
 V is the fixed point of V(x) = min(ℓ(x), max_u min_w min(ℓ(path), g(V(x⁺)))), where ℓ is the depth
 in the safe set less a margin. g keeps signs and expands small values, which leaves the set V ≥ 0 as
 it is but gives the levels just below 0 a pull back up, against errors of interpolation.
+Sweeps find it at the nodes, and `grid_edge` answers for the states between them.
 """
 
 import math
@@ -40,9 +41,14 @@ class ValueGrid(NamedTuple):
 
 
 @inlined
-def _cell(grid: ValueGrid, x: Array, axis: int, column: int) -> tuple[int, float]:
-    last = len(grid.values) - 1
-    place = (x[axis, column] - grid.frame[0, axis]) * grid.frame[1, axis]
+def _place(grid: ValueGrid, x: Array, axis: int, column: int) -> float:
+    """A coordinate in cells from the first node, and 0 along an axis that the plant lacks."""
+    return (x[axis, column] - grid.frame[0, axis]) * grid.frame[1, axis] if axis < len(x) else 0.0
+
+
+@inlined
+def _cell(values: Array, place: float) -> tuple[int, float]:
+    last = len(values) - 1
     place = min(place, last) if place > 0.0 else 0.0
     index = min(int(place), last - 1)
     return index, place - index
@@ -61,17 +67,68 @@ def _in_plane(v: Array, a: int, p: float, b: int, q: float, c: int) -> float:
 
 
 @inlined
+def _value(v: Array, n: int, first: float, second: float, third: float) -> float:
+    a, p = _cell(v, first)
+    if n == 1:
+        return _between(v[a, 0, 0], v[a + 1, 0, 0], p)
+    b, q = _cell(v, second)
+    if n == 2:
+        return _in_plane(v, a, p, b, q, 0)
+    c, s = _cell(v, third)
+    return _between(_in_plane(v, a, p, b, q, c), _in_plane(v, a, p, b, q, c + 1), s)
+
+
+@inlined
 def value_at(grid: ValueGrid, x: Array, column: int) -> float:
     """Multilinear interpolation at a column of `x` (n, k), which is first clipped to the grid."""
-    v = grid.values
-    a, p = _cell(grid, x, 0, column)
-    if len(x) == 1:
-        return _between(v[a, 0, 0], v[a + 1, 0, 0], p)
-    b, q = _cell(grid, x, 1, column)
-    if len(x) == 2:
-        return _in_plane(v, a, p, b, q, 0)
-    c, s = _cell(grid, x, 2, column)
-    return _between(_in_plane(v, a, p, b, q, c), _in_plane(v, a, p, b, q, c + 1), s)
+    a, b, c = _place(grid, x, 0, column), _place(grid, x, 1, column), _place(grid, x, 2, column)
+    return _value(grid.values, len(x), a, b, c)
+
+
+@inlined
+def _next_face(start: float, end: float, share: float, last: int) -> float:
+    """The share of the way from `start` to `end` at which the next face between cells is met."""
+    place = _between(start, end, share)
+    if end > start:
+        face = max(np.floor(place + 1e-7) + 1.0, 0.0)
+    else:
+        face = min(np.ceil(place - 1e-7) - 1.0, last)
+    return (face - start) / (end - start) if start != end and 0 <= face <= last else 1.0
+
+
+@kernel
+def least_between(grid: ValueGrid, x: Array, first: int, second: int) -> float:
+    """The least V on the line between two columns of `x`.
+
+    Within a cell V is a cubic along the line, whose least value follows from four of its values.
+    """
+    v, n, last = grid.values, len(x), len(grid.values) - 1
+    a0, b0, c0 = _place(grid, x, 0, first), _place(grid, x, 1, first), _place(grid, x, 2, first)
+    a1, b1, c1 = _place(grid, x, 0, second), _place(grid, x, 1, second), _place(grid, x, 2, second)
+    begun, least = 0.0, _value(v, n, a0, b0, c0)
+    v3 = least
+    for _ in range(3 * last + 4):
+        ended = min(_next_face(a0, a1, begun, last), _next_face(b0, b1, begun, last))
+        ended = min(ended, _next_face(c0, c1, begun, last), 1.0)
+        v0 = v1 = v2 = v3
+        for k in range(1, 4):
+            t = _between(begun, ended, k / 3)
+            here = _value(v, n, _between(a0, a1, t), _between(b0, b1, t), _between(c0, c1, t))
+            v1, v2, v3 = v2, v3, here
+        least, begun = min(least, v3, _dip(v0, v1, v2, v3)), ended
+        if ended >= 1.0:
+            break
+    return least
+
+
+@inlined
+def _dip(v0: float, v1: float, v2: float, v3: float) -> float:
+    """The local minimum of the cubic through these values at 0, 1, 2 and 3, if it is between."""
+    cubic = (v3 - 3.0 * v2 + 3.0 * v1 - v0) / 6.0
+    square = (v2 - 2.0 * v1 + v0) / 2.0 - 3.0 * cubic
+    linear = v1 - v0 - square - cubic
+    t = -linear / (square + math.sqrt(square * square - 3.0 * cubic * linear))
+    return v0 + t * (linear + t * (square + t * cubic)) if 0.0 < t < 3.0 else math.inf
 
 
 @kernel
@@ -86,11 +143,11 @@ def sweep(
     ends: Array,
     depths: Array,
     choices: Array,
-    margin: float,
+    band: float,
     pull: float,
     backwards: bool,
 ) -> float:
-    """Lower each node's value once, in place. Returns the largest fall near or above 0.
+    """Lower each node's value once, in place. Returns the largest fall above −`band`.
 
     `depths` is (nodes, seen, machine, unseen): the depth of the path of one step, for each corner
     that the machine sees, each of its inputs and each corner that it does not see. `ends` (n, all
@@ -107,8 +164,8 @@ def sweep(
                 worst = value
                 for w in range(unseen):
                     later = value_at(grid, ends, ((node * seen + s) * inputs + u) * unseen + w)
-                    later = max(later * (1.0 + pull), min(later, -2.0 * margin))
-                    worst = min(worst, later, depths[node, s, u, w] - margin)
+                    later = max(later * (1.0 + pull), min(later, -2.0 * band))
+                    worst = min(worst, later, depths[node, s, u, w])
                     if worst <= best:
                         break
                 if worst > best:
@@ -117,9 +174,9 @@ def sweep(
                     break
                 u = u + 1 if u + 1 < inputs else 0
             value = max(best, -10.0)
-        if value > -margin:
-            fall = max(fall, (values[node] - value) / max(1.0, value / margin))
-        elif values[node] > -margin:
+        if value > -band:
+            fall = max(fall, (values[node] - value) / max(1.0, value / band))
+        elif values[node] > -band:
             fall = max(fall, values[node] - value)
         values[node] = value
     return fall

@@ -7,7 +7,7 @@ from scipy.interpolate import interpn
 
 import hitl_gym as hg
 from hitl_gym.plants.examples import game_plant
-from hitl_gym.safety import grid_filter
+from hitl_gym.safety import grid_edge, grid_filter, grid_nodes
 from hitl_gym.safety.depth import depth_in, terms_of
 from hitl_gym.safety.problem import Problem
 from hitl_gym.safety.slide import slides_out
@@ -54,7 +54,7 @@ def test_the_grid_agrees_with_the_exact_polytope_from_inside(carts, rng):
     grid, exact = (hg.Shield(carts(), TRACK, method=method) for method in ("grid", "polytope"))
     states = rng.uniform(TRACK.low, TRACK.high, (2_000, 2))
     inside = exact.certificate.certified_set.contains(states)
-    claimed = grid.certificate.grid.at(states.T) >= 0
+    claimed = grid.certificate.value(states) >= 0
     assert not (claimed & ~inside).any()
     assert claimed.sum() > 0.96 * inside.sum()
 
@@ -79,7 +79,8 @@ def test_a_filter_is_built_once_for_a_plant_and_anew_for_another():
         for shares in ((1, 1), (1, 1), (0.5, 1))
     )
     assert first is again
-    assert other.grid.values.sum() > first.grid.values.sum()
+    states = np.random.default_rng(0).uniform(*box, (2_000, 2))
+    assert other.value(states).sum() > first.value(states).sum()
 
 
 def test_a_correction_on_the_grid_is_the_least_that_passes(rng):
@@ -200,12 +201,14 @@ def test_a_grid_stops_a_plant_that_crosses_a_cell_in_many_steps(dt, wall, carts)
     assert statuses == {Status.PASSED, Status.CORRECTED}
 
 
-def test_a_grid_that_is_too_hopeful_fails_its_trial(carts, monkeypatch):
-    monkeypatch.setattr(grid_filter, "_MOST_HELD", 1)
-    monkeypatch.setattr(grid_filter, "_MARGINS", (0.005,))
-    problem = Problem(carts(dt=0.02), hg.Box([-INF, -INF], [50.0, INF]), False)
-    with pytest.raises(hg.NoGuaranteeError):
-        grid_filter.GridCertificate(problem)
+def test_a_grid_that_is_too_hopeful_is_cut_back_to_what_can_be_held(carts, monkeypatch, rng):
+    monkeypatch.setattr(grid_nodes, "sweep", lambda *_: 0.0)  # so every safe node seems to hold
+    grid = grid_filter.GridCertificate(Problem(carts(), TRACK, False))
+    states = rng.uniform(TRACK.low, TRACK.high, (20_000, 2))
+    inside = hg.Shield(carts(), TRACK).certificate.certified_set.contains(states)
+    claimed = grid.value(states) >= 0
+    assert not (claimed & ~inside).any()
+    assert claimed.sum() > 0.8 * inside.sum()
 
 
 def test_a_grid_puts_no_wall_behind_a_car_that_can_only_brake(carts):
@@ -218,12 +221,12 @@ def test_a_grid_puts_no_wall_behind_a_car_that_can_only_brake(carts):
 
 
 def test_a_state_that_the_motion_depends_on_keeps_its_wall():
-    walls = Problem(pendulum(), hg.Box([-INF, -2], [1, 2]), False).walls
+    walls = hg.Shield(pendulum(machine=13.0), hg.Box([-INF, -2], [1, 2])).certificate.walls
     assert np.isfinite(walls.low).tolist() == [True, False]
 
 
 def test_a_grid_that_does_not_settle_is_refused(carts, monkeypatch):
-    monkeypatch.setattr(grid_filter, "_MOST_WORK", 1)
+    monkeypatch.setattr(grid_edge, "_MOST_ROUNDS", 0)
     with pytest.raises(hg.NoGuaranteeError, match="go on shrinking"):
         grid_filter.GridCertificate(Problem(carts(), TRACK, False))
 
@@ -232,14 +235,16 @@ def test_a_grid_that_does_not_settle_is_refused(carts, monkeypatch):
 def test_a_slow_slide_is_refused_without_waiting_for_it(machine, held, monkeypatch):
     limits = {"human_limits": (-1, 1), "machine_limits": (-machine, machine)}
     plant = hg.LinearPlant.from_continuous([[0, 1], [0, -2]], [0, 2], dt=0.02, **limits)
-    problem, sweep, falls = Problem(plant, hg.Box([-50, -3], [50, 3]), False), grid_filter.sweep, []
-    monkeypatch.setattr(grid_filter, "sweep", lambda *a: falls.append(sweep(*a)) or falls[-1])
+    problem, sweep, falls = Problem(plant, hg.Box([-50, -3], [50, 3]), False), grid_nodes.sweep, []
+    monkeypatch.setattr(grid_nodes, "sweep", lambda *a: falls.append(sweep(*a)) or falls[-1])
+    solve, solves = grid_filter.solve_nodes, []
+    monkeypatch.setattr(grid_filter, "solve_nodes", lambda *a: solves.append(a) or solve(*a))
     if held:
-        assert grid_filter.GridCertificate(problem).grid.at(np.zeros((2, 1))) > 0
+        assert grid_filter.GridCertificate(problem).value(np.zeros((1, 2))) > 0
     else:
-        with pytest.raises(hg.NoGuaranteeError, match="go on shrinking"):
+        with pytest.raises(hg.NoGuaranteeError, match=r"go on shrinking, since holding u1 = -?1"):
             grid_filter.GridCertificate(problem)
-        assert len(falls) < 100
+        assert len(falls) < 100 * len(solves)
 
 
 def test_a_slide_towards_an_open_side_is_no_danger():

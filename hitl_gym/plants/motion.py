@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numba
 import numpy as np
 from numba.extending import overload
 
@@ -147,7 +148,7 @@ def _compile_leaves(path: Any, plant: Any, faces: Any, step: Any, i: Any) -> Any
     return _KINDS[path.instance_class].leaves.py_func
 
 
-@inlined
+@numba.njit(inline="always")  # compiled on its own too, it would take a second longer
 def _mark_exits(
     between: tuple[Any, Array, Array],
     plant: PlantModel,

@@ -18,7 +18,7 @@ from hitl_gym.plants.runge_kutta import DONE, FAILED, ROUNDING, UNRESOLVED
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernel_cache import source_digest
-from hitl_gym.support.kernels import OPTIONS, kernel
+from hitl_gym.support.kernels import OPTIONS
 from hitl_gym.support.limits import MAX_ADAPTIVE_STEPS, MAX_INPUTS, MAX_STATES
 
 ARGUMENTS = (*[types.CPointer(types.float64)] * 8, *[types.int64] * 3, types.float64)
@@ -29,6 +29,8 @@ _JUMP = 4e-3  # h·bend, in the state's units, that a short step may have across
 _SHORT = 1 / 64  # of dt
 _WIDEST = MAX_STATES + MAX_INPUTS
 _STAGES = 6 * MAX_STATES
+# Only `entry` calls these and is cached, so they need no wrappers, which are slow to compile.
+_part = numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 
 
 class Record(NamedTuple):
@@ -91,7 +93,7 @@ def _call_python(context: Any, address: Any, values: Any) -> Any:
     return types.int64(types.int64, values), generate
 
 
-@kernel
+@_part
 def _evaluate(record: Record, values: tuple[Any, ...], strict: int) -> int:
     """`runge_kutta.entry(*values)`. Unless `strict`, a state outside the domain gives NaN."""
     status = _call_compiled(record.compiled, values) if record.compiled else FAILED  # type: ignore[call-arg]
@@ -100,14 +102,14 @@ def _evaluate(record: Record, values: tuple[Any, ...], strict: int) -> int:
     return status
 
 
-@kernel
-def _rate(record: Record, x: Array, held: tuple[Array, ...], out: Array, strict: bool) -> bool:
+@_part
+def _rate(record: Record, x: Array, held: tuple[Array, ...], out: Array, strict: int) -> bool:
     """Write the rate at one state. Returns whether no error was raised."""
     numbers = (int64(1), int64(1), int64(0), 0.0)
-    return _evaluate(record, (x,) + held + (out,) + numbers, int64(strict)) != FAILED  # noqa: RUF005
+    return _evaluate(record, (x,) + held + (out,) + numbers, strict) != FAILED  # noqa: RUF005
 
 
-@kernel
+@_part
 def _bend(x: Array, k: Array, h: float) -> tuple[float, bool]:
     """The largest bend of the slopes `k` (4, n) of a step from `x`, and whether all are slight."""
     largest = fastest = excessive = 0.0
@@ -123,7 +125,7 @@ def _bend(x: Array, k: Array, h: float) -> tuple[float, bool]:
     return largest, excessive <= 1e-7 * fastest
 
 
-@kernel
+@_part
 def _adapt(record: Record, work: Array, held: tuple[Array, ...], path: Array, dt: float) -> bool:
     """Integrate one copy from `work[0]` and write `path` (substeps, n). `work` is (6, n).
 
@@ -137,7 +139,7 @@ def _adapt(record: Record, work: Array, held: tuple[Array, ...], path: Array, dt
         left = dt / len(path)
         while left > 0.0 and not lost:
             if moved:
-                if not _rate(record, x, held, k[0], True):
+                if not _rate(record, x, held, k[0], int64(1)):
                     return False
                 for r in range(len(x)):
                     lost |= not math.isfinite(k[0, r])
@@ -150,7 +152,7 @@ def _adapt(record: Record, work: Array, held: tuple[Array, ...], path: Array, dt
                 lead = step if part == 3 else step / 2
                 for r in range(len(x)):
                     probe[r] = clamp(x[r] + lead * k[part - 1, r], low[r], high[r])
-                if not _rate(record, probe, held, k[part], tiny):
+                if not _rate(record, probe, held, k[part], int64(tiny)):
                     return False
             bend, smooth = _bend(x, k, step)
             # Halving the step quarters a smooth bend. One that stays is a jump, such as dry
@@ -175,7 +177,7 @@ def _adapt(record: Record, work: Array, held: tuple[Array, ...], path: Array, dt
     return True
 
 
-@kernel
+@_part
 def _load(source: Any, rows: int, stride: int, i: int, out: Array) -> None:
     for r in range(rows):
         out[r] = source[r * stride + i]
@@ -198,7 +200,7 @@ def entry(
 ) -> int:
     """`runge_kutta.entry` for the plant at `address`. Returns 1 if a Python error is set."""
     record = _record_at(address)  # type: ignore[call-arg]
-    n, size = record.states, record.states * stride
+    n = record.states
     fixed = (numba.carray(parameters, 0), numba.carray(low, n), numba.carray(high, n))
     given = (numba.carray(x, 0), numba.carray(human, 0), numba.carray(machine, 0))
     arrays = given + (numba.carray(other, 0),) + fixed + (numba.carray(out, 0),)  # noqa: RUF005
@@ -209,7 +211,7 @@ def entry(
     work = entries.scratch(_STAGES)[: 6 * n].reshape(6, n)
     path = numba.carray(out, (substeps, n, stride))
     for i in range(count):
-        if math.isnan(out[(substeps - 1) * size + i]):
+        if math.isnan(path[substeps - 1, 0, i]):
             _load(x, n, stride, i, work[0])
             _load(human, record.human, stride, i, inputs[0])
             _load(machine, record.machine, stride, i, inputs[1])
@@ -222,7 +224,7 @@ def entry(
 def c_function(function: Any, arguments: tuple[Any, ...], name: str | None) -> Any:
     """Compile a C function that returns a status. With a name, it is cached on disk under it."""
     function.__qualname__ = f"{function.__name__}_{name}"
-    cached = name is not None and _load.stats.cache_path is not None
+    cached = name is not None and integrator.rate.stats.cache_path is not None
     return numba.cfunc(types.int64(*arguments), cache=cached, **OPTIONS)(function)
 
 

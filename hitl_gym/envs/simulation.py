@@ -48,7 +48,7 @@ class Simulation:
         for name in (*scenario.observation, *scenario.info):
             as_choice(name, "each name in observation and info", batch.named)
         sources = tuple(batch.named[name] for name in scenario.observation)
-        self.observations = np.zeros((size, sum(map(len, sources))), precision_of(scenario))
+        self.observations: Array = np.zeros((size, sum(map(len, sources))), precision_of(scenario))
         self._observe = bind_observation(scenario, sources, self.observations)
         pending = (batch.pending_human, batch.pending_machine) if scenario.plant.delay else ()
         episode = (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import pickle
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType
@@ -38,8 +37,9 @@ class ScriptedHuman(Immutable, Human):
         return _ScriptRunner(self._script, seat)
 
     def for_rollouts(self) -> ScriptedHuman:
-        # Unlike a deep copy, a round trip also separates the variables of a closure.
-        return pickle.loads(pickle.dumps(self))
+        twin = copy.copy(self)
+        twin._script = self._script.separated()
+        return twin
 
 
 class BatchScriptedHuman(Immutable, Human):

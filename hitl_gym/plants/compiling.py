@@ -69,20 +69,21 @@ def compile_rate(
     sizes: tuple[int, ...],
     parameters: Array | None = None,
     tolerance: float = 0.0,
+    stopped: bool = False,
 ) -> Address:
     """Compile (drift, human gain, machine gain, disturbance gain), each a function or a constant.
 
     `sizes` counts states, the three kinds of input, and parameters. The result is compared with
-    Python's at these `parameters`. For `tolerance` see `runge_kutta.integrate`.
+    Python's at these `parameters`. For `tolerance` and `stopped` see `runge_kutta`.
     """
     values = [term.function if isinstance(term, Portable) else term for term in terms]
-    fingerprint = _fingerprint(values, (*sizes, tolerance))
+    fingerprint = _fingerprint(values, (*sizes, tolerance, stopped))
     if fingerprint in _SHIPPED:
         return _SHIPPED[fingerprint]
     counts = ("_STATES", "_HUMAN", "_MACHINE", "_DISTURBANCES", "_PARAMETERS")
     constants: dict[str, Any] = dict(zip(counts, sizes, strict=True))
     constants |= {"_GAIN_SIZE": sizes[0] * max(sizes[1:4]), "_TOLERANCE": tolerance}
-    constants |= {"_BLOCK_SIZE": sizes[0] * runge_kutta.BLOCK}
+    constants |= {"_BLOCK_SIZE": sizes[0] * runge_kutta.BLOCK, "_STOPPED": stopped}
 
     def template(functions: Any) -> Any:
         names = ("_drift", "_human_gain", "_machine_gain", "_disturbance_gain")
@@ -112,9 +113,18 @@ def compile_rate(
     compiled = code.address if code is not None and fault is None else 0
     record = np.array(Record(compiled_entry().address, compiled, id(python), *sizes[:4]), np.int64)
     address = Address(record.ctypes.data)
-    address._source, address._code = (terms, sizes, parameters, tolerance), (record, code, python)
+    address._source, address._code = (
+        (terms, sizes, parameters, tolerance, stopped),
+        (record, code, python),
+    )
     if fingerprint is not None:
-        address._source = (terms, sizes, None, tolerance)  # plants of any parameters share it
+        address._source = (
+            terms,
+            sizes,
+            None,
+            tolerance,
+            stopped,
+        )  # plants of any parameters share it
         _SHIPPED[fingerprint] = address
     return address
 

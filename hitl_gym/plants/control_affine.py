@@ -70,7 +70,7 @@ class ControlAffinePlant(Plant):
         self.parameters = as_array(parameters, "parameters", (None,))
         if substeps is not None:
             self.substeps = as_count(substeps, "substeps", 1, MAX_SUBSTEPS)
-        rows = None if isinstance(states, Integral) else states
+        rows: Any = None if isinstance(states, Integral) else states
         human_gain = _in_order(human_gain, "human_gain", rows, inputs)
         other = _in_order(disturbance_gain, "disturbance_gain", rows, disturbances)
         given = (
@@ -98,8 +98,9 @@ class ControlAffinePlant(Plant):
             state_range,
         )
         tolerance = ACCURATE if substeps is None else STABLE
+        stopped = substeps is None and len(self.state_limits.halfspaces()[1]) > 0
         counts = (*sizes, len(self.parameters))
-        self._address = compile_rate(terms, counts, self.parameters, tolerance)
+        self._address = compile_rate(terms, counts, self.parameters, tolerance, stopped)
         if substeps is None:
             self.substeps = default_substeps(self.rate, self.state_limits, self.dt)
         self._take_backup(backup)

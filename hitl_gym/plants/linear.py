@@ -110,7 +110,7 @@ class LinearPlant(Plant):
         """
         if not len(self.state_range.halfspaces()[1]):  # so that the number of states may change
             changes = {"state_range": None} | changes
-        arguments = {name: getattr(self, name) for name in (*_ARGUMENTS, "backup")} | changes
+        arguments: Any = {name: getattr(self, name) for name in (*_ARGUMENTS, "backup")} | changes
         if self.rates is None or "rates" in changes:
             return LinearPlant(**arguments)
         if changes.keys().isdisjoint(_MATRICES):
@@ -224,7 +224,7 @@ class LinearPlant(Plant):
             A,
             gain(human_inputs),
             gain(machine_inputs),
-            system.dt or dt,
+            float(system.dt or dt or 0),
             machine_inputs=machine_inputs,
             B_disturbance=gain(disturbances),
             disturbances=disturbances,

@@ -24,6 +24,7 @@ _machine_gain: Any = None
 _disturbance_gain: Any = None
 _STATES = _HUMAN = _MACHINE = _DISTURBANCES = _PARAMETERS = _GAIN_SIZE = _BLOCK_SIZE = 0
 _TOLERANCE = 0.0
+_STOPPED = False  # whether the dynamics see the states between the stages held to the stops
 
 
 def integrate(at: tuple[Any, ...], stride: int, count: int, substeps: int, h: float) -> int:
@@ -63,6 +64,9 @@ def integrate(at: tuple[Any, ...], stride: int, count: int, substeps: int, h: fl
                 i = first + lane
                 for r in range(_STATES):
                     x[r] = probe[r * BLOCK + lane]
+                if _STOPPED and evaluation:
+                    for r in range(_STATES):
+                        x[r] = clamp(x[r], lows[r], highs[r])
                 sound &= flatten(_drift(x, p), slope, 0) == _STATES
                 sound &= flatten(_human_gain(x, p), gain, 0) == _STATES * _HUMAN
                 add_input(gain, human, i, slope, _STATES, _HUMAN)

@@ -27,10 +27,13 @@ ARGUMENTS = (*[types.CPointer(types.float64)] * 8, *[types.int64] * 3, types.flo
 _TOLERANCE = 0.005  # of a step's bend, as a share of its motion: λh ≤ 0.27
 _JUMP = 4e-3  # h·bend, in the state's units, that a short step may have across a discontinuity
 _SHORT = 1 / 64  # of dt
+_HALVINGS = 8  # of the bracket about a jump, which begins as 1/256 of a step's motion
 _WIDEST = MAX_STATES + MAX_INPUTS
-_STAGES = 6 * MAX_STATES
+_ROWS = 11  # of scratch for one copy: its state, a probe, four slopes, and five for `_slope`
+_WORK = _ROWS * MAX_STATES
+_UNWRAPPED: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 # Only `entry` calls these and is cached, so they need no wrappers, which are slow to compile.
-_part = numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+_part: Any = numba.njit(**OPTIONS | _UNWRAPPED)
 
 
 class Record(NamedTuple):
@@ -110,6 +113,63 @@ def _rate(record: Record, x: Array, held: tuple[Array, ...], out: Array, strict:
 
 
 @_part
+def _slope(
+    record: Record, x: Array, held: tuple[Array, ...], bands: Array, out: Array, strict: int
+) -> bool:
+    """`_rate`, but a state between bands[0] and bands[1] sticks to the jump that they bracket.
+
+    The slope is then the blend of both sides' that keeps it there, if one does (Filippov's).
+    """
+    low, high, point, base, side = bands[0], bands[1], bands[2], bands[3], bands[4]
+    for r in range(len(x)):
+        point[r] = low[r] if low[r] <= x[r] <= high[r] else x[r]
+    sound = _rate(record, point, held, base, strict)
+    for r in range(len(x)):
+        out[r] = base[r]
+    for r in range(len(x)):
+        if sound and point[r] == low[r]:
+            point[r] = high[r]
+            sound = _rate(record, point, held, side, strict)
+            point[r], drop = low[r], base[r] - side[r]
+            share = clamp(base[r] / drop, 0.0, 1.0) if drop > 0.0 else 0.5
+            for c in range(len(x)):
+                out[c] += share * (side[c] - base[c])
+            out[r] = 0.0 if abs(out[r]) <= 1e-12 * drop else out[r]
+    return sound
+
+
+@_part
+def _stick(record: Record, work: Array, held: tuple[Array, ...], r: int, within: float) -> float:
+    """Move onto a jump that turns state r back `within` so many seconds, and bracket it.
+
+    Returns the seconds that this took, 0 if there is no such jump, or NaN if an error was raised.
+    """
+    x, probe, k, trial, bands = work[0], work[1], work[2], work[4], work[6:]
+    early, late, before, after, whole = 0.0, within, k[r], 0.0, 0.0
+    for halving in range(_HALVINGS + 1):
+        t = (early + late) / 2 if halving else late
+        for c in range(len(x)):
+            probe[c] = clamp(x[c] + t * k[c], held[4][c], held[5][c])
+        if not _slope(record, probe, held, bands, trial, int64(0)):
+            return math.nan
+        if trial[r] * k[r] < 0.0:
+            late, after = t, trial[r]
+        elif halving:
+            early, before = t, trial[r]
+        else:
+            return 0.0
+        whole = max(whole, abs(before - after))
+    if not abs(before - after) > whole / 4:
+        return 0.0
+    ends = x[r] + early * k[r], x[r] + late * k[r]
+    bands[0, r], bands[1, r] = min(ends), max(ends)
+    for c in range(len(x)):
+        x[c] = clamp(x[c] + late * k[c], held[4][c], held[5][c])
+    x[r] = ends[1]
+    return late
+
+
+@_part
 def _bend(x: Array, k: Array, h: float) -> tuple[float, bool]:
     """The largest bend of the slopes `k` (4, n) of a step from `x`, and whether all are slight."""
     largest = fastest = excessive = 0.0
@@ -127,19 +187,22 @@ def _bend(x: Array, k: Array, h: float) -> tuple[float, bool]:
 
 @_part
 def _adapt(record: Record, work: Array, held: tuple[Array, ...], path: Array, dt: float) -> bool:
-    """Integrate one copy from `work[0]` and write `path` (substeps, n). `work` is (6, n).
+    """Integrate one copy from `work[0]` and write `path` (substeps, n). The rest is scratch.
 
     The path is NaN from where the dynamics are undefined, or too fast to follow. Returns whether no
     error was raised.
     """
-    x, probe, k, low, high = work[0], work[1], work[2:], held[4], held[5]
+    x, probe, k, bands, low, high = work[0], work[1], work[2:6], work[6:], held[4], held[5]
+    for r in range(len(x)):
+        bands[0, r] = bands[1, r] = math.nan
+    searches = 4 * len(x) + 8  # for a jump to stick to; one that moves is followed in short steps
     h, tries, refused = dt / len(path) / 2, 0, math.inf
     moved, jumps, lost = True, False, False
     for substep in range(len(path)):
         left = dt / len(path)
         while left > 0.0 and not lost:
             if moved:
-                if not _rate(record, x, held, k[0], int64(1)):
+                if not _slope(record, x, held, bands, k[0], int64(1)):
                     return False
                 for r in range(len(x)):
                     lost |= not math.isfinite(k[0, r])
@@ -152,7 +215,7 @@ def _adapt(record: Record, work: Array, held: tuple[Array, ...], path: Array, dt
                 lead = step if part == 3 else step / 2
                 for r in range(len(x)):
                     probe[r] = clamp(x[r] + lead * k[part - 1, r], low[r], high[r])
-                if not _rate(record, probe, held, k[part], int64(tiny)):
+                if not _slope(record, probe, held, bands, k[part], int64(tiny)):
                     return False
             bend, smooth = _bend(x, k, step)
             # Halving the step quarters a smooth bend. One that stays is a jump, such as dry
@@ -166,6 +229,15 @@ def _adapt(record: Record, work: Array, held: tuple[Array, ...], path: Array, dt
                 left, h = left - step, max(h, 1.25 * step)
             else:
                 h, refused = step / 2, bend
+                for r in range(len(x)):
+                    if searches > 0 and k[0, r] * k[1, r] < 0.0:
+                        searches -= 1
+                        taken = _stick(record, work, held, int64(r), min(left, dt / 256))
+                        if math.isnan(taken):
+                            return False
+                        if taken > 0.0:
+                            left, h, moved = left - taken, 2 * step, True
+                            break
             # After a fair trial, give up as soon as the rest cannot be done at this pace.
             ahead = (left + (len(path) - 1 - substep) * dt / len(path)) / h
             hopeless = tries > MAX_ADAPTIVE_STEPS / 64 and tries + ahead > MAX_ADAPTIVE_STEPS
@@ -199,7 +271,7 @@ def entry(
     h: float,
 ) -> int:
     """`runge_kutta.entry` for the plant at `address`. Returns 1 if a Python error is set."""
-    record = _record_at(address)  # type: ignore[call-arg]
+    record: Any = _record_at(address)  # type: ignore[call-arg]
     n = record.states
     fixed = (numba.carray(parameters, 0), numba.carray(low, n), numba.carray(high, n))
     given = (numba.carray(x, 0), numba.carray(human, 0), numba.carray(machine, 0))
@@ -208,7 +280,7 @@ def entry(
     if status != UNRESOLVED:
         return int(status == FAILED)
     inputs = (entries.scratch(_WIDEST), entries.scratch(_WIDEST), entries.scratch(_WIDEST))
-    work = entries.scratch(_STAGES)[: 6 * n].reshape(6, n)
+    work = entries.scratch(_WORK)[: _ROWS * n].reshape(_ROWS, n)
     path = numba.carray(out, (substeps, n, stride))
     for i in range(count):
         if math.isnan(path[substeps - 1, 0, i]):

@@ -25,6 +25,10 @@ class Portable:
         self.function = function if live else snapshot(function)
         self._live = live
 
+    def separated(self) -> "Portable":
+        """A copy with its own closure and object. A module's function still reads its module."""
+        return Portable(cloudpickle.loads(cloudpickle.dumps(self.function)), live=self._live)
+
     def __getstate__(self) -> tuple[bytes, bool]:
         if not self._live:
             return cloudpickle.dumps(self.function), False

@@ -51,3 +51,17 @@ def test_an_error_at_a_state_that_only_a_long_substep_tries_is_no_error():
 def test_a_mode_that_no_explicit_method_can_follow_is_refused():
     with pytest.raises(ValueError, match=r"mode of 1e.09/s.*from_continuous"):
         hg.ControlAffinePlant(lambda x: (-1e9 * x[0],), [1], states=1)
+
+
+def test_two_masses_stick_until_the_force_passes_their_friction_and_a_braked_car_stays():
+    def drift(x):
+        return x[1], -2 * np.sign(x[1]), x[3], x[4] - 3 * np.sign(x[3]), 1.0, x[6], -5.0
+
+    stops = ([-9] * 6 + [0], 9)
+    plant = hg.ControlAffinePlant(drift, np.eye(7)[1], states=7, dt=0.1, state_limits=stops)
+    x = np.array([0, 0.33, 0, 0, 2.03, 0, 0.4])
+    for _ in range(20):
+        x = plant.step(x, [0.5])
+    slid = 2 - 0.97  # seconds since the force passed 3
+    exact = [0.33**2 / 3, 0, slid**3 / 6, slid**2 / 2, 4.03, 0.4**2 / 10, 0]
+    np.testing.assert_allclose(x, exact, atol=5e-5)

@@ -1,6 +1,7 @@
 """Choosing a plant's dead time and its kind of noise, and judging what the logs reveal."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -46,16 +47,19 @@ def refine(steps: Steps, guess: Estimate, search: bool) -> Findings:
     if not instruments.suffice:
         return findings
     equations = Equations(instruments, guess, delay)
-    gains, covariances, smeared = guess.gains.copy(), guess.covariances.copy(), None
+    noisy = equations.with_noisy_inputs()
+    smeared = cache(lambda: Equations(instruments, guess, delay, neighbours))
+    gains, covariances = guess.gains.copy(), guess.covariances.copy()
     for state in np.flatnonzero(guess.spreads):
-        solution = equations.solve(state)
-        if solution.rejected:
-            solution = _allowing_gusts(equations, state)
-        gains[state], covariances[state] = solution.gains, solution.covariance
-        if solution.rejected and neighbours:
-            smeared = smeared or Equations(instruments, guess, delay, neighbours)
-            wider = _allowing_gusts(smeared, state)
-            if wider.misfit < min(solution.misfit / 2, solution.misfit - 2 * CLEAR):
+        plain = equations.solve(state)
+        if plain.rejected:
+            plain = _allowing_gusts(equations, state)
+        best = _allowing_noise(noisy, state, plain)
+        gains[state], covariances[state] = best.gains, best.covariance
+        # Noise on a smooth input looks much like a part of it coming late, which is the worse.
+        if plain.rejected and neighbours:
+            wider = _allowing_gusts(smeared(), state)
+            if wider.misfit < min(plain.misfit / 2, plain.misfit - 2 * CLEAR, best.misfit + CLEAR):
                 gains[state], covariances[state], findings.smear[state] = _gathered(wider, steps)
     return findings._replace(estimate=guess._replace(gains=gains, covariances=covariances))
 
@@ -100,9 +104,9 @@ def _t_values(estimate: Estimate) -> Array:
 
 
 def _longest(steps: Steps) -> int:
-    """The longest delay that leaves most rows usable."""
+    """The longest delay that leaves half of the rows usable."""
     before = steps.logs.rows_before
-    return min(LONGEST_DELAY, int(np.median(before[:: len(before) // 10_000 | 1])) // 2)
+    return min(LONGEST_DELAY, int(np.median(before[:: len(before) // 10_000 | 1])))
 
 
 def _scan(steps: Steps) -> int:
@@ -167,6 +171,23 @@ def _allowing_gusts(equations: Equations, state: int) -> Solution:
     if solutions[0].misfit < least + CLEAR * scale:
         return solutions[0]
     return next(solution for solution in solutions if solution.misfit < least + 2 * scale)
+
+
+def _allowing_noise(noisy: Equations, state: int, plain: Solution) -> Solution:
+    """The solution with noise on the logged inputs, if that does clearly better than `plain`."""
+    kinds, size = dict.fromkeys([None, plain.persistence]), len(plain.gains)
+    other = min((noisy.solve(state, kind) for kind in kinds), key=lambda one: one.misfit)
+    lead = (plain.misfit - other.misfit) / max(other.misfit / other.freedom, 1)
+    lead -= len(other.gains) - size  # what its further unknowns gain by chance
+    lead += CLEAR * (other.persistence != plain.persistence)  # it needs no gust
+    other = other._replace(gains=other.gains[:size], covariance=other.covariance[:size, :size])
+    # A white input's noise cannot be told from its effect, and then any gain fits.
+    inputs = slice(1 + len(noisy.guess), None)
+    if not (other.gains**2 > SURE**2 * other.covariance.diagonal())[inputs].any():
+        return plain
+    if lead > CLEAR:
+        return other
+    return plain.allowing_for(other) if lead > CLEAR / 2 else plain
 
 
 def _gathered(solution: Solution, steps: Steps) -> tuple[Array, Array, Array]:

@@ -13,7 +13,7 @@ from hitl_gym.logs.gaps import Reading
 from hitl_gym.logs.options import Options
 from hitl_gym.logs.reading import Source, best_explained, readings
 from hitl_gym.logs.refusal import check_explained
-from hitl_gym.logs.steps import Estimate, Steps
+from hitl_gym.logs.steps import Estimate, Steps, stretches
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Names
 from hitl_gym.plants.linear import LinearPlant
@@ -187,9 +187,11 @@ def _bounded(steps: Steps, findings: Findings) -> Logs:
     if not estimate.spreads.any():
         return logs
     region = _region(steps, gains, others)
-    bound = combined(
-        _unexplained(logs), gain_error(estimate, steps.centre, gains, constants, region)
+    unexplained, error = (
+        _unexplained(logs),
+        gain_error(estimate, steps.centre, gains, constants, region),
     )
+    bound = np.maximum(unexplained, combined(_share_of_motion(logs) * unexplained, error))
     bound += findings.smear @ (2 * region.half_widths[steps.commands])
     bound[estimate.spreads == 0] = 0.0
     return _with_plant(logs, plant.with_residual(-bound, bound))
@@ -203,6 +205,15 @@ def _unexplained(logs: Logs) -> Array:
         parts = np.array_split(rows, min(_STRETCHES, len(rows)))
         low, high = np.hstack([logs.group_ranges(part, logs.residuals) for part in parts])
     return beyond_the_groups(np.maximum(-low, high))
+
+
+def _share_of_motion(logs: Logs) -> Array:
+    """How much of each residual's spread may be no sensor noise, which the next step takes back."""
+    residuals = logs.residuals(stretches(logs.telling_rows(), 16_384, 256))
+    together = np.vecdot(residuals[1:].T, residuals[:-1].T) / (
+        np.square(residuals).sum(axis=0) + 1e-300
+    )
+    return np.sqrt(np.clip(1 + 2 * together, 0, 1) + 5 / np.sqrt(len(residuals))).clip(max=1)
 
 
 def _region(steps: Steps, gains: Array, disturbances: Box) -> Box:

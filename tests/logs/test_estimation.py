@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import hitl_gym as hg
 from hitl_gym.logs.bounds import beyond_the_groups
@@ -133,3 +134,20 @@ def test_the_car_logs_give_their_kinematics_and_bounds_for_other_drivers(seed, c
     logs = hg.read_logs(unseen, found)
     stepped = logs.disturbances[logs.rows_after > 0, :1]
     assert found.disturbance_limits.contains(np.hstack([stepped, logs.residuals()])).all()
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_the_bounds_allow_for_noise_on_a_smooth_logged_input(delay, rng):
+    frame = steered(delay=delay, own=0.2, memory=0.5, noise=0.002)
+    frame["u"] += 0.08 * rng.normal(size=len(frame))
+    found = hg.identify_plant(frame, *NAMES, **LIMITS)
+    assert found.delay == delay
+    assert_covered(found)
+
+
+def test_noise_on_the_logged_input_does_not_shrink_its_gain(rng):
+    u = lfilter([1, 0, 0, 0, 1], 1, rng.normal(size=20_000))
+    x = lfilter([0, 0.5], [1, -0.8], u) + 0.05 * rng.normal(size=len(u))
+    frame = pd.DataFrame({"t": np.arange(len(u)), "x": x, "u": u + 0.6 * rng.normal(size=len(u))})
+    found = hg.identify_plant(frame, ["x"], ["u"], 1)
+    assert found.B_human.item() == pytest.approx(0.5, abs=0.015)  # least squares gives 0.42

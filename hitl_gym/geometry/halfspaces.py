@@ -127,6 +127,29 @@ def needed_faces(faces: Faces, inside: Array) -> Array:
     return np.flatnonzero(~redundant((points[:-1], np.ones(count))))
 
 
+def cut_down(faces: Faces, cuts: Faces, target: Faces, inside: Array) -> Faces:
+    """`faces` and only as many of `cuts` as bring the set within `target`, as all of them do."""
+    from scipy.spatial import ConvexHull
+
+    H, h = stacked(faces, cuts)
+    points = _polar(stacked(faces, cuts, target), inside)
+    offered, wanted = points[: len(h)], points[len(h) : -1]
+    kept = np.arange(len(faces[1]))
+    while 2 <= points.shape[1] <= LARGEST_HULL:
+        hull = ConvexHull(np.vstack([offered[kept], points[-1]]), qhull_options="Qt Q12")
+        normals, offsets = hull.equations[:, :-1], hull.equations[:, -1]
+        beyond = wanted @ normals.T + offsets
+        if not (missed := beyond.max(axis=1) > _FLAT).any():
+            return H[kept], h[kept]
+        # Only a few at a time, since neighbouring sides would each pick nearly the same cut.
+        worst = np.flatnonzero(missed)[np.argsort(-beyond.max(axis=1)[missed])]
+        sides = beyond[worst[:: 1 + len(worst) // 12]].argmax(axis=1)
+        if not len(added := np.setdiff1d((offered @ normals[sides].T).argmax(axis=0), kept)):
+            break
+        kept = np.union1d(kept, added)
+    return H, h
+
+
 def reduced(faces: Faces, guess: Array | None = None) -> tuple[Faces, Array] | None:
     """The same set by its needed faces, of unit normal, and a point inside. None if it is empty.
 

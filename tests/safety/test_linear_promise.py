@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.linalg import expm
 
 import hitl_gym as hg
+from hitl_gym.envs.scenarios.lane_keeping import SAFE_SET, bicycle_plant
 
 INF, OUTSIDE = np.inf, hg.FilterStatus.OUTSIDE
 TRACK = hg.Box([-1, -2], [1, 2])
@@ -170,3 +171,11 @@ def test_a_shield_reads_a_labelled_state_by_name(carts):
     assert shield({"v": 0.2, "x": 0.97}, {"u1_machine": 3.0}) == right
     with pytest.raises(ValueError, match="must hold 'x' once"):
         shield({"v": 0.2, "position": 0.97}, [3.0])
+
+
+def test_safety_between_samples_costs_the_lane_keeper_little_room(rng):
+    plant = bicycle_plant()
+    sampled = plant.replace(rates=None)
+    x = rng.uniform(SAFE_SET.low, SAFE_SET.high, (4_000, 4))
+    sets = [hg.Shield(one, SAFE_SET).certificate.certified_set for one in (plant, sampled)]
+    assert 0.93 < sets[0].contains(x).sum() / sets[1].contains(x).sum() < 1

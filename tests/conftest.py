@@ -13,6 +13,7 @@ os.environ.setdefault("SB3_LOGDIR", tempfile.gettempdir())  # or each `learn` le
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 import hitl_gym as hg
 from hitl_gym.cli.main import main
@@ -26,6 +27,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+# Hypothesis also draws the numbers that it finds in whatever source has been imported, so a test's
+# examples would change with the tests that ran before it. It has no setting for this.
+providers._get_local_constants = lambda: providers._local_constants
 
 # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

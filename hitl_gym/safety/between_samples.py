@@ -58,7 +58,7 @@ def _heights(rows: Array, generator: Array, dt: float) -> tuple[Array, Array]:
     modes, times, heights, moves = np.linalg.eigvals(generator), [0.0], [rows], {}
     while times[-1] < 1.0:  # in steps, by powers of two, so that the last is exactly 1
         fastest = np.abs(modes[modes.real * times[-1] * dt > -40]).max() * dt
-        stride = 2.0 ** -np.ceil(np.log2(max(fastest / _TURN, 16.0)))
+        stride = 2.0 ** -np.ceil(np.log2(max(fastest / _TURN, 64.0)))
         while times[-1] % stride:
             stride /= 2
         if stride not in moves:

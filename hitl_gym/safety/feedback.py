@@ -14,6 +14,7 @@ from hitl_gym.support.checks import Array
 from hitl_gym.support.progress import progress_bar
 
 _TRIALS = 600
+_RESTARTS = 8  # of a search that has found no set yet, but is getting nearer
 _WORTH_AIMING = 0.05  # of the radius
 
 
@@ -54,10 +55,13 @@ def _search(system: LinearSystem) -> tuple[float, ClosedLoop, tuple[Array, Array
         for share in ((0.0, 1.0) if seen else (0.0,))
     ]
     best = min(starts, key=loss)
-    if n and len(best) <= _TRIALS // 4:  # or the trials would hardly get past the first simplex
+    # With more unknowns, the trials would hardly get past the first simplex.
+    for _ in range(_RESTARTS if n and len(best) <= _TRIALS // 4 else 0):
         gain = np.abs(law(best)[0])
         moves = np.append(0.3 * gain + 0.05 * gain.mean() + 1e-3, np.full(seen, -0.1))
-        best = _improved(best, moves, loss)
+        before, best = loss(best), _improved(best, moves, loss)
+        if not -INFEASIBLE <= loss(best) < before - 1e-3:
+            break
     score = -loss(best)
     return (score, loop, law(best)) if score > INFEASIBLE else None
 

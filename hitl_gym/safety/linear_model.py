@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -83,7 +84,7 @@ def on_points(matrix: Array, plant: LinearPlant) -> Array:
     return np.column_stack([rest, other * limits.half_widths, other @ limits.center])
 
 
-def linked(links: Array, chosen: Array) -> Array:
+def linked(links: Array, chosen: Any) -> Array:
     """The chosen states, and all that they lead to, where links[i, j] leads from i to j."""
     for _ in range(len(chosen)):
         chosen = chosen | chosen @ links

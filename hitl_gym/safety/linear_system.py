@@ -140,7 +140,8 @@ class LinearSystem:
             np.vstack(gains).any(axis=0)
             for gains in ((machine, during.machine), (seen, during.seen))
         )
-        used[0] |= not used.any()  # so that there is always an input, if a useless one
+        if not used.any():  # so that there is always an input, if a useless one
+            used = np.arange(len(self.low)) == 0
         return LinearSystem(
             axes @ self.A @ axes.T,
             axes @ self.offset,

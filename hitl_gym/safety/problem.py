@@ -7,11 +7,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from hitl_gym.geometry.box import Box
+from hitl_gym.geometry.box import Box, as_box
 from hitl_gym.geometry.halfspaces import Faces, scaled_faces
 from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
+from hitl_gym.safety.excursion import excursion
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage
 from hitl_gym.support.limits import MAX_CORNERS
@@ -33,6 +34,8 @@ class Problem:
                     f"unbounded; give the plant {name}=(low, high)"
                 )
         self.plant, self.safe_set, self.human_first = plant, safe_set, human_first
+        # The bounds that a grid adds where the safe set is open or loose.
+        self.walls = as_box(None, "walls", plant.n_states)
         self.sees_pending = bool(plant.delay) and (sees_pending or human_first)
 
     @property
@@ -93,45 +96,9 @@ class Problem:
 
         It is at least the width of the plant's `state_range`.
         """
-        plant, rng = self.plant, np.random.default_rng(0)
-        inputs = [
-            np.where(rng.random((64, limits.dimension)) < 0.5, limits.low, limits.high)
-            for limits in (plant.human_limits, plant.action_limits, plant.disturbance_limits)
-        ]
-        x, reach = np.tile(start, (64, 1)), np.zeros(plant.n_states)
-        for _ in range(100):
-            moved = plant.step(x, *inputs)
-            moved = np.where(np.isnan(moved), x, moved)
-            reach = np.maximum(reach, np.abs(moved - start).max(axis=0))
-            x = np.where(self.safe_set.contains(moved)[:, None], moved, x)
-        reach = np.maximum(reach, np.nan_to_num(2 * plant.state_range.half_widths, posinf=0.0))
+        usual = np.nan_to_num(2 * self.plant.state_range.half_widths, posinf=0.0)
+        reach = np.maximum(excursion(self.plant, self.safe_set, start, 100), usual)
         return np.where(reach > 0, reach, 1.0)
-
-    @cached_property
-    def walls(self) -> Box:
-        """The sides of `region` that a grid has to keep the plant within, as the safe set is open.
-
-        One needs no wall if nothing depends on that state, as on a position, and the safe set goes
-        on for ever that way. What is safe at that side is then safe anywhere beyond it.
-        """
-        known, region, H = self.known_bounds, self.region, self.safe_set.halfspaces()[0]
-        free = np.array([self._only_shifts(axis) for axis in range(region.dimension)])
-        return Box(
-            np.where(np.isfinite(known.low) | free & (H >= 0).all(axis=0), -np.inf, region.low),
-            np.where(np.isfinite(known.high) | free & (H <= 0).all(axis=0), np.inf, region.high),
-        )
-
-    def _only_shifts(self, axis: int) -> bool:
-        """Whether shifting a state along `axis`, near or far, shifts the next one by as much."""
-        plant, region, rng = self.plant, self.region, np.random.default_rng(0)
-        boxes = (region, plant.human_limits, plant.action_limits, plant.disturbance_limits)
-        x, *inputs = (rng.uniform(box.low, box.high, (4_096, box.dimension)) for box in boxes)
-        shift = np.zeros_like(x)
-        shift[:, axis] = np.geomspace(0.1, 1e4, len(x)) * np.resize([1.0, -1.0], len(x))
-        shift *= region.half_widths
-        shifted = plant.state_limits.clip(x + shift)
-        error = plant.step(shifted, *inputs) - plant.step(x, *inputs) - (shifted - x)
-        return bool((np.abs(error) <= 1e-9 * region.half_widths).all())
 
     def scaled(self, faces: Faces) -> Faces:
         """The same faces, such that h − Hx is a distance in half-widths of `region`."""

@@ -229,7 +229,8 @@ class Agent(metaclass=_FixedOnceMade):
             if content["version"] == 1 and name == "mpc":  # it goes on acting as it did
                 settings["centred"] = True
             statistics = take_statistics(arrays)
-            scaling = Wrapping(*(np.array(end, float) for end in content.get("action_range", ())))
+            centre, radius = np.array(content.get("action_range", (0, 1)), float)
+            scaling = Wrapping(centre, radius)
         kind = _kind_named(name, cls, path)
         if not issubclass(kind, cls):
             raise ValueError(

@@ -80,7 +80,7 @@ class Programme:
                 best[bound] = np.array(list(self._solve_each(bound.tolist(), rows, upper)))[
                     :, :count
                 ]
-            outside[:] = False
+            outside = np.zeros(len(best), np.bool_)
         return np.where(np.isfinite(best), best, moves)
 
     def _solve_each(self, episodes: list[int], gradients: Array, upper: Array) -> Iterator[Array]:

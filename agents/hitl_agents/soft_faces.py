@@ -96,11 +96,11 @@ def _rows(moves: Array) -> tuple[Array, Array]:
     moved, rows = moves.cumsum(axis=0), []
     count = np.clip(_ROWS // max(moved.shape[1], 1), 2, _STEPS)
     for face in np.flatnonzero(moved[-1] > 0.01):
-        crossed = 1 + np.searchsorted(moved[:, face], 1.0)
+        crossed = 1 + int(np.searchsorted(moved[:, face], 1.0))
         steps = np.geomspace(1, min(_CROSSINGS * crossed, len(moved)), count)
         rows += [(face, step) for step in np.unique(steps.round())]
-    face, step = np.array(rows, np.int64).reshape(-1, 2).T
-    return face, step
+    pairs = np.array(rows, np.int64).reshape(-1, 2)
+    return pairs[:, 0], pairs[:, 1]
 
 
 @kernel

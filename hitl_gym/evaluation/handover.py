@@ -47,16 +47,15 @@ class Handover:
         self._shape = shape if isinstance(envs, VectorEnv) else (1, *shape)
         self._agent = agent
         self.restart()
-        self._wrapping = wrapping = Wrapping()
+        translated = agent is None or hasattr(agent, "plainly")
+        self._wrapping = Wrapping.of(envs) if translated else Wrapping()
+        self._rescales = self._wrapping.rescales
         if agent is None:
-            self._wrapping = wrapping = Wrapping.of(envs)
-            wrapping.check_idle()
-        elif hasattr(agent, "plainly"):
-            self._wrapping = wrapping = Wrapping.of(envs)
-            _check_wrappers(agent, wrapping, may_filter)
+            self._wrapping.check_idle()
+        elif translated:
+            _check_wrappers(agent, self._wrapping, may_filter)
         elif hasattr(agent, "get_vec_normalize_env"):
             _check_spaces(agent, envs)
-        self._rescales = wrapping.rescales
 
     def restart(self) -> None:
         """Begin a new episode in every copy."""

@@ -51,7 +51,9 @@ class Wrapping:
         normalised = bool(observing[0]) and isinstance(observing[0][0], _NORMALISING)
         normalisers = tuple(dict.fromkeys(stack[0] for stack in observing)) if normalised else ()
 
-        acting, centre, radius = list(filter(_alters_actions, stacks[0])), 0.0, 1.0
+        acting = list(filter(_alters_actions, stacks[0]))
+        centre: Any = 0.0
+        radius: Any = 1.0
         scalings = [_scaling_of(wrapper) for wrapper in acting]
         undone = next((k for k, found in enumerate(scalings) if found is None), len(acting))
         if opaque := acting[undone:]:

@@ -73,11 +73,6 @@ def forward_of(model: Any) -> Any:
     return resolve_name("hitl_agents.sb3.forward:forward_of")(model)
 
 
-def as_trained(model: Any) -> Any:
-    """A model of Stable-Baselines3's, with the scaling that it was trained under."""
-    return resolve_name("hitl_agents.sb3.trained:as_trained")(model)
-
-
 def is_saved(agent: str | PathLike) -> bool:
     """Whether `agent` is the path of a saved agent, and not the name of one to make."""
     if isinstance(agent, os.PathLike):

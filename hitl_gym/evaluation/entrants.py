@@ -20,9 +20,8 @@ from hitl_gym.evaluation.agent_names import (
     make_agent,
 )
 from hitl_gym.evaluation.conditions import labelled
-from hitl_gym.evaluation.handover import portable
 from hitl_gym.evaluation.setting import Setting, Wrap
-from hitl_gym.support.actor import check_agent
+from hitl_gym.support.actor import check_agent, portable
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.files import holding
 

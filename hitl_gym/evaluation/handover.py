@@ -10,9 +10,8 @@ import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv
 
-from hitl_gym.evaluation.agent_names import as_trained
 from hitl_gym.evaluation.wrapping import Wrapping, single_action_space
-from hitl_gym.support.actor import Actor
+from hitl_gym.support.actor import Actor, portable
 from hitl_gym.support.checks import Array
 from hitl_gym.wrappers.base import single_observation_space
 
@@ -29,13 +28,6 @@ class Plain:
         return self
 
 
-def portable(agent: Any) -> Any:
-    """`agent` in plain terms, if it can be put so."""
-    if hasattr(agent, "get_vec_normalize_env"):
-        agent = as_trained(agent)
-    return agent.plainly() if hasattr(agent, "plainly") else agent
-
-
 class Handover:
     """Asks `agent` for an action in each copy of `envs`. None is the machine that gives no input.
 
@@ -45,7 +37,8 @@ class Handover:
     def __init__(self, agent: Any, envs: Any, may_filter: bool = False) -> None:
         agent, shape = portable(agent), tuple(envs.action_space.shape)
         self._shape = shape if isinstance(envs, VectorEnv) else (1, *shape)
-        self._agent = agent
+        plant = getattr(envs.unwrapped, "plant", None)  # a sync or async vector has none
+        self._agent, self._names = agent, getattr(plant, "machine_inputs", ())
         self.restart()
         translated = agent is None or hasattr(agent, "plainly")
         self._wrapping = Wrapping.of(envs) if translated else Wrapping()
@@ -59,7 +52,7 @@ class Handover:
 
     def restart(self) -> None:
         """Begin a new episode in every copy."""
-        self._actor = None if self._agent is None else Actor(self._agent, self._shape)
+        self._actor = None if self._agent is None else Actor(self._agent, self._shape, self._names)
 
     def __call__(self, observations: Array) -> tuple[Array, Array]:
         """The actions as the agent gave them, and as the environment takes them."""

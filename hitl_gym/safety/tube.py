@@ -5,8 +5,8 @@ a sum of absolute values. Each step adds the others' inputs as generators. Where
 a limit of the machine, the saturation becomes its chord plus one more generator for the error.
 
 While nothing saturates, what the others add depends only on for how many steps they have done so,
-its `age`, and is read from a table. The tube ends once all the rest of it has shrunk into a ball,
-from which that table's limit shows that nothing saturates or leaves the safe set ever again.
+its `age`, and is read from a table. The tube ends once the rest of it, the old part, is so small
+that nothing can saturate or leave the safe set ever again, even at that table's limit.
 """
 
 import math
@@ -19,7 +19,7 @@ from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
 
-_DEEP, _LOST = 0.25, -1.0  # clearances past which it does not matter how far
+_DEEP, _LOST = 0.25, -1.0  # clearances past which it matters little how far
 _LATE = -0.01  # the clearance of a tube that still saturates when its time is up
 
 
@@ -38,9 +38,10 @@ class Tube(NamedTuple):
     human: Array  # the middle of what the human does after the first step
     added: Array  # (ages, rows + inputs): to each row and input; the last holds for ever
     pushes: Array  # (n, ages × others): the generators that the others have added, newest first
+    ever: Array  # (rows + inputs, n): the old part does no harm from now on if ever·|z| ≤ 1
     others: int
-    ball: float
     margin: float
+    widening: float  # of each chord's error, at least 1
     steps: int  # in which the machine may saturate
     cancels: bool
 
@@ -111,7 +112,7 @@ def _saturate(tube: Tube, work: Work, count: int, age: int) -> int:
         for wanted in (least, most, clamp(low, least, most), clamp(high, least, most)):
             off = clamp(wanted, low, high) - slope * wanted
             below, above = min(below, off), max(above, off)
-        point[r], error = slope * point[r] + (below + above) / 2, (above - below) / 2
+        point[r], error = slope * point[r] + (below + above) / 2, tube.widening * (above - below) / 2
         work.sizes[r] = slope * swing + error
         for k in range(count):
             generators[r, k] *= slope
@@ -183,6 +184,18 @@ def _begin(tube: Tube, work: Work, request: Request, trials: Trials, i: int) -> 
     return count
 
 
+@inlined
+def _harm(tube: Tube, work: Work) -> float:
+    """At most 1 if the old part can no longer matter."""
+    for j in range(len(tube.ever) - 1, -1, -1):
+        harm = 0.0
+        for c in range(len(tube.rest)):
+            harm += tube.ever[j, c] * (abs(work.point[0, c]) + work.sizes[c])
+        if not harm <= 1.0:
+            return harm
+    return 0.0
+
+
 @kernel
 def judge_tubes(tube: Tube, work: Work, request: Request, trials: Trials) -> None:
     """The clearance is the tube's least depth, as a share of that at rest, less the margin."""
@@ -202,12 +215,9 @@ def judge_tubes(tube: Tube, work: Work, request: Request, trials: Trials) -> Non
         for c in range(columns + len(tube.human), len(point) - 1):
             point[c] = 0.0
         while least > _LOST:
-            square, step = 0.0, step + 1
-            for r in range(n):
-                square += point[r] ** 2
-            length = math.sqrt(square) + _total(work.sizes, n)
-            if not tube.ball < length < math.inf:
-                least = least if length <= tube.ball else _LOST
+            harm, before, step = _harm(tube, work), least, step + 1
+            if not 1.0 < harm < math.inf:
+                least = least if harm <= 1.0 else _LOST
                 break
             if not _feed_back(tube, work, count, age):
                 if step > tube.steps:
@@ -215,6 +225,8 @@ def judge_tubes(tube: Tube, work: Work, request: Request, trials: Trials) -> Non
                     break
                 count, age = _saturate(tube, work, count, age), 0
             least, age = _take_step(tube, work, columns, count, age, least), age + 1
+            if before == least < 0.0:  # the first peak outside is past
+                break
         trials.clearance[i] = least - tube.margin
 
 

@@ -4,9 +4,8 @@ Unsaturated, the loop is z⁺ = Az + Bw with |w| ≤ 1. In k steps the worst hum
 i < k to a height cz, which is the support function of all that they can reach.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +14,18 @@ from hitl_gym.geometry.halfspaces import stacked
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.between_samples import between_samples
 from hitl_gym.safety.linear_model import LinearModel, on_points
-from hitl_gym.safety.problem import Request
+from hitl_gym.safety.problem import Problem, Request
 from hitl_gym.safety.recovery import Recovery
 from hitl_gym.safety.search import Search, Trials
 from hitl_gym.safety.tube import Tube, Work, filter_by_tubes
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, stage
 
-_MARGINS = 1e-3, 1e-9  # of that room, in the strict and the lenient test
-_HORIZONS = 2, 3  # in which the machine may saturate, likewise
+_STRICT_MARGIN, _LENIENT_MARGIN = 1e-3, 1e-9  # of a face's room at rest
+_STRICT_HORIZONS, _LENIENT_HORIZONS = 2, 3  # in which the machine may saturate
+_STRICT_WIDENING = 1.15  # since the chords of a later, narrower tube may err another way
 _DOUBLINGS = 15  # of the steps in which the loop has to settle
-_MOST_NUMBERS = 20_000_000
+_MOST_NUMBERS = 30_000_000
 
 
 class TubeProof:
@@ -34,7 +34,7 @@ class TubeProof:
     `margins` has normals H and the most that the others can add to each Hx, once at rest.
     """
 
-    assumptions = (
+    assumptions: tuple[str, ...] = (
         "The backup controller is proved to keep every accepted state safe, for any person and "
         "disturbance within their limits.",
     )
@@ -43,86 +43,82 @@ class TubeProof:
         self._tube, self.margins = tube, margins
 
     def bind(self, request: Request, search: Search) -> Stage:
-        tube, steps = self._tube, self._tube.steps // _HORIZONS[0] * _HORIZONS[1]
+        tube = self._tube
+        steps = tube.steps // _STRICT_HORIZONS * _LENIENT_HORIZONS
         columns, rows = tube.rows.shape
         most = columns + steps * (tube.others + len(tube.law))
-        shapes = (2, columns), (2, columns, most), columns, rows
-        tests = tube, tube._replace(margin=_MARGINS[1], steps=steps)
+        shapes = (2, columns), (2, columns, most), (columns,), (rows,)
+        tests = tube, tube._replace(margin=_LENIENT_MARGIN, widening=1.0, steps=steps)
         work, asked = Work(*map(np.zeros, shapes)), np.zeros_like(request.status)
         return stage(filter_by_tubes, *tests, work, request, Trials.of(request), search, asked)
 
 
+class _LinearLoop(NamedTuple):
+    """x⁺ − rest = A(x − rest) + Bw, while the machine's input is resting + gain·(x − rest)."""
+
+    A: Array
+    B: Array
+    rest: Array
+    gain: Array
+    resting: Array
+    scale: Array  # how far the inputs move each state
+
+
 def prove_by_tube(recovery: Recovery) -> TubeProof | None:
     """None unless the loop is linear, settles, and then stays unsaturated and safe for anyone."""
-    plant = recovery.problem.plant
-    if not isinstance(plant, LinearPlant) or (law := recovery.affine_law()) is None:
+    plant, limits = recovery.problem.plant, recovery.machine
+    if not isinstance(plant, LinearPlant) or (loop := _linear_loop(recovery, plant)) is None:
         return None
-    (gain, offset), n, limits = law, plant.n_states, recovery.machine
-    middle, swing = recovery.others.mean(axis=0), np.ptp(recovery.others, axis=0) / 2
-    by_others = np.hstack([plant.B_human, plant.B_disturbance])
-    A, B = plant.A + plant.B_machine @ gain, (by_others * swing)[:, swing > 0]
-    if np.abs(np.linalg.eigvals(A)).max() > 1 - 20 / 2**_DOUBLINGS:
+    spare = np.minimum(loop.resting - limits.low, limits.high - loop.resting)
+    if (spare <= 0).any() or (model := _constraints(recovery.problem, plant, loop)) is None:
         return None
-    rest = np.linalg.solve(np.eye(n) - A, plant.B_machine @ offset + by_others @ middle)
-    resting, inputs = offset + gain @ rest, np.hstack([B, plant.B_machine * limits.half_widths])
-    scale = np.sqrt(np.diag(_series(A.T, inputs @ inputs.T)))
-    model = _model(recovery, plant, rest, scale)
-    spare = np.minimum(resting - limits.low, limits.high - resting)
-    if model is None or (spare <= 0).any():
-        return None
-
-    # Rows on the point (x − rest, machine, human, b, 1), in units of their room at rest.
-    def on_point(rows: Array) -> Array:
-        x, human, machine, other, constant = model.split(rows)
-        return np.column_stack([x, machine, human, other, constant + x @ rest])
-
-    H, h = model.safe
-    ends = H @ model.step
-    ends[:, -1] -= h
-    rows, step = on_point(np.vstack([ends, model.during])), on_point(model.step)
-    step[:, -1] -= rest
-    m, humans = plant.n_machine, plant.n_human
-    at_rest = np.r_[np.zeros(n), resting, middle[:humans], np.zeros(plant.n_disturbances), 1.0]
-    if ((room := -rows @ at_rest) <= 0).any():
+    n, m, humans, (H, h) = plant.n_states, plant.n_machine, plant.n_human, model.safe
+    low, high = recovery.others[:, :humans]
+    rows, step = _about_rest(model, loop.rest)
+    room = -rows[:, -1] - rows[:, n : n + m + humans] @ np.append(loop.resting, (low + high) / 2)
+    if (room <= 0).any():
         return None
     rows /= room[:, None]
-    heights = np.vstack([rows[:, :n] + rows[:, n : n + m] @ gain, gain])
-    units = np.append(np.ones(len(rows)), spare)
-    at_once = np.abs(rows[:, n + m : -1]) @ np.append(swing[:humans], np.ones(plant.n_disturbances))
-
-    weights = heights / units[:, None]
-    sizes = np.minimum(np.where(scale > 0, scale, np.inf), recovery.problem.region.half_widths)
-    weights = weights.T @ weights + np.diag(
-        1e-6 * max(np.abs(weights * sizes).max(), 1) ** 2 / sizes**2
-    )
-    whiten = np.linalg.cholesky(_series(A, weights)).T
-    back = np.linalg.inv(whiten * sizes) * sizes[:, None]
-    found = _support(whiten @ A @ back, whiten @ B, heights @ back, units, recovery.steps)
-    if found is None:
+    # The safe rows and then the machine's inputs, each of which has to stay within 1.
+    heights = np.vstack([rows[:, :n] + rows[:, n : n + m] @ loop.gain, loop.gain / spare[:, None]])
+    whiten, back = _whitening(loop, heights)
+    ages = _LENIENT_HORIZONS * recovery.steps
+    if (tables := _support(whiten @ loop.A @ back, whiten @ loop.B, heights @ back, ages)) is None:
         return None
-    added, pushes = found
-    added[:, : len(rows)] += at_once
-    left = 1 - added[-1] / units
-    if left.min() <= 4 * _MARGINS[0]:
+    added, pushes, ever = tables
+    swing = np.append((high - low) / 2, np.ones(plant.n_disturbances))
+    added[:, :-m] += np.abs(rows[:, n + m : -1]) @ swing  # by the inputs of the step itself
+    left = 1 - 2 * _STRICT_MARGIN - added[-1]
+    if left.min() <= _STRICT_MARGIN:
         return None
-    with np.errstate(divide="ignore"):
-        ball = ((left - 2 * _MARGINS[0]) * units / np.linalg.norm(heights @ back, axis=1)).min()
+    added[:, -m:] *= spare
     rows[:, :n], step[:, :n] = rows[:, :n] @ back, step[:, :n] @ back
-    start = np.column_stack([H @ back, H @ rest - h]) / (h - H @ rest)[:, None]
-    tube = Tube(
-        *(np.array(a, order="C") for a in (whiten, rest, start[: len(h) * recovery.continuous])),
-        *(np.array(a, order="C") for a in (whiten @ step, rows.T)),
-        np.column_stack([gain @ back, resting, limits.low, limits.high]),
-        middle[:humans].copy(),
-        added,
-        pushes,
-        B.shape[1],
-        float(ball),
-        _MARGINS[0],
-        _HORIZONS[0] * recovery.steps,
-        recovery.cancels,
+    start = np.column_stack([H @ back, H @ loop.rest - h]) / room[: len(h), None]
+    arrays = (
+        *(whiten, loop.rest, start[: len(h) * recovery.continuous], whiten @ step, rows.T),
+        np.column_stack([loop.gain @ back, loop.resting, limits.low, limits.high]),
+        *((low + high) / 2, added, pushes, ever / left[:, None]),
     )
-    return TubeProof(tube, (H, (added[-1, : len(rows)] * room)[: len(h)]))
+    strict = _STRICT_MARGIN, _STRICT_WIDENING, _STRICT_HORIZONS * recovery.steps
+    numbers = (loop.B.shape[1], *strict, recovery.cancels)
+    tube = Tube._make([*(np.array(array, order="C") for array in arrays), *numbers])
+    return TubeProof(tube, (H, added[-1, : len(h)] * room[: len(h)]))
+
+
+def _linear_loop(recovery: Recovery, plant: LinearPlant) -> _LinearLoop | None:
+    if (law := recovery.affine_law()) is None:
+        return None
+    (gain, offset), (low, high) = law, recovery.others
+    by_others = np.hstack([plant.B_human, plant.B_disturbance])
+    A, B = plant.A + plant.B_machine @ gain, (by_others * (high - low) / 2)[:, high > low]
+    if np.abs(np.linalg.eigvals(A)).max() > 1 - 20 / 2**_DOUBLINGS:
+        return None
+    steady = plant.B_machine @ offset + by_others @ (low + high) / 2
+    rest = np.linalg.solve(np.eye(len(A)) - A, steady)
+    inputs = np.hstack([B, plant.B_machine * recovery.machine.half_widths])
+    scale = np.sqrt(np.diag(_series(A.T, inputs @ inputs.T)))
+    scale = np.where(scale > 0, scale, recovery.problem.region.half_widths)
+    return _LinearLoop(A, B, rest, gain, offset + gain @ rest, scale)
 
 
 def _series(A: Array, Q: Array) -> Array:
@@ -132,35 +128,59 @@ def _series(A: Array, Q: Array) -> Array:
     return Q
 
 
-def _model(recovery: Recovery, plant: LinearPlant, rest: Array, scale: Array) -> LinearModel | None:
-    """The plant with its constraints between samples, to a tolerance that suits its room."""
-    problem = recovery.problem
+def _constraints(problem: Problem, plant: LinearPlant, loop: _LinearLoop) -> LinearModel | None:
+    """Every stop is a wall, since the gain may feel one that the safe set does not."""
+    known, rest = problem.known_bounds, loop.rest
     safe = stacked(problem.safe_set.halfspaces(), plant.state_limits.halfspaces())
-    model = replace(LinearModel.of(plant, safe), safe=safe)  # the gain may feel any stop
-    room = np.minimum(rest - problem.known_bounds.low, problem.known_bounds.high - rest)
+    room = np.minimum(np.minimum(rest - known.low, known.high - rest), 30 * loop.scale)
     if (room <= 0).any() or not len(safe[1]):
         return None
+    model = replace(LinearModel.of(plant, safe), safe=safe)
     if plant.rates is None:
         return model
-    room = np.minimum(room, np.where(scale > 0, 30 * scale, problem.region.half_widths))
     rates, frame = on_points(plant.rates, plant), Box(rest - room, rest + room)
-    return between_samples(model, rates, plant.dt, frame, problem.reach)
+    return between_samples(model, rates, plant.dt, frame, loop.scale)
 
 
-def _support(
-    A: Array, B: Array, heights: Array, units: Array, steps: int
-) -> tuple[Array, Array] | None:
-    """A tube's `added` and `pushes`, in coordinates that A shrinks. None if they are too large."""
-    pushes, power, ages = B, A, 1
-    # By the time that `power` is A to the `ages`, all later pushes are within a geometric series.
+def _about_rest(model: LinearModel, rest: Array) -> tuple[Array, Array]:
+    """The rows of a safe step, and x⁺ − rest, on the point (x − rest, machine, human, b, 1)."""
+    H, h = model.safe
+    ends = H @ model.step
+    ends[:, -1] -= h
+    x, human, machine, other, constant = model.split(np.vstack([ends, model.during, model.step]))
+    moved = np.column_stack([x, machine, human, other, constant + x @ rest])
+    moved[-len(rest) :, -1] -= rest
+    return moved[: -len(rest)], moved[-len(rest) :]
+
+
+def _whitening(loop: _LinearLoop, heights: Array) -> tuple[Array, Array]:
+    """A map to coordinates whose length the loop shrinks, with its modes along axes, and back."""
+    from scipy.linalg import schur
+
+    A, heights = loop.A * loop.scale / loop.scale[:, None], heights * loop.scale
+    weights = heights.T @ heights
+    root = np.linalg.cholesky(_series(A, weights + 1e-6 * weights.max() * np.eye(len(A)))).T
+    root = schur(root @ A @ np.linalg.inv(root))[1].T @ root
+    return root / loop.scale, np.linalg.inv(root) * loop.scale[:, None]
+
+
+def _support(A: Array, B: Array, heights: Array, ages: int) -> tuple[Array, Array, Array] | None:
+    """A tube's `added`, its `pushes` for so many `ages`, and the greatest |heights·Aᵏ|.
+
+    A shrinks lengths, so after the powers that are listed a geometric series bounds the rest.
+    None if that takes too many.
+    """
+    powers, lengths = np.eye(len(A))[None], np.linalg.norm(heights, axis=1)
     while True:
-        shrink, lengths = np.linalg.norm(power, 2), np.linalg.norm(pushes, axis=0).sum()
-        later = np.linalg.norm(heights, axis=1) * lengths * shrink / max(1 - shrink, 1e-300)
-        if ages >= _HORIZONS[1] * steps and (later <= 1e-4 * units).all():
+        power, pushes = A @ powers[-1], powers @ B
+        shrink = np.linalg.norm(power, 2)
+        later = lengths * np.linalg.norm(pushes, axis=1).sum() * shrink / max(1 - shrink, 1e-300)
+        if len(powers) >= ages and shrink < 1e-3 and (later <= 1e-4).all():
             break
-        if 2 * ages * max(B.shape[1], 1) * len(heights) > _MOST_NUMBERS:
+        if 2 * len(powers) * max(*B.shape) * max(heights.shape) > _MOST_NUMBERS:
             return None
-        pushes, power, ages = np.hstack([pushes, power @ pushes]), power @ power, 2 * ages
-    each = np.abs(pushes.T @ heights.T).reshape(ages, B.shape[1], len(heights)).sum(axis=1)
+        powers = np.vstack([powers, power @ powers])
+    each = np.abs(heights @ pushes).sum(axis=2)
     added = np.cumsum(np.vstack([np.zeros(len(heights)), each, later]), axis=0)
-    return added, np.array(pushes[:, : _HORIZONS[1] * steps * B.shape[1]], order="C")
+    ever = np.maximum(np.abs(heights @ powers).max(axis=0), shrink * lengths[:, None])
+    return added, np.hstack(list(pushes[:ages])), ever

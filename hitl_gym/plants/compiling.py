@@ -5,6 +5,7 @@ cached, whatever the plant. Functions that numba cannot compile, or that then gi
 than in Python, are called back as Python by the same integrator.
 """
 
+import gc
 import hashlib
 import inspect
 import warnings
@@ -90,27 +91,19 @@ def compile_rate(
         return rebound(runge_kutta.integrate, constants | dict(zip(names, functions, strict=True)))
 
     python = Interpreted(template, list(map(of_state_and_parameters, values)), sizes)
-    code, fault = None, None
-    try:
-        parts = (jitted(of_state_and_parameters(jitted(value, True))) for value in values)
-        entry = rebound(runge_kutta.entry, {"integrate": numba.njit(**PART)(template(parts))})
-        code = c_function(entry, ARGUMENTS, fingerprint)
-    except Exception as error:  # numba reports what it cannot compile under many types
-        reason = " ".join(str(error).rpartition("frontend)")[2].split())[:200]
-        fault = (
-            "Use plain functions of math and numpy, and pass constants through parameters= to "
-            f"term(x, p), not in objects, dictionaries or partials. numba says: {reason}"
-        )
+    code, fault = _compile(template, values, fingerprint)
     if code is not None and fingerprint is None:
         at = np.ones(sizes[4]) if parameters is None else parameters
         fault = disagreement(code.ctypes, python.rate, sizes, at)
     if fault is not None:
+        code = None
+        gc.collect()  # now, since numba's finalisers would drop a Ctrl-C that came while they ran
         warnings.warn(
             "the plant's functions do not compile, so they run as Python, about 100x slower. "
             + fault,
             stacklevel=3,
         )
-    compiled = code.address if code is not None and fault is None else 0
+    compiled = 0 if code is None else code.address
     record = np.array(Record(compiled_entry().address, compiled, id(python), *sizes[:4]), np.int64)
     address = Address(record.ctypes.data)
     address._source, address._code = (
@@ -127,6 +120,20 @@ def compile_rate(
         )  # plants of any parameters share it
         _SHIPPED[fingerprint] = address
     return address
+
+
+def _compile(template: Any, values: list[Any], name: str | None) -> tuple[Any, str | None]:
+    """The C function of these terms, or None and the reason."""
+    try:
+        parts = (jitted(of_state_and_parameters(jitted(value, True))) for value in values)
+        entry = rebound(runge_kutta.entry, {"integrate": numba.njit(**PART)(template(parts))})
+        return c_function(entry, ARGUMENTS, name), None
+    except Exception as error:  # numba reports what it cannot compile under many types
+        reason = " ".join(str(error).rpartition("frontend)")[2].split())[:200]
+        return None, (
+            "Use plain functions of math and numpy, and pass constants through parameters= to "
+            f"term(x, p), not in objects, dictionaries or partials. numba says: {reason}"
+        )
 
 
 def _fingerprint(values: list[Any], settings: tuple[float, ...]) -> str | None:

@@ -27,8 +27,6 @@ class ReplayHuman(Human):
     the recording has run out, the input is "zero" or "held", or the recording is to "repeat".
     """
 
-    disturbance: LoggedDisturbance | None = None
-
     def __init__(
         self,
         logs: Logs | ArrayLike | Sequence[ArrayLike],

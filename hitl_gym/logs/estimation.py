@@ -12,8 +12,9 @@ from hitl_gym.logs.steps import Estimate, Steps, stretches
 from hitl_gym.support.checks import Array
 
 SURE = 4.0  # standard errors
-LONGEST_DELAY = 50  # rows that are searched
+_MOST_DELAY = 50  # rows that are searched
 USUAL_DELAY = 4  # rows; up to here each delay is tried in full
+_BEYOND_DOUBT = 100.0  # times an error's variance; the bias of least squares gains less
 _PERSISTENCES = (0.0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
@@ -23,12 +24,13 @@ class Findings(NamedTuple):
     smear: Array  # (n, commands): how much of a command's effect comes a row earlier or later
 
 
-def first_guess(steps: Steps, delay: int | None) -> Estimate:
-    """The least-squares plant, at `delay` or else at the one that least squares plainly prefers."""
+def first_guess(steps: Steps, delay: int | None) -> tuple[Estimate, bool]:
+    """The least-squares plant, at `delay` or else at the likeliest, and whether that is settled."""
     guess = least_squares(steps, delay or 0)
-    if delay is None and guess.spreads.any() and (delay := _scan(steps)):
-        return least_squares(steps, delay)
-    return guess
+    if delay is not None or not guess.spreads.any():
+        return guess, True
+    delay, settled = _scan(steps)
+    return least_squares(steps, delay) if delay else guess, settled
 
 
 def refine(steps: Steps, guess: Estimate, search: bool) -> Findings:
@@ -36,13 +38,14 @@ def refine(steps: Steps, guess: Estimate, search: bool) -> Findings:
     findings = Findings(guess, [], np.zeros((steps.n, len(steps.names[steps.commands]))))
     if not guess.spreads.any():
         return findings
-    # A state that the guess explains exactly, and that a command moves, settles the delay.
-    if search and not (_t_values(guess)[guess.spreads == 0, steps.commands] > SURE).any():
+    if search:
         delay, *rivals = _likely_delays(steps, guess)
         guess = guess if delay == guess.delay else least_squares(steps, delay)
         findings = findings._replace(estimate=guess, rivals=rivals)
     delay = guess.delay
-    neighbours = [lag for lag in (delay - 1, delay + 1) if 0 <= lag <= max(_longest(steps), delay)]
+    neighbours = [
+        lag for lag in (delay - 1, delay + 1) if 0 <= lag <= max(longest_delay(steps), delay)
+    ]
     instruments = Instruments(steps, [delay, *neighbours])
     if not instruments.suffice:
         return findings
@@ -50,7 +53,7 @@ def refine(steps: Steps, guess: Estimate, search: bool) -> Findings:
     noisy = equations.with_noisy_inputs()
     smeared = cache(lambda: Equations(instruments, guess, delay, neighbours))
     gains, covariances = guess.gains.copy(), guess.covariances.copy()
-    for state in np.flatnonzero(guess.spreads):
+    for state in np.flatnonzero(guess.spreads).tolist():
         plain = equations.solve(state)
         if plain.rejected:
             plain = _allowing_gusts(equations, state)
@@ -103,19 +106,19 @@ def _t_values(estimate: Estimate) -> Array:
     return (np.abs(estimate.gains) / errors)[:, 1:]
 
 
-def _longest(steps: Steps) -> int:
+def longest_delay(steps: Steps) -> int:
     """The longest delay that leaves half of the rows usable."""
     before = steps.logs.rows_before
-    return min(LONGEST_DELAY, int(np.median(before[:: len(before) // 10_000 | 1])))
+    return min(_MOST_DELAY, int(np.median(before[:: len(before) // 10_000 | 1])))
 
 
-def _scan(steps: Steps) -> int:
-    """The delay at which the commands explain most of what the other columns leave of a step."""
-    longest = _longest(steps)
+def _scan(steps: Steps) -> tuple[int, bool]:
+    """The delay at which the commands explain most of a step, and whether that is beyond doubt."""
+    longest = longest_delay(steps)
     rows = steps.rows(0)
     rows = stretches(rows[steps.logs.rows_before[rows] >= longest], 4096, 16)
     if len(rows) < 3 * (len(steps.names) + 1):
-        return 0
+        return 0, False
     others = np.delete(steps.known(rows, 0), np.r_[steps.commands] + 1, axis=1)
     basis = np.linalg.qr(others)[0]
     following = steps.take(rows + 1, slice(steps.n))
@@ -130,12 +133,15 @@ def _scan(steps: Steps) -> int:
     explained = (moments * np.linalg.solve(products, moments)).sum(axis=1)
     left = np.maximum(np.square(following).sum(axis=0) - explained, 0) + rounding
     scores = len(rows) * np.log(left).sum(axis=1)
-    return int(scores.argmin()) if scores.min() < scores[0] - 4 * CLEAR else 0
+    best = int(scores.argmin()) if scores.min() < scores[0] - 4 * CLEAR else 0
+    return best, bool(
+        (np.delete(left, best, axis=0) > _BEYOND_DOUBT * left[best]).any(axis=1).all()
+    )
 
 
 def _likely_delays(steps: Steps, guess: Estimate) -> list[int]:
     """The delay with the least J, and then those that are not clearly worse."""
-    longest = _longest(steps)
+    longest = longest_delay(steps)
     delays, best = set(range(min(USUAL_DELAY, longest) + 1)), guess.delay
     while True:
         delays |= set(range(max(best - 2, 0), min(best + 2, longest) + 1))
@@ -150,7 +156,7 @@ def _likely_delays(steps: Steps, guess: Estimate) -> list[int]:
 
 def _misfits(instruments: Instruments, guess: Estimate, delays: Sequence[int]) -> Array:
     """J at each delay, summed over the states, on the scale of one χ²."""
-    states = np.flatnonzero(guess.spreads)
+    states = np.flatnonzero(guess.spreads).tolist()
     equations = [Equations(instruments, guess, delay) for delay in delays]
     table = [[each.solve(state) for state in states] for each in equations]
     best = min(table, key=lambda row: sum(one.misfit for one in row))
@@ -175,6 +181,8 @@ def _allowing_gusts(equations: Equations, state: int) -> Solution:
 
 def _allowing_noise(noisy: Equations, state: int, plain: Solution) -> Solution:
     """The solution with noise on the logged inputs, if that does clearly better than `plain`."""
+    if plain.misfit <= plain.freedom:
+        return plain
     kinds, size = dict.fromkeys([None, plain.persistence]), len(plain.gains)
     other = min((noisy.solve(state, kind) for kind in kinds), key=lambda one: one.misfit)
     lead = (plain.misfit - other.misfit) / max(other.misfit / other.freedom, 1)

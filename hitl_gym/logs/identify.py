@@ -8,8 +8,16 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.logs.bounds import beyond_the_groups, combined, gain_error, simplified
-from hitl_gym.logs.estimation import USUAL_DELAY, Findings, check_revealed, first_guess, refine
+from hitl_gym.logs.estimation import (
+    USUAL_DELAY,
+    Findings,
+    check_revealed,
+    first_guess,
+    longest_delay,
+    refine,
+)
 from hitl_gym.logs.gaps import Reading
+from hitl_gym.logs.least_squares import least_squares
 from hitl_gym.logs.options import Options
 from hitl_gym.logs.reading import Source, best_explained, readings
 from hitl_gym.logs.refusal import check_explained
@@ -90,7 +98,7 @@ def identify_logs(
     logs, findings = reading.logs, refine(steps, guess, search=not settled)
     if checked.check:
         if findings.estimate.delay != guess.delay and not findings.rivals:
-            guess = first_guess(steps, findings.estimate.delay)
+            guess = least_squares(steps, findings.estimate.delay)
             logs = _logs_of(steps, guess.delay, *_uncentred(guess, steps))
         check_explained(logs, fitted=True)
     check_revealed(steps, findings)
@@ -112,17 +120,20 @@ def _guessed(reading: Reading, own_channels: bool, delay: int | None) -> _Guess:
     """
     steps = Steps(reading.logs, own_channels)
     if not reading.held or reading.gaps is None or reading.gaps.mean() < _MANY_GAPS:
-        estimate = first_guess(steps, delay)
+        estimate, settled = first_guess(steps, delay)
         logs = _logs_of(steps, estimate.delay, *_uncentred(estimate, steps))
-        return _Guess(steps, estimate, reading._replace(logs=logs), delay is not None)
+        return _Guess(steps, estimate, reading._replace(logs=logs), settled)
     if delay is None:
-        guesses = [_guessed(reading, own_channels, lag) for lag in range(USUAL_DELAY + 1)]
-        while (best := best_explained([each.reading for each in guesses], 1.0)) == len(guesses) - 1:
-            guesses.append(_guessed(reading, own_channels, len(guesses)))
+        guesses, best = [], 0
+        for lag in range(longest_delay(steps) + 1):
+            if lag > max(USUAL_DELAY, best + 1):
+                break
+            guesses.append(_guessed(reading, own_channels, lag))
+            best += (lag - best) * best_explained([guesses[k].reading for k in (best, lag)], 1.0)
         return guesses[best]
-    before = np.inf
+    before = np.full(steps.n, np.inf)
     for _ in range(_MOST_ROUNDS):
-        estimate = first_guess(steps, delay)
+        estimate = least_squares(steps, delay)
         logs = _logs_of(steps, delay, *_uncentred(estimate, steps))
         if not (estimate.spreads < 0.99 * before).any() or not estimate.spreads.any():
             break
@@ -227,9 +238,9 @@ def _region(steps: Steps, gains: Array, disturbances: Box) -> Box:
     sides = np.array([[-1.0], [1.0]])
     ends = logged.center + _FURTHER * sides * logged.half_widths
     # A filter needs the human's limits, and lets a machine that has none span its actions.
-    machine = plant.action_limits if plant.human_limits.bounded else plant.machine_limits
+    actions = plant.action_limits if plant.human_limits.bounded else plant.machine_limits
     human, machine, others = (
-        np.array([box.low, box.high]) for box in (plant.human_limits, machine, disturbances)
+        np.array([box.low, box.high]) for box in (plant.human_limits, actions, disturbances)
     )
     limits = np.hstack([*([human, machine] if steps.own_channels else [human + machine]), others])
     ends[:, steps.n :] = np.where(np.isfinite(limits), limits, ends[:, steps.n :])

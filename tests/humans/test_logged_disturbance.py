@@ -154,3 +154,9 @@ def test_a_prediction_reads_labelled_values_by_name(logs):
     row = shuffled.iloc[50]
     plain = human.predict(logs.states[50], 5.0, logs.inputs[:50], [row.glare, row.rain])
     assert np.array_equal(human.predict(row, 5.0, shuffled[:50], row).means, plain.means)
+
+
+def test_a_modified_human_keeps_the_leader(human):
+    plain, noisy = (states_of(each, 50)[..., 2] for each in (human, hg.Noisy(human, 0.1)))
+    assert plain.std(axis=0).min() > 0
+    assert np.array_equal(noisy, plain)

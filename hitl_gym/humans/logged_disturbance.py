@@ -10,6 +10,7 @@ from hitl_gym.humans.base import Human, Seat
 from hitl_gym.humans.recordings import Recordings, begun_in
 from hitl_gym.logs.trials import Logs
 from hitl_gym.support.checks import Array, as_array, as_count, as_positive
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, kernel, stage
 from hitl_gym.support.noise import SLOTS, uniform
 
@@ -30,7 +31,7 @@ class _Table(NamedTuple):
     followed: Array  # which of the plant's states the first columns are
 
 
-class LoggedDisturbance(Human):
+class LoggedDisturbance(Immutable, Human):
     """Drives the disturbances that were logged, such as a lead car, by playing their recordings.
 
     An episode that starts where a trial did plays that trial. From any other start, and whenever a

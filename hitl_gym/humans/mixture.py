@@ -20,6 +20,7 @@ from hitl_gym.mixtures.regression import Regression, condition_one, regression_o
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array, as_array, as_choice, as_positive, by_name, frozen
 from hitl_gym.support.files import PathLike, open_document, save_document
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage
 from hitl_gym.support.status import Status
 
@@ -32,7 +33,7 @@ _SIDES = np.array([[-1], [1]])
 _WIDENING = 4.0  # of the variances, away from the data
 
 
-class MixtureHuman(Human):
+class MixtureHuman(Immutable, Human):
     """A fitted human, from `fit_human` or `load_human`.
 
     `mixture` is the joint model of the `cues` and the input, before clipping. `ranges` holds the

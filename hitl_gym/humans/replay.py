@@ -11,6 +11,7 @@ from hitl_gym.humans.logged_disturbance import TRIAL_SLOT, LoggedDisturbance
 from hitl_gym.humans.recordings import Recordings, begun_in
 from hitl_gym.logs.trials import Logs
 from hitl_gym.support.checks import Array, as_array, as_choice, frozen
+from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, kernel, stage
 from hitl_gym.support.noise import uniform
 
@@ -18,7 +19,7 @@ _ENDINGS = ("zero", "held", "repeat")
 _ZERO, _HELD, _REPEAT = range(len(_ENDINGS))
 
 
-class ReplayHuman(Human):
+class ReplayHuman(Immutable, Human):
     """Plays one recording an episode, from its first step, whatever the state does.
 
     `logs` is a `Logs`, one recording (steps, inputs), or a list of recordings. Of logs, an episode

@@ -160,3 +160,10 @@ def test_a_modified_human_keeps_the_leader(human):
     plain, noisy = (states_of(each, 50)[..., 2] for each in (human, hg.Noisy(human, 0.1)))
     assert plain.std(axis=0).min() > 0
     assert np.array_equal(noisy, plain)
+
+
+def test_an_assignment_to_a_human_from_logs_is_refused(human, logs):
+    settings = {human: "sharpness", human.disturbance: "dt", hg.ReplayHuman(logs): "afterwards"}
+    for each, name in settings.items():
+        with pytest.raises(AttributeError, match="cannot be changed"):
+            setattr(each, name, getattr(each, name))

@@ -175,7 +175,7 @@ def test_save_then_load_changes_nothing(human, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda c: c.update(version=2), "newer"),
+        (lambda c: c.update(version=3), "newer"),
         (lambda c: c.update(format="hitl-gym predictor"), "not a hitl-gym human"),
         (lambda c: c.pop("mixture"), "damaged.*lacks 'mixture'"),
         (lambda c: c.pop("sharpness"), "damaged.*lacks 'sharpness'"),

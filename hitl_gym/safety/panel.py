@@ -231,9 +231,10 @@ class Panel:
     def _grow(self) -> None:
         paths, clean = None, 0
         if self.recovery.continuous:
+            self.margin = _FIRST_MARGIN / 4  # for the errors of steps, which add up
             self._measure_step_error(*self._next_edge(None))
-        # Where the held corners were never bettered, one round shows it.
-        while clean < (1 if self.margin == _LEAST_MARGIN else 2):
+        # The second round looks close by the worst of the first.
+        while clean < min(len(self.terminal.corners), 2):
             paths, heights = self._attack(*self._next_edge(paths))
             out = heights.max(axis=0) > 0
             clean = 0 if out.any() else clean + 1

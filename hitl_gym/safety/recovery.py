@@ -89,6 +89,29 @@ class Recovery:
             return None
         return gain, inputs[0] - gain @ x[0]
 
+    def worst_corner(self, normals: Array) -> Array | None:
+        """A corner of the others' limits that raises each of `normals`·x the most at all times.
+
+        A linear loop has one if every chain of gains from an input to a face has the same sign, as
+        when a car brakes. Stops and saturation keep order, so they change nothing.
+        """
+        plant = self.problem.plant
+        if not isinstance(plant, LinearPlant) or (law := self.affine_law()) is None:
+            return None
+        n, humans, machines = plant.n_states, plant.n_human, plant.n_machine
+        machine = slice(n + humans, n + humans + machines)
+        gains = np.zeros((plant.model.matrix.shape[1],) * 2)  # on each state or input, from each
+        gains[:n] = plant.model.matrix if plant.rates is None else plant.rates
+        gains[machine, :n] = law[0]
+        if plant.rates is not None:
+            np.fill_diagonal(gains, 0.0)  # a state's own rate cannot change its sign
+        up, down = (np.pad((s * normals > 0).any(axis=0), (0, len(gains) - n)) for s in (1, -1))
+        same, opposite = gains > 0, gains < 0
+        for _ in range(2 * len(gains)):
+            up, down = up | up @ same | down @ opposite, down | down @ same | up @ opposite
+        up, down = (np.delete(ways, machine)[n:] for ways in (up, down))
+        return None if (up & down & (np.ptp(self.others, axis=0) > 0)).any() else up.astype(float)
+
     @cached_property
     def loop(self) -> Loop:
         """The closed loop as an environment simulates it."""

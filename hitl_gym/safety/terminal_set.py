@@ -93,6 +93,8 @@ class TerminalSet:
 
     def _corners(self, start: Array, normals: Array) -> Array:
         """With many inputs, only those that push on a face the most, at once or in the long run."""
+        if (worst := self.recovery.worst_corner(normals)) is not None:
+            return worst[None]
         varied = np.ptp(self.recovery.others, axis=0) > 0
         if varied.sum() <= _ALL_CORNERS:
             return np.array(
@@ -195,10 +197,19 @@ class TerminalSet:
             peaks = heights.max(axis=0)
             ranks = np.argsort(-peaks, axis=1)[np.argsort(-peaks.max(axis=1))]
             picks = list(dict.fromkeys(ranks.T.ravel()[: 8 * _SEARCHES].tolist()))[:_SEARCHES]
-            longer = self.held(starts[:, picks], corners[picks], self.settling)
-            self._refuse_exits(self.worst.search(longer, move=self._furthest)[0])
+            self._search_from(starts[:, picks], corners[picks])
         depths = (h[:, None] - H @ states[-recovery.steps :]).min(axis=1, initial=0.0)
         return float(np.nan_to_num(-depths.max(axis=0)).max())
+
+    def _search_from(self, starts: Array, corners: Array) -> None:
+        if len(self.corners) > 1:
+            paths = self.held(starts, corners, self.settling)
+            found = self.worst.search(paths, move=self._furthest)[0]
+        else:  # only the start is searched for, and it matters most early on
+            paths = self.held(starts, corners, self.recovery.steps)
+            moved = self.worst.search(paths, move=self._furthest)[0].starts
+            found = self.held(np.hstack([starts, moved]), np.tile(corners, (2, 1)), self.settling)
+        self._refuse_exits(found)
 
     def _refuse_exits(self, paths: Paths) -> None:
         for step, path in np.argwhere(self.worst.judged(paths) > _ROUNDING)[:1]:

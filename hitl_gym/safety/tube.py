@@ -112,7 +112,10 @@ def _saturate(tube: Tube, work: Work, count: int, age: int) -> int:
         for wanted in (least, most, clamp(low, least, most), clamp(high, least, most)):
             off = clamp(wanted, low, high) - slope * wanted
             below, above = min(below, off), max(above, off)
-        point[r], error = slope * point[r] + (below + above) / 2, tube.widening * (above - below) / 2
+        point[r], error = (
+            slope * point[r] + (below + above) / 2,
+            tube.widening * (above - below) / 2,
+        )
         work.sizes[r] = slope * swing + error
         for k in range(count):
             generators[r, k] *= slope

@@ -37,6 +37,7 @@ class _Caution(NamedTuple):
     offset: float
 
 
+_JOINING = _Caution(0.4, 1, 2, 5)
 _SEARCHED = _Caution(1, 1, 2, 5)
 _LENIENT = _Caution(2, 1.4, 2, 5)
 _STRICT = _Caution(4, 1.8, 1, 1.25)
@@ -243,17 +244,20 @@ class Panel:
 
     def _exclude(self, exits: Paths, peaks: Array) -> None:
         """Take in humans, or widen the margin, until none of these starts passes."""
-        tried = np.full(len(peaks), len(self.terminal.corners) == 1)
-        self.margin = max(_WIDEN * self.margin, _FIRST_MARGIN)
-        while len(left := np.flatnonzero(self._passes(exits.starts, exits.first))):
-            new = left[~tried[left]]
-            if len(new) and len(self.found) < _MOST_FOUND:
-                self.found.append(exits.others[: peaks[new[0]] + 1, :, new[0]].copy())
-                tried[new[0]] = True
-            else:
-                self.margin *= _WIDEN
-            if self.margin > _MOST_MARGIN:
+        members, self.margin = len(self.found), max(self.margin, _FIRST_MARGIN)
+        untried = np.full(len(peaks), len(self.terminal.corners) > 1)
+        # A human joins unless the panel rejects their start by a good way, so that the margin
+        # is left for those whom no search has found.
+        while len(self.found) < _MOST_FOUND:
+            untried &= self._passes(exits.starts, exits.first, _JOINING)
+            if not untried.any():
                 break
+            new = untried.argmax()
+            self.found.append(exits.others[: peaks[new] + 1, :, new].copy())
+            untried[new] = False
+        self.margin *= _WIDEN if len(self.found) == members else 1.0
+        while self.margin <= _MOST_MARGIN and self._passes(exits.starts, exits.first).any():
+            self.margin *= _WIDEN
         if self.margin > _MOST_MARGIN:
             raise NoGuaranteeError(
                 f"a human within their limits defeats the backup from "

@@ -25,6 +25,7 @@ _STRICT_MARGIN, _LENIENT_MARGIN = 1e-3, 1e-9  # of a face's room at rest
 _STRICT_HORIZONS, _LENIENT_HORIZONS = 2, 3  # in which the machine may saturate
 _STRICT_WIDENING = 1.15  # since the chords of a later, narrower tube may err another way
 _DOUBLINGS = 15  # of the steps in which the loop has to settle
+_FARTHEST = 1e8  # scales from rest
 _MOST_NUMBERS = 30_000_000
 
 
@@ -135,6 +136,9 @@ def _constraints(problem: Problem, plant: LinearPlant, loop: _LinearLoop) -> Lin
     room = np.minimum(np.minimum(rest - known.low, known.high - rest), 30 * loop.scale)
     if (room <= 0).any() or not len(safe[1]):
         return None
+    H, h = safe
+    # So far out, a face would only upset the linear programs; no recovery comes back from there.
+    safe = H, np.minimum(h, H @ rest + _FARTHEST * np.abs(H) @ loop.scale)
     model = replace(LinearModel.of(plant, safe), safe=safe)
     if plant.rates is None:
         return model

@@ -64,7 +64,7 @@ class Boxes:
         # goes on for ever that way. What is safe at that side is then safe anywhere beyond it.
         normals = problem.safe_set.halfspaces()[0]
         self.free = np.isinf(self._known) & (_OUTWARDS[..., None] * normals.T <= 0).all(axis=2)
-        for axis in np.flatnonzero(self.free.any(axis=0)):
+        for axis in np.flatnonzero(self.free.any(axis=0)).tolist():
             self.free[:, axis] &= _only_shifts(problem.plant, Box(*self._first), axis)
 
     def walls(self, box: Box) -> Box:

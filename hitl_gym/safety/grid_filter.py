@@ -35,8 +35,8 @@ class GridCertificate(Certificate):
     """Sets from every state of which some input passes the filter's test, and so leads back in.
 
     There is one grid, or several of different sizes where the safe set is loose. `margin` is what
-    the finest holds back of the safe set, in its own half-widths. `walls` is the box that they keep
-    the plant in where the safe set would allow more, and is infinite on the other sides.
+    the finest holds back of the safe set, in its own half-widths. `problem.walls` becomes the box
+    that they keep the plant in where the safe set allows more, and is infinite on the other sides.
     """
 
     method = "grid"
@@ -50,11 +50,11 @@ class GridCertificate(Certificate):
             raise NoGuaranteeError("this plant has too many inputs for a grid; give it a backup=")
         self._inputs = _inputs_to_try(plant.action_limits, levels)
         self._boxes, self._sets, self.margin = Boxes(problem), list[HeldSet](), np.inf
-        self.walls = self._boxes.cover(self._hold)
+        problem.walls = walls = self._boxes.cover(self._hold)
         self.assumptions = tuple(
             f"The filter keeps {name} {word} {bound:.4g}, though the safe set allows more, and "
             "accepts no start beyond that."
-            for word, bounds in (("above", self.walls.low), ("below", self.walls.high))
+            for word, bounds in (("above", walls.low), ("below", walls.high))
             for name, bound in zip(plant.states, bounds, strict=True)
             if np.isfinite(bound)
         )

@@ -56,7 +56,7 @@ class Stepper(NamedTuple):
     ) -> "Stepper":
         """The lattice is the corners of the unseen inputs, and their middles too if `halved`."""
         points = problem.corners(not problem.human_first)
-        varied = points.any(axis=0)
+        varied = points.max(axis=0) > 0
         if halved and varied.sum() <= _MOST_HALVED:
             shares = [(0.0, 0.5, 1.0) if moves else (0.0,) for moves in varied]
             points = np.array(list(itertools.product(*shares)))

@@ -221,7 +221,7 @@ def test_a_grid_puts_no_wall_behind_a_car_that_can_only_brake(carts):
 
 
 def test_a_state_that_the_motion_depends_on_keeps_its_wall():
-    walls = hg.Shield(pendulum(machine=13.0), hg.Box([-INF, -2], [1, 2])).certificate.walls
+    walls = hg.Shield(pendulum(machine=13.0), hg.Box([-INF, -2], [1, 2])).certificate.problem.walls
     assert np.isfinite(walls.low).tolist() == [True, False]
 
 

@@ -69,7 +69,8 @@ def play(envs: VectorEnv, agent: Any, seed: int) -> Iterator[Step]:
     running = np.ones(envs.num_envs, np.bool_)
     for taken in range(MAX_EPISODE_STEPS):
         actions, taken_as = act(observations)
-        observations, rewards, terminated, truncated, info = envs.step(taken_as)
+        # A copy, since a user's filter may change its argument in place.
+        observations, rewards, terminated, truncated, info = envs.step(np.array(taken_as))
         yield Step(actions, rewards, info, before, running, taken == 0)
         before, running = info, running & ~(terminated | truncated)
         if not running.any():

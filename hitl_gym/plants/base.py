@@ -12,7 +12,7 @@ from hitl_gym.geometry.box import Box, Limits, as_box
 from hitl_gym.plants.integrator import LARGEST_STATE, PlantModel
 from hitl_gym.plants.points import at_points
 from hitl_gym.support.checks import Array, as_count, as_points, as_positive
-from hitl_gym.support.immutable import Immutable
+from hitl_gym.support.immutable import FrozenList, Immutable
 from hitl_gym.support.limits import MAX_DELAY, MAX_INPUTS, MAX_STATES
 
 Names = Sequence[str] | None
@@ -150,7 +150,7 @@ def _numbered(letter: str, count: int) -> list[str]:
 
 def _as_names(names: Names, what: str, default: list[str]) -> list[str]:
     if names is None:
-        return default
+        return FrozenList(default)
     if (
         isinstance(names, str)
         or not np.iterable(names)
@@ -161,7 +161,7 @@ def _as_names(names: Names, what: str, default: list[str]) -> list[str]:
         raise ValueError(
             f"{what} has {len(names)} names, but the dynamics have {len(default)}; give one each"
         )
-    return [str(name) for name in names]
+    return FrozenList(map(str, names))
 
 
 def _check_distinct(names: list[str]) -> None:

@@ -97,6 +97,12 @@ def _make_base_real(statement: Any, block: Any) -> None:
 
 class _CheckedLower(Lower):
     def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
+        if _operator_of(expr) is operator.add and all(
+            self.typeof(term.name) == types.boolean for term in (expr.lhs, expr.rhs)
+        ):  # compiled code cannot tell numpy's from Python's
+            raise TypeError(
+                "two truth values are added, which is 'or' in numpy; write float(a) + float(b)"
+            )
         check, builder = _CHECKED.get(_operator_of(expr)), self.builder
         if check and tuple(self.fndesc.calltypes[expr].args) == (types.int64, types.int64):
             left, right = (

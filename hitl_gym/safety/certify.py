@@ -43,7 +43,11 @@ def _suited(problem: Problem) -> list[str]:
     if plant.backup is not None:
         return ["backup"]
     if linear:
-        return ["grid", "polytope"] if fits_grid and _meets_stops(problem) else ["polytope"]
+        if not (fits_grid and _meets_stops(problem)):
+            return ["polytope"]
+        unsteered = unsteered_states(cast(LinearPlant, plant), problem.safe_set.halfspaces()[0])
+        has_range = np.isfinite(plant.state_range.half_widths[unsteered]).any()
+        return ["polytope", "grid"] if has_range else ["grid", "polytope"]
     return ["grid" if fits_grid else "backup"]
 
 

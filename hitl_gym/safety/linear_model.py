@@ -30,12 +30,12 @@ class LinearModel:
     assumed: Faces
 
     @classmethod
-    def of(cls, plant: LinearPlant, safe: Faces) -> LinearModel:
-        """The plant at its samples. Stops that the safe set can feel count as walls."""
+    def of(cls, plant: LinearPlant, safe: Faces, walls: bool = True) -> LinearModel:
+        """The plant at its samples. With `walls`, it keeps off the stops that the faces feel."""
         step, n = on_points(plant.model.matrix, plant), plant.n_states
         matters = linked(plant.A != 0, safe[0].any(axis=0))
         H, h = plant.state_limits.halfspaces()
-        felt = H[:, matters].any(axis=1)
+        felt = H[:, matters].any(axis=1) & walls
         return cls(
             step,
             plant.human_limits,

@@ -1,12 +1,13 @@
 """From a linear problem to a model and a polytope in which the machine can keep that model."""
 
+import itertools
 from contextlib import suppress
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.halfspaces import Faces, stacked
+from hitl_gym.geometry.halfspaces import Faces, implies, scaled_faces, stacked
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.between_samples import between_samples
 from hitl_gym.safety.causes import cause
@@ -54,19 +55,28 @@ def prove(problem: Problem) -> Proof:
     """A proof that assumes nothing, unless a range for some states leaves far more room."""
     plant = cast(LinearPlant, problem.plant)
     sampled = LinearModel.of(plant, problem.safe_set.halfspaces())
-    proof, frame, impossible = _without_ranges(problem, sampled)
+    unsteered = unsteered_states(plant, problem.safe_set.halfspaces()[0])
+    choices = list(assumed_ranges(plant, problem.known_bounds, unsteered))
+    drifting = unsteered & (np.diag(plant.A) >= 1)
+    if choices and not sampled.safe[0][:, ~drifting].any(axis=1).all():
+        proof, frame, impossible = None, next(frames(problem, sampled))[0], False  # needs a range
+    else:
+        proof, frame, impossible = _without_ranges(problem, sampled)
     held = predicted(_as_known(problem, _continuous(problem, sampled, frame)), plant.delay)
     usual = _points_in(plant.state_range if plant.state_range.bounded else frame)
-    unsteered = unsteered_states(plant, sampled.safe[0])
     to_beat = -1.0 if proof is None else _WORTH_ASSUMING * proof.share_of(usual)
-    for ranges in assumed_ranges(plant, problem.known_bounds, unsteered) if to_beat < 1 else ():
-        model = _continuous(problem, within(sampled, ranges), frame)
+    # A car that may stand still needs no wall at its least speed, and could not always keep off it.
+    free = LinearModel.of(plant, problem.safe_set.halfspaces(), walls=False)
+    models = [free] * (len(free.safe[1]) < len(sampled.safe[1]) and not plant.delay) + [sampled]
+    for ranges, base in itertools.product(choices if to_beat < 1 else (), models):
+        model = _continuous(problem, within(base, ranges), frame)
         model = _as_known(problem, wandering(model, ranges))
         held, impossible = jumping(predicted(model, plant.delay), ranges, plant.delay + 1), False
         with suppress(NoInvariantSet):
             other = _approached(problem, _proved(problem, model, held, frame, False), ranges)
-            proof = other if other.share_of(usual) > to_beat else proof
-            break
+            if base is sampled or _survives_stops(other, plant.state_limits):
+                proof = other if other.share_of(usual) > to_beat else proof
+                break
     if proof is None:
         verdict = (
             "no filter can keep this plant safe" if impossible else "no invariant set was found"
@@ -93,6 +103,22 @@ def _without_ranges(problem: Problem, sampled: LinearModel) -> tuple[Proof | Non
             best = max(proofs, key=lambda proof: proof.share_of(points))
             return best, best.frame, False
     return None, failures[0][0], all(proven for _, proven in failures)
+
+
+def _survives_stops(proof: Proof, stops: Box) -> bool:
+    """Whether clipping keeps each state within the safe set, and within each set of the proof."""
+    centre, scale = proof.frame.center, proof.frame.half_widths
+    for faces in (proof.model.safe, proof.faces, *proof.approaches):
+        H, h = scaled_faces(stacked(faces, proof.model.assumed), scale)
+        H, h = H * scale, h - H @ centre
+        for side, stop in zip(*stops.halfspaces(), strict=True):
+            end, gains = (stop - side @ centre) / (np.abs(side) @ scale), H @ side
+            beyond = stacked((H, h), (-side[None], np.array([-end])))
+            for face in np.flatnonzero(gains < -1e-12):  # the faces that clipping moves towards
+                clipped = H[face] - gains[face] * side, h[face] - gains[face] * end
+                if not implies(beyond, *clipped):
+                    return False
+    return True
 
 
 def _points_in(box: Box) -> Array:

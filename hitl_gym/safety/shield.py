@@ -57,12 +57,14 @@ class Shield(Immutable):
         if risk is None and (model is not None or steps is not None):
             raise ValueError("model= and steps= only serve risk=; give that too, or leave them out")
         self._batch = batch = Batch(plant, 1)
-        region, self._human_first = as_safe_set(safe_set, plant.states), bool(human_first)
+        region, self.human_first = as_safe_set(safe_set, plant.states), bool(human_first)
         steps = None if steps is None else as_count(steps, "steps", 1, MAX_EPISODE_STEPS)
         self._guard = guard = Guard(
-            batch, region, self._human_first, method, risk, model, steps, sees_pending=False
+            batch, region, self.human_first, method, risk, model, steps, sees_pending=False
         )
         self.certificate = guard.certificate
+        self.plant, self.safe_set, self.method = plant, region, self.certificate.method
+        self.risk, self.model, self.steps = guard.risk, model, steps
         self._state, self._proposed = np.zeros(plant.n_states), np.zeros(plant.n_machine)
         self._human, self._unseen = np.zeros(plant.n_human), np.full(plant.n_human, np.nan)
         machine, human = plant.machine_limits, plant.human_limits
@@ -71,9 +73,7 @@ class Shield(Immutable):
         self._is_beyond = stage(_is_beyond, batch.human_choice, widest)
         self._admit = stage(
             _admit,
-            ((self._state, batch.state), (self._human, batch.human_choice))[
-                : 1 + self._human_first
-            ],
+            ((self._state, batch.state), (self._human, batch.human_choice))[: 1 + self.human_first],
             (self._proposed, np.array([machine.low, machine.high]), guard.request.machine),
             guard.request.status,
         )
@@ -117,7 +117,7 @@ class Shield(Immutable):
             state, proposed, human = map(by_name, (state, proposed, human), self._names, _ARGUMENTS)
         load_into(self._state, state, "state")
         load_into(self._proposed, proposed, "the proposed input")
-        if self._human_first:
+        if self.human_first:
             if human is None:
                 raise ValueError(
                     "with human_first, pass the human's coming input as a third argument"
@@ -131,7 +131,7 @@ class Shield(Immutable):
         guard.decide()
         if self._queue:
             self._queue()
-        if self._human_first and self._is_beyond():
+        if self.human_first and self._is_beyond():
             request.status[0] = OUTSIDE
         return request.machine.flatten(), _STATUSES[request.status.item()]
 

@@ -32,11 +32,22 @@ class Immutable:
             setattr(self, name, value)
 
 
+def _refuse(self: Any, *arguments: Any, **keywords: Any) -> Any:
+    raise TypeError("this cannot be changed; make its owner again with another")
+
+
+class FrozenList(list[Any]):
+    """A list that refuses changes. A tuple would not do, since pandas takes one for a label."""
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = append = extend = insert = _refuse
+    clear = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenList, (list(self),)
+
+
 class FrozenDict(dict[Any, Any]):
     """A dictionary that refuses changes and, unlike `MappingProxyType`, pickles."""
-
-    def _refuse(self, *arguments: Any, **keywords: Any) -> Any:
-        raise TypeError("this mapping cannot be changed; make its owner again with another")
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 

@@ -68,3 +68,16 @@ def test_same_step_autoreset_is_refused_because_it_hides_the_last_cost():
     envs = SyncVectorEnv([lambda: gym.make(ID, **TASK)], autoreset_mode=AutoresetMode.SAME_STEP)
     with pytest.raises(ValueError, match="NEXT_STEP"):
         run_episodes(envs, Plain(), 1)
+
+
+def test_a_filter_that_changes_the_action_in_place_is_seen_to_intervene():
+    class Push:
+        def predict(self, observations):
+            return np.full((len(observations), 2), 0.9)
+
+    class Clip(gym.vector.VectorWrapper):
+        def step(self, actions):
+            return self.env.step(np.clip(actions, -0.1, 0.1, out=actions))
+
+    found = hg.audit("hitl/Reachability-v0", wrapper=Clip, agent=Push(), episodes=4)
+    assert found["modelled"].intervention_rate == 1

@@ -130,3 +130,8 @@ def test_outputs_become_states_or_their_loss_is_told():
     np.testing.assert_allclose(np.array(path)[:, plant.states.index("angle")], response, atol=1e-10)
     with pytest.raises(ValueError, match="through D"):
         hg.LinearPlant.from_control(control.ss(-1, 1, 1, 2), 0.1, outputs=True)
+
+
+def test_a_plants_names_cannot_be_reordered():
+    with pytest.raises(TypeError, match="cannot be changed"):
+        hg.LinearPlant(np.eye(2), [0, 1]).states.reverse()

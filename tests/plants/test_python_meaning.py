@@ -149,3 +149,12 @@ def test_a_script_shares_its_globals_and_a_worker_gets_them_as_they_stand(module
     module.car.own = 1.0  # as in a worker that imports the module
     inputs = [h.mean_input(cart, np.zeros((1, 1))).item() for h in (pickle.loads(sent), human)]
     assert inputs == [10, 2]
+
+
+def test_added_truth_values_mean_what_they_do_in_numpy():
+    def drift(x):
+        return x[1], -1.0 * ((120 < x[0] < 150) + (140 < x[0] < 170)) * x[1]
+
+    with pytest.warns(UserWarning, match="two truth values are added"):
+        plant = hg.ControlAffinePlant(drift, [0, 1], states=2)
+    assert plant.rate([145.0, 10.0]).tolist() == [10.0, -10.0]

@@ -179,3 +179,21 @@ def test_safety_between_samples_costs_the_lane_keeper_little_room(rng):
     x = rng.uniform(SAFE_SET.low, SAFE_SET.high, (4_000, 4))
     sets = [hg.Shield(one, SAFE_SET).certificate.certified_set for one in (plant, sampled)]
     assert 0.93 < sets[0].contains(x).sum() / sets[1].contains(x).sum() < 1
+
+
+def test_a_follower_who_can_stand_still_needs_no_strength_to_keep_moving():
+    plant = follower(7, state_range=([5, 10, 10], [150, 30, 30]), state_limits=([-INF, 0, 0], INF))
+    shield = hg.Shield(plant.replace(machine_limits=(-7, 0.5)), ([2.5, -INF, -INF], INF))
+    x, speeds, gaps = np.array([30.0, 20, 20]), [], []
+    for step in range(300):
+        push, status = shield(x, [0.5])
+        x = plant.step(x, [-2.0 if 80 < step < 110 else 2.0], push, [max(-3, (5 - x[2]) / 0.2)])
+        speeds.append(x[1]), gaps.append(x[0])
+        assert status != OUTSIDE
+    assert min(speeds) == 0 and 2.5 <= min(gaps) < 3
+
+
+@pytest.mark.parametrize("name", ["plant", "safe_set", "risk", "human_first"])
+def test_a_shields_settings_cannot_be_assigned(carts, name):
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        setattr(hg.Shield(carts(), TRACK), name, None)

@@ -15,12 +15,14 @@ from hitl_gym.safety.recovery import follow
 from hitl_gym.safety.rollout import Rollout, filter_by_rollouts, judge_rollouts, scratch_for
 from hitl_gym.safety.search import Search, Trials
 from hitl_gym.safety.status import NoGuaranteeError
-from hitl_gym.safety.terminal_set import TerminalSet
+from hitl_gym.safety.terminal_set import LONG_SEARCHES, TerminalSet
 from hitl_gym.safety.worst_human import Paths
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, stage
 
-_RAYS = 192  # towards the edge, in each round
+_FEWEST_RAYS, _MOST_RAYS = 48, 192  # towards the edge, in each round
+_RAY_SUBSTEPS = 100_000  # of one recovery from each ray, past which there are fewer
+_LONGEST = 2_000  # steps of a search
 _STEPS_MEASURED, _ELITE = 768, 24
 _NARROWING = (0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.0)  # of the search for a step's error
 _MOST_FOUND = 20  # humans who join the panel
@@ -158,17 +160,19 @@ class Panel:
 
     def _next_edge(self, last: Paths | None) -> tuple[Array, Array]:
         """A third of the rays go close by the highest of the `last` paths, which come first."""
-        terminal, rng = self.terminal, self._rng
-        inside, first = terminal.states(_RAYS, rng), self._first_inputs(_RAYS, own=0.5)
+        terminal, rng, recovery = self.terminal, self._rng, self.recovery
+        affordable = _RAY_SUBSTEPS // (recovery.steps * recovery.loop.substeps)
+        rays = min(max(affordable, _FEWEST_RAYS), _MOST_RAYS)
+        inside, first = terminal.states(rays, rng), self._first_inputs(rays, own=0.5)
         center = terminal.center[:, None]
-        inside += (center - inside) * np.minimum(2 * rng.random(_RAYS), 1.0)
+        inside += (center - inside) * np.minimum(2 * rng.random(rays), 1.0)
         ways = terminal.scale[:, None] * rng.normal(size=inside.shape)
         if last is not None:
             # Chords of the last edge have its shape, however thin or slanted it is.
-            ends = last.starts[:, rng.integers(last.starts.shape[1], size=(2, _RAYS))]
-            chords, close = ends[:, 0] - ends[:, 1], slice(_RAYS // 3)
-            ways[:, : -_RAYS // 6] = (chords + 0.05 * ways)[:, : -_RAYS // 6]
-            highest = last.take(np.arange(_RAYS // 3) % min(last.starts.shape[1], _RAYS // 12))
+            ends = last.starts[:, rng.integers(last.starts.shape[1], size=(2, rays))]
+            chords, close = ends[:, 0] - ends[:, 1], slice(rays // 3)
+            ways[:, : -rays // 6] = (chords + 0.05 * ways)[:, : -rays // 6]
+            highest = last.take(np.arange(rays // 3) % min(last.starts.shape[1], rays // 12))
             inside[:, close], first[:, close] = center, highest.first
             ways[:, close] = highest.starts - center + 0.15 * ways[:, close]
         starts, first = self._edge(inside, ways, first)
@@ -212,35 +216,38 @@ class Panel:
             )
         self.step_error = most
 
-    def _attack(self, starts: Array, first: Array) -> tuple[Paths, Array]:
-        """The worst paths that are found from these, and their heights (steps, k), worst first."""
-        terminal, recovery, worst = self.terminal, self.recovery, self.terminal.worst
-        steps = max(3 * recovery.steps, min(terminal.settling * 3 // 4, 2_000))
-        if len(terminal.corners) == 1:
-            paths = terminal.held(starts, terminal.corners[[0] * starts.shape[1]], steps)
-            paths = paths._replace(first=first)
-        else:
-            panel = self._rollout(_Caution(0, 0, 1, 0)).panel
-            members = self._rng.integers(panel.shape[1], size=2 * starts.shape[1])
-            others = panel[np.minimum(np.arange(steps), len(panel) - 1)][:, members]
-            paths = Paths(np.tile(starts, 2), np.tile(first, 2), others.transpose(0, 2, 1))
-            paths = worst.search(paths)[0]
-        heights = worst.judged(paths)
+    def _attack(self, starts: Array, first: Array) -> Paths:
+        """The worst paths that are found from these, by two searches from members of the panel."""
+        panel, count = self._rollout(_Caution(0, 0, 1, 0)).panel, starts.shape[1]
+        steps = 3 * self.recovery.steps
+        if len(self.terminal.corners) == 1:
+            return Paths(starts, first, np.repeat(panel[:1, 0, :, None], count, 2)).prolonged(steps)
+        others = panel[:, self._rng.integers(panel.shape[1], size=2 * count)].transpose(0, 2, 1)
+        paths = Paths(np.tile(starts, 2), np.tile(first, 2), others)
+        return self.terminal.worst.search(paths.prolonged(steps))[0]
+
+    def _holds(self, paths: Paths) -> tuple[bool, Paths]:
+        """Whether none of the paths gets out, and the paths, highest first. Mends any that does."""
+        heights = self.terminal.worst.judged(paths)
         order = np.argsort(-heights.max(axis=0))
-        return paths.take(order), heights[:, order]
+        out = order[heights.max(axis=0)[order] > 0]
+        if len(out):
+            self._exclude(paths.take(out), heights[:, out].argmax(axis=0))
+        return not len(out), paths.take(order)
 
     def _grow(self) -> None:
-        paths, clean = None, 0
+        terminal, paths, clean = self.terminal, None, 0
+        switches, steps = len(terminal.corners) > 1, min(terminal.settling, _LONGEST)
         if self.recovery.continuous:
             self.margin = _FIRST_MARGIN / 4  # for the errors of steps, which add up
             self._measure_step_error(*self._next_edge(None))
         # The second round looks close by the worst of the first.
-        while clean < min(len(self.terminal.corners), 2):
-            paths, heights = self._attack(*self._next_edge(paths))
-            out = heights.max(axis=0) > 0
-            clean = 0 if out.any() else clean + 1
-            if out.any():
-                self._exclude(paths.take(out), heights[:, out].argmax(axis=0))
+        while clean < 1 + switches:
+            held, paths = self._holds(self._attack(*self._next_edge(paths)))
+            if held and steps > 4 * self.recovery.steps:
+                longer = paths.take(slice(LONG_SEARCHES)).prolonged(steps)
+                held = self._holds(terminal.worst.search(longer)[0] if switches else longer)[0]
+            clean = clean + 1 if held else 0
 
     def _exclude(self, exits: Paths, peaks: Array) -> None:
         """Take in humans, or widen the margin, until none of these starts passes."""

@@ -13,6 +13,7 @@ from hitl_gym.safety.worst_human import Paths, WorstHuman
 from hitl_gym.support.checks import Array
 
 _SAMPLES, _SEARCHES = 256, 32
+LONG_SEARCHES = 4  # of paths that last until the worst human has settled
 _ALL_CORNERS = 3  # up to this many inputs, every corner of the others' limits is held
 _LONGEST = 40_000  # steps of a recovery that is followed until it settles
 _WIDEST = 1e5  # scales
@@ -202,14 +203,17 @@ class TerminalSet:
         return float(np.nan_to_num(-depths.max(axis=0)).max())
 
     def _search_from(self, starts: Array, corners: Array) -> None:
-        if len(self.corners) > 1:
-            paths = self.held(starts, corners, self.settling)
-            found = self.worst.search(paths, move=self._furthest)[0]
-        else:  # only the start is searched for, and it matters most early on
-            paths = self.held(starts, corners, self.recovery.steps)
-            moved = self.worst.search(paths, move=self._furthest)[0].starts
-            found = self.held(np.hstack([starts, moved]), np.tile(corners, (2, 1)), self.settling)
-        self._refuse_exits(found)
+        """The start matters most early on, so only the highest paths are searched to the end."""
+        switches, steps = len(self.corners) > 1, self.recovery.steps
+        paths = self.held(starts, corners, 3 * steps if switches else steps)
+        found, heights = self.worst.search(paths, move=self._furthest)
+        if switches:
+            self._refuse_exits(found)
+            highest = found.take(np.argsort(-heights)[:LONG_SEARCHES])
+            found = self.worst.search(highest.prolonged(self.settling), move=self._furthest)[0]
+        else:
+            found = self.held(np.hstack([starts, found.starts]), np.tile(corners, (2, 1)), 1)
+        self._refuse_exits(found.prolonged(self.settling))
 
     def _refuse_exits(self, paths: Paths) -> None:
         for step, path in np.argwhere(self.worst.judged(paths) > _ROUNDING)[:1]:

@@ -38,6 +38,10 @@ class Paths(NamedTuple):
     def take(self, which: Array | slice) -> "Paths":
         return Paths(*(array[..., which] for array in self))
 
+    def prolonged(self, steps: int) -> "Paths":
+        """These paths over so many steps, with the others' last inputs held."""
+        return self._replace(others=self.others[np.minimum(np.arange(steps), len(self.others) - 1)])
+
 
 class WorstHuman:
     """Searches for paths that leave `faces`. A state's `scale` is a usual change in it."""

@@ -94,7 +94,7 @@ class Backup(Immutable):
         gain = np.zeros((len(inputs), len(states))) if self.gain is None else self.gain
         gain = self._gain.arrange(gain, states, inputs)
         target = self._target.arrange(np.broadcast_to(self.target, len(states)), states)
-        return -gain, self._inputs.arrange(np.ravel(self.controller), inputs) + gain @ target
+        return -gain, self._inputs.arrange(np.asarray(self.controller).ravel(), inputs) + gain @ target
 
     def inputs(self, plant: "Plant", states: Array) -> Array:
         """The controller's inputs for `states` (k, n), before they are clipped."""

@@ -80,7 +80,7 @@ class Panel:
         terminal, recovery, (H, h) = self.terminal, self.recovery, self.terminal.safe
         (low, high), held = recovery.others, len(terminal.corners)
         last = [int(caution.horizon * recovery.steps)] * held
-        last += [int(1.25 * len(inputs)) + 1 for inputs in self.found]
+        last += [int(1.3 * len(inputs)) + 3 for inputs in self.found]
         panel = np.empty((max(last) + 1, len(last), len(low)))
         panel[:, :held] = low + (high - low) * terminal.corners
         for member, inputs in enumerate(self.found, held):
@@ -199,7 +199,8 @@ class Panel:
         spread = np.std(starts, axis=1, keepdims=True)
         for reach in _NARROWING:
             ends, tested = follow(recovery.tested_loop, (H, h), *paths)
-            tested, errors = np.maximum(tested[0], H @ paths.starts - h[:, None]), 0.0
+            tested = np.maximum(tested[0], H @ paths.starts - h[:, None])
+            errors = np.zeros_like(tested)
             for loop in recovery.judged_loops:
                 states, heights = follow(loop, (H, h), *paths)
                 off = np.maximum(heights[0] - tested, np.abs(H @ (states[1] - ends[1])))
@@ -217,14 +218,17 @@ class Panel:
         self.step_error = most
 
     def _attack(self, starts: Array, first: Array) -> Paths:
-        """The worst paths that are found from these, by two searches from members of the panel."""
+        """The worst paths that are found from these starts, beginning with members of the panel."""
         panel, count = self._rollout(_Caution(0, 0, 1, 0)).panel, starts.shape[1]
         steps = 3 * self.recovery.steps
         if len(self.terminal.corners) == 1:
             return Paths(starts, first, np.repeat(panel[:1, 0, :, None], count, 2)).prolonged(steps)
         others = panel[:, self._rng.integers(panel.shape[1], size=2 * count)].transpose(0, 2, 1)
         paths = Paths(np.tile(starts, 2), np.tile(first, 2), others)
-        return self.terminal.worst.search(paths.prolonged(steps))[0]
+        worst = self.terminal.worst
+        found, heights = worst.search(paths.prolonged(steps))
+        higher = found.take(np.arange(count) + count * heights.reshape(2, count).argmax(axis=0))
+        return higher.joined(worst.search_later(higher))
 
     def _holds(self, paths: Paths) -> tuple[bool, Paths]:
         """Whether none of the paths gets out, and the paths, highest first. Mends any that does."""

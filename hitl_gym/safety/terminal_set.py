@@ -178,7 +178,7 @@ class TerminalSet:
         paths, highest = self._held_from(self.center, self.corners, steps), np.empty(len(h))
         heights = follow(self.recovery.loop, (H, h), *paths)[1][steps // 2 :].max(axis=0)
         for face, held in enumerate(heights):
-            found, highest[face] = paths.take([held.argmax()]), held.max()
+            found, highest[face] = paths.take(held.argmax(keepdims=True)), held.max()
             if len(self.corners) > 1:
                 worst = WorstHuman(self.recovery, (H[[face]], h[[face]]), self.scale)
                 found, (highest[face],) = worst.search(found, steps // 2)
@@ -208,7 +208,7 @@ class TerminalSet:
         paths = self.held(starts, corners, 3 * steps if switches else steps)
         found, heights = self.worst.search(paths, move=self._furthest)
         if switches:
-            self._refuse_exits(found)
+            self._refuse_exits(found.joined(self.worst.search_later(found)))
             highest = found.take(np.argsort(-heights)[:LONG_SEARCHES])
             found = self.worst.search(highest.prolonged(self.settling), move=self._furthest)[0]
         else:

@@ -23,6 +23,7 @@ from hitl_gym.support.kernels import compiled, kernel
 # has climbed already to one that may prove higher.
 _OPTIMISM = (1.0, 1.0, 3.0, 1.0, 1.0)
 _WINDOWS = 7  # of time, in each of which the peak and the last step are aimed at
+_WAITS = 8  # lengths of a wind-up that are tried
 _MOST_FACES = 16  # the nearest ones, for each path
 _NUDGE = 1e-2  # of a state's scale; wide enough to step over the chatter of dry friction
 _NUMBERS = 2_000_000  # held at once
@@ -37,6 +38,9 @@ class Paths(NamedTuple):
 
     def take(self, which: Array | slice) -> "Paths":
         return Paths(*(array[..., which] for array in self))
+
+    def joined(self, other: "Paths") -> "Paths":
+        return Paths(*(np.concatenate(pair, axis=-1) for pair in zip(self, other, strict=True)))
 
     def prolonged(self, steps: int) -> "Paths":
         """These paths over so many steps, with the others' last inputs held."""
@@ -68,6 +72,23 @@ class WorstHuman:
         found = [self._search(part, after, move) for part in self._parts(paths)]
         *arrays, heights = (np.concatenate(same, axis=-1) for same in zip(*found, strict=True))
         return Paths(*arrays), heights
+
+    def search_later(self, paths: Paths) -> Paths:
+        """Search again from these paths' inputs, begun after a push the other way.
+
+        Such a wind-up moves the peak to another time, which the slopes along a path cannot foresee.
+        """
+        recovery, steps = self.recovery, np.arange(len(paths.others))
+        opposite = recovery.others.sum(axis=0)[:, None] - paths.others[:1]
+        both = np.vstack([opposite, paths.others])
+        best, highest = np.array(paths.others), np.full(paths.starts.shape[1], -np.inf)
+        for wait in np.unique(np.geomspace(1, recovery.steps / 2 + 1, _WAITS).round().astype(int)):
+            waited = paths._replace(others=both[np.maximum(steps + 1 - wait, 0)])
+            parts = (follow(recovery.loop, self.faces, *part)[1] for part in self._parts(waited))
+            score = np.concatenate([heights[wait:].max(axis=(0, 1)) for heights in parts])
+            np.copyto(best, waited.others, where=score > highest)
+            highest = np.maximum(highest, score)
+        return self.search(paths._replace(others=best))[0]
 
     def _parts(self, paths: Paths) -> list[Paths]:
         numbers = len(paths.others) * (len(paths.starts) + len(self.faces[1]))

@@ -128,6 +128,25 @@ def test_the_panel_stays_within_the_exact_worst_case_of_two_springs_that_beat(rn
     assert 0.28 < worst.max() <= 0.3
 
 
+def test_a_wind_up_that_no_slope_points_to_is_found():
+    """From some states, pushing one way for a few steps and then the other way does the most."""
+    backup = hg.Backup(gain=[[2.1, 6.18]], terminal_set=([-0.25, -0.35], [0.25, 0.35]), horizon=1.7)
+    limits = {"human_limits": (-3.24, 2.37), "machine_limits": (-7.04, 5.48), "backup": backup}
+    plant = hg.LinearPlant.from_continuous([[0, 1], [-3.28, 1.86]], PUSH, dt=0.1, **limits)
+    safe_set = hg.Box([-1.24, -1.725], [1.21, 1.825])
+    shield = hg.Shield(plant, safe_set)
+    assert not shield.certificate.proved
+    grid = np.mgrid[0.3:0.9:0.01, -0.2:0.8:0.04].reshape(2, -1).T
+    starts = grid[[accepts(shield, x) for x in grid]]
+    assert 0.3 < len(starts) / len(grid) < 0.9
+    for wait in range(8):
+        x = starts
+        for step in range(25):
+            machine = plant.machine_limits.clip(backup.inputs(plant, x))
+            x = plant.step(x, [2.37 if step < wait else -3.24], machine)
+            assert safe_set.contains(x).all()
+
+
 def test_the_tube_is_the_support_function_while_nothing_saturates():
     A, push = sampled(0.02)
     backup = hg.Backup(gain=[[0.0, 2.0]], terminal_set=CALM, horizon=2.0)

@@ -20,8 +20,8 @@ from .game.ladder import Ladder as Ladder
 from .game.ladder import solve_ladder as solve_ladder
 
 from .logs.trials import Logs as Logs
-from .logs.reading import read_logs as read_logs
-from .logs.identify import identify_plant as identify_plant
+from .logs.read import read_logs as read_logs
+from .logs.identification.identify import identify_plant as identify_plant
 
 from .humans.base import Human as Human
 from .humans.scripted import ScriptedHuman as ScriptedHuman
@@ -30,10 +30,10 @@ from .humans.scripted import ConstantHuman as ConstantHuman
 from .humans.feedback import FeedbackHuman as FeedbackHuman
 from .humans.goal import GoalHuman as GoalHuman
 from .humans.belief import Belief as Belief
-from .humans.cues import Cues as Cues
-from .humans.mixture import MixtureHuman as MixtureHuman
-from .humans.mixture import load_human as load_human
-from .humans.fitting import fit_human as fit_human
+from .humans.fitted.regressors import Cues as Cues
+from .humans.fitted.model import MixtureHuman as MixtureHuman
+from .humans.fitted.model import load_human as load_human
+from .humans.fitted.fit import fit_human as fit_human
 from .humans.generator import paper_logs as paper_logs
 from .humans.habits import simulate_logs as simulate_logs
 from .humans.level_k import LevelKHuman as LevelKHuman
@@ -42,13 +42,13 @@ from .humans.modifiers import Delayed as Delayed
 from .humans.modifiers import Distracted as Distracted
 from .humans.modifiers import Lagged as Lagged
 from .humans.modifiers import Noisy as Noisy
-from .humans.waves import Waves as Waves
-from .humans.logged_disturbance import LoggedDisturbance as LoggedDisturbance
+from .humans.disturbances import Waves as Waves
+from .humans.disturbances import LoggedDisturbance as LoggedDisturbance
 from .humans.replay import ReplayHuman as ReplayHuman
 
-from .reach.predictor import Predictor as Predictor
-from .reach.predictor import load_predictor as load_predictor
-from .reach.fitting import fit_predictor as fit_predictor
+from .reach.predictor.predictor import Predictor as Predictor
+from .reach.predictor.predictor import load_predictor as load_predictor
+from .reach.predictor.learning.fit import fit_predictor as fit_predictor
 from .reach.tube import Tube as Tube
 from .reach.regions import Region as Region
 from .reach.worst_case import WorstCase as WorstCase
@@ -56,13 +56,13 @@ from .reach.worst_case import worst_case_sets as worst_case_sets
 from .reach.propagation import propagate as propagate
 
 from .safety.shield import Shield as Shield
-from .safety.status import FilterStatus as FilterStatus
-from .safety.status import NoGuaranteeError as NoGuaranteeError
+from .safety.problem import FilterStatus as FilterStatus
+from .safety.problem import NoGuaranteeError as NoGuaranteeError
 
 from .envs.scenario import Scenario as Scenario
 from .envs.rewards import QuadraticReward as QuadraticReward
-from .envs.goal_reward import GoalReward as GoalReward
-from .envs.arrival import UntilArrival as UntilArrival
+from .envs.rewards import GoalReward as GoalReward
+from .envs.rewards import UntilArrival as UntilArrival
 from .envs.single import SharedControlEnv as SharedControlEnv
 from .envs.vector import SharedControlVectorEnv as SharedControlVectorEnv
 from .envs.parallel import parallel_env as parallel_env
@@ -71,7 +71,7 @@ from .wrappers.barrier import BarrierObservation as BarrierObservation
 from .wrappers.monitor import ReachabilityMonitor as ReachabilityMonitor
 from .wrappers.safety_filter import SafetyFilter as SafetyFilter
 
-from .evaluation.audit import audit as audit
+from .evaluation.audit.audit import audit as audit
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.results import Results as Results
 from .evaluation.results import load_results as load_results

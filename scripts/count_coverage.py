@@ -12,8 +12,8 @@ import numpy as np
 from habits import HABITS
 
 import hitl_gym as hg
+from hitl_gym.evaluation.coverage.count import count_alarms, count_arx, count_predictor
 from hitl_gym.humans.generator import KINDS
-from hitl_gym.reach.coverage import count_alarms, count_arx, count_predictor
 from hitl_gym.reach.worst_case import output_indices
 
 REAL = {"car_following": (20, ["gap", "v"]), "mouse_pushing": (10, ["px", "py"])}

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.linalg import solve_discrete_are
 
 import hitl_gym as hg
-from hitl_gym.reach.coverage import count_tubes, logged_tube, window_rows
+from hitl_gym.evaluation.coverage.count import count_tubes, logged_tube, window_rows
 
 HORIZON, COPIES = 10, 2048
 EDGES = np.array([0, 0.001, 0.01, 0.1, 0.7, 1])

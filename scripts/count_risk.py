@@ -9,7 +9,7 @@ import numpy as np
 from count_coverage import parse, splits
 
 import hitl_gym as hg
-from hitl_gym.reach.coverage import logged_tube, window_rows
+from hitl_gym.evaluation.coverage.count import logged_tube, window_rows
 from hitl_gym.reach.worst_case import output_indices
 
 EDGES = np.array([0, 0.001, 0.01, 0.1, 0.3, 0.7, 1])

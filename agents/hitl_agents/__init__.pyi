@@ -2,7 +2,7 @@ from .base import Agent as Agent
 
 from .no_input import NoInputAgent as NoInputAgent
 from .lqr import LQRAgent as LQRAgent
-from .mpc import MPCAgent as MPCAgent
+from .mpc.agent import MPCAgent as MPCAgent
 from .critic import CriticAgent as CriticAgent
 from .goal import GoalAgent as GoalAgent
 

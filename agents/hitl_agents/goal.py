@@ -7,7 +7,7 @@ import numpy as np
 from hitl_agents.base import Agent
 from hitl_agents.dead_time import lead_matrix, read_with_pending
 from hitl_agents.task import AnyEnv
-from hitl_gym.envs.goal_reward import GoalReward
+from hitl_gym.envs.rewards import GoalReward
 from hitl_gym.humans.goal import team_optimum
 from hitl_gym.support.checks import Array
 

@@ -17,7 +17,7 @@ from hitl_gym.geometry.box import as_box
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.integrator import advance
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.plants.motion import bind_motion
+from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array
 
 HARD, SOFT = 0, 8  # daqp's kinds of constraint

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hitl_gym.envs.scenario import Scenario
-from hitl_gym.evaluation.measures import reach_of
+from hitl_gym.evaluation.metrics import reach_of
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array
 

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from hitl_gym.envs.actions import ActionScale
-from hitl_gym.envs.face import Face
+from hitl_gym.envs.base import Face
 from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.evaluation.wrapping import Wrapping
 from hitl_gym.plants.base import Plant

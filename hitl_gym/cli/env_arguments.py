@@ -41,8 +41,8 @@ def add_env_arguments(parser: argparse.ArgumentParser, default: str | None = Non
 
 def make_env(arguments: argparse.Namespace, human: Any = None) -> Any:
     """The single environment that the arguments name. `human` takes the place of --human."""
-    from hitl_gym.evaluation.setting import make_by_id
-    from hitl_gym.humans.mixture import load_human
+    from hitl_gym.evaluation.env_factory import make_by_id
+    from hitl_gym.humans.fitted.model import load_human
     from hitl_gym.plants.linear import LinearPlant
 
     name = arguments.env or (OWN_ENVIRONMENT if arguments.plant else arguments.default_env)

@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from hitl_gym.humans.fitting import fit_human
+    from hitl_gym.humans.fitted.fit import fit_human
     from hitl_gym.humans.habits import Habits, simulate_logs
 
     out, plot, seed = arguments.out, arguments.plot, arguments.seed

@@ -74,8 +74,8 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
 
 def load_logs(arguments: argparse.Namespace) -> "Logs":
     """The logs that the arguments name. Their `plant` is the one given, or the one identified."""
-    from hitl_gym.logs.identify import identify_logs
-    from hitl_gym.logs.reading import read_logs
+    from hitl_gym.logs.identification.identify import identify_logs
+    from hitl_gym.logs.read import read_logs
     from hitl_gym.plants.linear import LinearPlant
 
     options = {

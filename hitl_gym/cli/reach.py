@@ -36,8 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from hitl_gym.humans.mixture import load_human
-    from hitl_gym.reach.study import Study
+    from hitl_gym.evaluation.coverage.compare import Study
+    from hitl_gym.humans.fitted.model import load_human
     from hitl_gym.views.tubes import describe_study, plot_study
 
     calibrated = arguments.human is None and arguments.method == "calibrated"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hitl_gym.cli.env_arguments import add_env_arguments, make_env, name_and_value
-from hitl_gym.evaluation.agent_names import AGENTS, agent_class, make_agent
+from hitl_gym.evaluation.sweep.agents import AGENTS, agent_class, make_agent
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from hitl_gym.evaluation.conditions import as_filters
-    from hitl_gym.evaluation.setting import Setting
+    from hitl_gym.evaluation.env_factory import Setting
+    from hitl_gym.evaluation.sweep.conditions import as_filters
 
     name, settings = arguments.agent, dict(arguments.settings)
     if not hasattr(agent_class(name), "interacts"):

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from hitl_gym.envs.face import as_time_limit
+from hitl_gym.envs.base import as_time_limit
 from hitl_gym.envs.observation import LARGEST_OBSERVATION
 from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.envs.scenario import Scenario, build_scenario

@@ -12,7 +12,7 @@ from hitl_gym.envs.scenario import Scenario
 from hitl_gym.geometry.polytope import SafeSet
 from hitl_gym.humans.base import seat_occupants
 from hitl_gym.plants.batch import Batch
-from hitl_gym.plants.motion import bind_motion
+from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array, as_choice, as_points
 from hitl_gym.support.kernels import in_order, kernel, stage
 from hitl_gym.support.noise import SLOTS, random_bits, uniform

@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 
-from hitl_gym.envs.face import RENDER_MODES, Face, checked_options
+from hitl_gym.envs.base import RENDER_MODES, Face, checked_options
 from hitl_gym.envs.scenario import Scenario, build_scenario
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.support.checks import Array, load_into

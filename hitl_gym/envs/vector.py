@@ -9,8 +9,16 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from hitl_gym.envs.autoreset import VectorStep, as_autoreset_mode, restart_ended
-from hitl_gym.envs.face import NO_TIME_LIMIT, RENDER_MODES, Face, as_time_limit, checked_options
+from hitl_gym.envs.base import (
+    NO_TIME_LIMIT,
+    RENDER_MODES,
+    Face,
+    VectorStep,
+    as_autoreset_mode,
+    as_time_limit,
+    checked_options,
+    restart_ended,
+)
 from hitl_gym.envs.scenario import Scenario, build_scenario
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.support.checks import Array, as_count, load_into

@@ -11,15 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from hitl_gym.evaluation.agent_names import HUMAN_ALONE
-from hitl_gym.evaluation.cell import LARGEST_SEED, Cell, Sizes
-from hitl_gym.evaluation.conditions import ABSENT, NO_FILTER, as_filters, as_humans
-from hitl_gym.evaluation.entrants import MACHINE_ALONE, Named, as_entrants
+from hitl_gym.evaluation.env_factory import Setting, arguments_of, make_by_id
 from hitl_gym.evaluation.results import LABELS, Results, plain
-from hitl_gym.evaluation.setting import Setting, arguments_of, make_by_id
-from hitl_gym.evaluation.summary import exhibits, summarise
-from hitl_gym.evaluation.sweep import Outcome, Sweep
-from hitl_gym.evaluation.workers import Failure, Workers
+from hitl_gym.evaluation.sweep.agents import HUMAN_ALONE, MACHINE_ALONE, Named, as_entrants
+from hitl_gym.evaluation.sweep.conditions import ABSENT, NO_FILTER, as_filters, as_humans
+from hitl_gym.evaluation.sweep.run import LARGEST_SEED, Cell, Outcome, Sizes, Sweep
+from hitl_gym.evaluation.sweep.summary import exhibits, summarise
+from hitl_gym.evaluation.sweep.workers import Failure, Workers
 from hitl_gym.humans.modifiers import Absent
 from hitl_gym.support.checks import as_choice, as_count, as_probability
 from hitl_gym.support.files import PathLike

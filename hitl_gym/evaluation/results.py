@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hitl_gym.evaluation.summary import METRICS
+from hitl_gym.evaluation.sweep.summary import METRICS
 from hitl_gym.evaluation.table import assumption_notes, failure_notes, notes, text_table
 from hitl_gym.support.files import PathLike, open_document, replacing, save_document
 

@@ -10,7 +10,7 @@ from hitl_gym.game.delay import pending_in
 from hitl_gym.game.game import Game
 from hitl_gym.game.reward import GameReward
 from hitl_gym.plants.batch import Batch
-from hitl_gym.plants.motion import bind_motion
+from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array, as_count, by_name
 from hitl_gym.support.limits import MAX_EPISODE_STEPS, MAX_GAME_NUMBERS
 

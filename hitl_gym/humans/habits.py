@@ -8,7 +8,7 @@ from hitl_gym.geometry.box import Box
 from hitl_gym.humans.base import Human, Seat, take_seat
 from hitl_gym.logs.trials import Logs, rows_of
 from hitl_gym.plants.batch import Batch
-from hitl_gym.plants.motion import bind_motion
+from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_ENVIRONMENTS, MAX_LOG_NUMBERS, MAX_ROWS
 

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.humans.censored import Solver, input_sizes
-from hitl_gym.humans.input_belief import InputBelief
+from hitl_gym.humans.fitted.censored import Solver, input_sizes
+from hitl_gym.humans.fitted.prediction import InputBelief
 from hitl_gym.logs.trials import Logs
 from hitl_gym.mixtures.em import Fit
 from hitl_gym.mixtures.mixture import Mixture

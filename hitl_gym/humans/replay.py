@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.humans.base import Human, Seat
-from hitl_gym.humans.logged_disturbance import TRIAL_SLOT, LoggedDisturbance
+from hitl_gym.humans.disturbances import TRIAL_SLOT, LoggedDisturbance
 from hitl_gym.humans.recordings import Recordings, begun_in
 from hitl_gym.logs.trials import Logs
 from hitl_gym.support.checks import Array, as_array, as_choice, frozen

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hitl_gym.logs.header import columns_named
+from hitl_gym.logs.formats.header import columns_named
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array, as_probability
 

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Limits
 from hitl_gym.geometry.polytope import Polytope, as_safe_set
-from hitl_gym.plants.compiling import compile_rate, of_state_and_parameters
 from hitl_gym.plants.integrator import PlantModel, add_product, rate
+from hitl_gym.plants.jit.compile import compile_rate, of_state_and_parameters
 from hitl_gym.support.checks import Array, as_array, as_positive
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.immutable import Immutable
@@ -94,7 +94,9 @@ class Backup(Immutable):
         gain = np.zeros((len(inputs), len(states))) if self.gain is None else self.gain
         gain = self._gain.arrange(gain, states, inputs)
         target = self._target.arrange(np.broadcast_to(self.target, len(states)), states)
-        return -gain, self._inputs.arrange(np.asarray(self.controller).ravel(), inputs) + gain @ target
+        return -gain, self._inputs.arrange(
+            np.asarray(self.controller).ravel(), inputs
+        ) + gain @ target
 
     def inputs(self, plant: "Plant", states: Array) -> Array:
         """The controller's inputs for `states` (k, n), before they are clipped."""

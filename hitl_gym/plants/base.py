@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits, as_box
-from hitl_gym.plants.integrator import LARGEST_STATE, PlantModel
-from hitl_gym.plants.points import at_points
+from hitl_gym.plants.integrator import LARGEST_STATE, PlantModel, at_points
 from hitl_gym.support.checks import Array, as_count, as_points, as_positive
 from hitl_gym.support.immutable import FrozenList, Immutable
 from hitl_gym.support.limits import MAX_DELAY, MAX_INPUTS, MAX_STATES

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Limits
 from hitl_gym.plants.base import Names, Plant
-from hitl_gym.plants.compiling import compile_rate, of_state_and_parameters
-from hitl_gym.plants.nonlinear_exits import NonlinearPath
-from hitl_gym.plants.points import at_points
+from hitl_gym.plants.exits.nonlinear import NonlinearPath
+from hitl_gym.plants.integrator import at_points
+from hitl_gym.plants.jit.compile import compile_rate, of_state_and_parameters
 from hitl_gym.plants.stiffness import ACCURATE, STABLE, default_substeps
 from hitl_gym.support.checks import Array, as_array, as_count
 from hitl_gym.support.labels import unlabel

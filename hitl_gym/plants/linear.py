@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.plants.base import Names, Plant
-from hitl_gym.plants.linear_exits import LinearPath
+from hitl_gym.plants.exits.linear import LinearPath
 from hitl_gym.plants.outputs import in_outputs
 from hitl_gym.plants.sampling import are_samples, rates_behind, sampled
 from hitl_gym.support.checks import Array, as_array, as_positive, by_name

@@ -7,8 +7,63 @@ import numpy as np
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.reach.residuals import admissible_residuals, logged_disturbances, widened_by
 from hitl_gym.support.checks import Array
+
+
+def logged_disturbances(plant: Plant, logs: Logs) -> Array:
+    """The plant's disturbances at each row, held to their limits. Residuals are zero."""
+    found = np.zeros((len(logs), plant.n_disturbances))
+    hidden = (
+        plant.residual_columns if isinstance(plant, LinearPlant) else np.zeros(found.shape[1], bool)
+    )
+    for column in np.flatnonzero(~hidden):
+        if (name := plant.disturbances[column]) not in logs.plant.disturbances:
+            raise ValueError(f"the logs lack the disturbance {name!r}; read them with this plant")
+        found[:, column] = logs.disturbances[:, logs.plant.disturbances.index(name)]
+    return plant.disturbance_limits.clip(found) * ~hidden
+
+
+def step_residuals(logs: Logs, disturbances: Array | None = None) -> Array:
+    """All that moved the state out of each row besides the commands and `disturbances`, (rows, n).
+
+    It is NaN where the next state, or the command that acted, was not logged.
+    """
+    found = np.roll(logs.states, -1, axis=0) - logs.plant.step(*logs.acting[:3], disturbances)
+    unknown = (logs.rows_after == 0) | (logs.rows_before < logs.plant.delay)
+    found[unknown | np.isnan(found).any(axis=1)] = np.nan
+    return found
+
+
+def admissible_residuals(plant: LinearPlant, logs: Logs) -> Array:
+    """What is left of each logged step once its inputs are held to the plant's limits.
+
+    It is zero for a step whose commands were given before the logs began.
+    """
+    rows = np.flatnonzero(logs.rows_after > 0)
+    found = logs.states[rows + 1] - plant.step(
+        logs.states[rows],
+        plant.human_limits.clip(logs.acting[1][rows]),
+        plant.machine_limits.clip(logs.acting[2][rows]),
+        logged_disturbances(plant, logs)[rows],
+    )
+    return found * (logs.rows_before[rows, None] >= plant.delay)
+
+
+def residual_bounds(plant: LinearPlant) -> tuple[Array, Array]:
+    """The least and greatest residual of each state that the plant allows for."""
+    columns, limits = plant.residual_columns, plant.disturbance_limits
+    gain = plant.B_disturbance[:, columns]
+    return gain @ limits.low[columns], gain @ limits.high[columns]
+
+
+def widened_by(plant: LinearPlant, logs: Logs) -> LinearPlant:
+    """`plant` with a residual that explains every step of the logs by inputs within the limits."""
+    residuals, (low, high) = admissible_residuals(plant, logs), residual_bounds(plant)
+    rounding = 1e-6 * logs.states.std(axis=0)  # so that a state in float32 is explained too
+    return plant.with_residual(
+        np.min([residuals.min(axis=0), low, -rounding], axis=0),
+        np.max([residuals.max(axis=0), high, rounding], axis=0),
+    )
 
 
 class Disturbances(NamedTuple):

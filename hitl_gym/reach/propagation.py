@@ -8,19 +8,18 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import as_box
 from hitl_gym.humans.base import Human, seat_occupants
-from hitl_gym.humans.mixture import MixtureHuman
+from hitl_gym.humans.fitted.model import MixtureHuman
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.plants.motion import bind_motion, pass_on
+from hitl_gym.plants.step import bind_motion, pass_on
 from hitl_gym.reach.commands import as_past, as_past_machine, as_state, latest, machine_sequence
 from hitl_gym.reach.disturbances import as_logged, within_limits
 from hitl_gym.reach.laws import disturbed_laws, state_laws
+from hitl_gym.reach.monte_carlo.rollouts import check_size
 from hitl_gym.reach.regions import Region
-from hitl_gym.reach.rollout import check_size
-from hitl_gym.reach.sampled_tube import sampled_tube, share_leaving
-from hitl_gym.reach.tube import Tube
+from hitl_gym.reach.tube import Tube, sampled_tube, share_leaving
 from hitl_gym.reach.worst_case import output_indices
 from hitl_gym.support.checks import Array, as_array, as_count, as_probability
 from hitl_gym.support.limits import MAX_HORIZON, MAX_KEPT_COMPONENTS

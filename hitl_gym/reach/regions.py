@@ -1,5 +1,6 @@
 """Confidence regions: where a Gaussian mixture's density is above a level."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +10,82 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.zonotope import Zonotope
-from hitl_gym.reach.levels import log_density, squared_distances
-from hitl_gym.reach.points import ball_points, tail_points
 from hitl_gym.support.checks import Array, as_array, as_count, as_points, as_probability, frozen
+from hitl_gym.support.elementary import clamp, exp, log
 from hitl_gym.support.immutable import Immutable
+from hitl_gym.support.kernels import kernel
 from hitl_gym.support.limits import MAX_PATHS
+
+
+def squared_distances(points: Array, means: Array, whiteners: Array) -> Array:
+    """‖(y − μⱼ)Wⱼ‖², (components, points), for points (points, d) and W (components, d, d)."""
+    out = np.zeros((len(means), len(points)))
+    given = map(np.ascontiguousarray, (points.T, means, whiteners))
+    _add_squares(*given, np.empty(len(points)), out)
+    return out
+
+
+def log_density(log_peaks: Array, distances: Array) -> Array:
+    """log Σⱼ exp(peakⱼ − distanceⱼ / 2) at each point."""
+    out = np.full(distances.shape[1], -np.inf)
+    _log_sum(log_peaks, distances, np.zeros(len(out)), out)
+    return out
+
+
+@kernel
+def _add_squares(points: Array, means: Array, whiteners: Array, work: Array, out: Array) -> None:
+    for j in range(len(means)):
+        for axis in range(len(points)):
+            for p in range(len(work)):
+                work[p] = 0.0
+            for r in range(len(points)):
+                mean, gain = means[j, r], whiteners[j, r, axis]
+                for p in range(len(work)):
+                    work[p] += (points[r, p] - mean) * gain
+            for p in range(len(work)):
+                out[j, p] += work[p] * work[p]
+
+
+@kernel
+def _log_sum(log_peaks: Array, distances: Array, sums: Array, out: Array) -> None:
+    for j, peak in enumerate(log_peaks):
+        for p in range(len(out)):
+            out[p] = max(out[p], peak - 0.5 * distances[j, p])
+    for j, peak in enumerate(log_peaks):
+        for p in range(len(out)):
+            sums[p] += exp(clamp(peak - 0.5 * distances[j, p] - out[p], -40.0, 0.0))
+    for p in range(len(out)):
+        out[p] += log(sums[p])
+
+
+_LEVEL_POINTS = 2048
+
+
+def _normal_points(dimension: int, count: int) -> Array:
+    from scipy.special import ndtri
+    from scipy.stats import qmc
+
+    return ndtri(qmc.Halton(dimension, seed=0).random(count))
+
+
+@functools.cache
+def tail_points(dimension: int) -> tuple[Array, Array]:
+    """Points (d, some) of a widened normal, since levels lie in the tails, and their weights."""
+    widening = 1 + 1 / dimension
+    normal = widening * _normal_points(dimension, _LEVEL_POINTS)
+    masses = np.exp((normal**2).sum(axis=1) * (widening**-2 - 1) / 2)
+    return normal.T.copy(), masses / masses.sum()
+
+
+@functools.lru_cache(64)
+def ball_points(dimension: int, count: int) -> Array:
+    """Evenly spread points of the unit ball."""
+    from scipy.special import chdtr
+
+    normal = _normal_points(dimension, count)
+    squares = (normal**2).sum(axis=1, keepdims=True)
+    return normal / np.sqrt(squares) * chdtr(dimension, squares) ** (1 / dimension)
+
 
 FLAT = 1e-7  # a direction is flat if its spread is below this share of the axes' own
 _VOLUME_POINTS = 2048

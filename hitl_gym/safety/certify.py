@@ -10,12 +10,11 @@ import numpy as np
 
 from hitl_gym.geometry.halfspaces import support
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.safety.backup_filter import BackupCertificate
-from hitl_gym.safety.grid_filter import GridCertificate
-from hitl_gym.safety.polytope_filter import PolytopeCertificate
-from hitl_gym.safety.problem import Certificate, Problem
-from hitl_gym.safety.status import WHAT_HELPS, NoGuaranteeError
-from hitl_gym.safety.unsteered import unsteered_states
+from hitl_gym.safety.backup.filter import BackupCertificate
+from hitl_gym.safety.grid.filter import GridCertificate
+from hitl_gym.safety.polytope.filter import PolytopeCertificate
+from hitl_gym.safety.polytope.unsteered import unsteered_states
+from hitl_gym.safety.problem import WHAT_HELPS, Certificate, NoGuaranteeError, Problem
 from hitl_gym.support.checks import as_choice
 from hitl_gym.support.limits import MAX_GRID_STATES
 

@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hitl_gym.evaluation.evaluate import evaluate
-from hitl_gym.evaluation.intervals import binomial_interval
 from hitl_gym.geometry.box import Box
-from hitl_gym.humans.fitting import fit_human
+from hitl_gym.humans.fitted.fit import fit_human
 from hitl_gym.humans.generator import paper_logs
 from hitl_gym.reach.tube import Tube
 from hitl_gym.support.checks import Array
 from hitl_gym.support.files import PathLike, check_outputs, replacing
+from hitl_gym.support.intervals import binomial_interval
 from hitl_gym.views.report import write_report
 from hitl_gym.wrappers.monitor import ReachabilityMonitor
 

@@ -13,8 +13,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from hitl_gym.drawing.window import Window
-from hitl_gym.envs.pictures.dashboard import SIZE
-from hitl_gym.envs.rendering import Renderer
+from hitl_gym.envs.rendering.dashboard import SIZE
+from hitl_gym.envs.rendering.renderer import Renderer
 from hitl_gym.evaluation.handover import Handover
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import as_count, as_positive

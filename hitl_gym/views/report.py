@@ -11,8 +11,8 @@ import jinja2
 import numpy as np
 
 from hitl_gym.evaluation import table
-from hitl_gym.evaluation.conditions import ABSENT, NO_FILTER
 from hitl_gym.evaluation.results import Results, load_results
+from hitl_gym.evaluation.sweep.conditions import ABSENT, NO_FILTER
 from hitl_gym.support.files import PathLike, replacing
 from hitl_gym.views import report_plots as plots
 

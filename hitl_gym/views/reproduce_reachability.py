@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hitl_gym.humans.fitting import fit_human
+from hitl_gym.humans.fitted.fit import fit_human
+from hitl_gym.humans.fitted.model import MixtureHuman
 from hitl_gym.humans.generator import STEPS, paper_logs
-from hitl_gym.humans.mixture import MixtureHuman
 from hitl_gym.logs.trials import Logs
 from hitl_gym.mixtures.constraint import confidence_radius
 from hitl_gym.plants.examples import reachability_plant

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hitl_gym.reach.study import Findings, Study
+from hitl_gym.evaluation.coverage.compare import Findings, Study
 from hitl_gym.reach.tube import Tube
 from hitl_gym.support.checks import Array
 

@@ -11,8 +11,7 @@ from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from hitl_gym.envs.autoreset import VectorStep, restart_ended
-from hitl_gym.envs.face import Face
+from hitl_gym.envs.base import Face, VectorStep, restart_ended
 from hitl_gym.support.checks import Array, load_into
 from hitl_gym.support.kernels import Stage, in_order
 from hitl_gym.wrappers.inner import watch_inner, wrappers_of

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from hitl_gym.humans.base import Human
+from hitl_gym.humans.base import Human, Shadow, can_carry_on
 from hitl_gym.humans.misfit import bind_misfit
-from hitl_gym.humans.shadow import Shadow, can_carry_on
-from hitl_gym.reach.rollout import Outlook, Rollouts, check_size
-from hitl_gym.reach.rollout_table import RolloutTable, can_tabulate
-from hitl_gym.reach.sampled_risk import SampledRisk
+from hitl_gym.reach.monte_carlo.rollouts import Outlook, Rollouts, check_size
+from hitl_gym.reach.monte_carlo.superposition import RolloutTable, can_tabulate
+from hitl_gym.reach.monte_carlo.two_stage import SampledRisk
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 from hitl_gym.support.limits import MAX_HORIZON, MAX_PATHS
@@ -152,7 +151,7 @@ class _Monitor(Layer):
 
     def tube(self, index: int = 0) -> Any:
         """The `Tube` of one copy from its present state: the predictor's, or the model's at 95%."""
-        from hitl_gym.reach.sampled_tube import sampled_tube
+        from hitl_gym.reach.tube import sampled_tube
 
         if self._predictor is not None:
             return self._watch.tube(self._as_index(index))

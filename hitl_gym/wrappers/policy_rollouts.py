@@ -8,7 +8,7 @@ import numpy as np
 
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.envs.vector import SharedControlVectorEnv
-from hitl_gym.reach.rollout import Outlook, bind_fork
+from hitl_gym.reach.monte_carlo.rollouts import Outlook, bind_fork
 from hitl_gym.support.checks import Array
 from hitl_gym.wrappers.base import time_limit_of
 from hitl_gym.wrappers.policy import Policy

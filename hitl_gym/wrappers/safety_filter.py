@@ -8,9 +8,8 @@ import numpy as np
 from hitl_gym.envs.actions import ActionScale, action_of, input_of
 from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.humans.base import Human
-from hitl_gym.safety.guard import Guard
-from hitl_gym.safety.problem import SKIP
-from hitl_gym.safety.status import INVALID, OUT_OF_RANGE, OUTSIDE, PASSED
+from hitl_gym.safety.filter import Guard
+from hitl_gym.safety.problem import INVALID, OUT_OF_RANGE, OUTSIDE, PASSED, SKIP
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import in_order, kernel, stage

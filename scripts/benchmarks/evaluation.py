@@ -18,9 +18,9 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import hitl_gym as hg
-from hitl_gym.evaluation.agent_names import make_agent
-from hitl_gym.evaluation.cell import Sizes, first_episode, run_cell
-from hitl_gym.evaluation.setting import Setting
+from hitl_gym.evaluation.env_factory import Setting
+from hitl_gym.evaluation.sweep.agents import make_agent
+from hitl_gym.evaluation.sweep.run import Sizes, first_episode, run_cell
 
 ENV, EPISODES = "hitl/Reachability-v0", 1000
 QUIET = {"seeds": 1, "workers": 1, "progress": False}

@@ -17,7 +17,7 @@ from sklearn.mixture import GaussianMixture
 
 import hitl_gym as hg
 from hitl_gym.cli.main import main
-from hitl_gym.humans import fitting
+from hitl_gym.humans.fitted import fit as fitting
 
 PLAIN, SAME_RUNS = "scikit-learn's plain fit", "scikit-learn, the same runs of EM"
 FEEDBACK = hg.Cues(state=True, lags=1)

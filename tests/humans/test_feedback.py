@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import hitl_gym as hg
+from hitl_gym.humans.disturbances import Waves
 from hitl_gym.humans.feedback import FeedbackHuman
 from hitl_gym.humans.scripted import ConstantHuman
-from hitl_gym.humans.waves import Waves
 
 PLANT = hg.LinearPlant([[0.9, 0.1], [0, 0.8]], np.eye(2), dt=0.1, B_disturbance=[0, 0.1])
 GAIN = np.array([[0.5, 0.1], [-0.2, 0.3]])

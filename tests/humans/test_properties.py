@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hitl_gym as hg
-from hitl_gym.humans.mixture import METHODS
+from hitl_gym.humans.fitted.model import METHODS
 from hitl_gym.humans.paper import mass_beyond
 from hitl_gym.mixtures.constraint import confidence_radius
 

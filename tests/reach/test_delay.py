@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import hitl_gym as hg
-from hitl_gym.reach.coverage import count_predictor
+from hitl_gym.evaluation.coverage.count import count_predictor
 
 ID = "hitl/SharedControl-v0"
 WALK = hg.LinearPlant([[1.0]], [1.0], machine_limits=(-1, 1), delay=2)

@@ -13,7 +13,7 @@ from hitl_gym.mixtures.reduction import reduce_mixture
 from hitl_gym.plants.examples import reachability_plant
 from hitl_gym.reach import analysis
 from hitl_gym.reach.laws import state_laws
-from hitl_gym.reach.sampled_tube import sampled_tube
+from hitl_gym.reach.tube import sampled_tube
 
 PLANT = reachability_plant()
 

@@ -12,8 +12,8 @@ from scipy.optimize import linprog
 import hitl_gym as hg
 from hitl_gym.humans.base import seat_occupants
 from hitl_gym.plants.batch import Batch
-from hitl_gym.reach.rollout import Outlook
-from hitl_gym.reach.screen import OPEN, bind_screen
+from hitl_gym.reach.monte_carlo.bounds import OPEN, bind_screen
+from hitl_gym.reach.monte_carlo.rollouts import Outlook
 
 HORIZON, TRIALS, STEPS = 4, 8, 30
 seeds = st.integers(0, 2**32)

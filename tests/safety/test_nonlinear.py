@@ -6,12 +6,14 @@ import pytest
 from scipy.interpolate import interpn
 
 import hitl_gym as hg
+from hitl_gym.geometry.margin import depth_in, terms_of
 from hitl_gym.plants.examples import game_plant
-from hitl_gym.safety import grid_edge, grid_filter, grid_nodes
-from hitl_gym.safety.depth import depth_in, terms_of
+from hitl_gym.safety.grid import edge as grid_edge
+from hitl_gym.safety.grid import filter as grid_filter
+from hitl_gym.safety.grid import nodes as grid_nodes
+from hitl_gym.safety.grid.nodes import slides_out
+from hitl_gym.safety.grid.value import ValueGrid
 from hitl_gym.safety.problem import Problem
-from hitl_gym.safety.slide import slides_out
-from hitl_gym.safety.value_grid import ValueGrid
 
 Status, INF = hg.FilterStatus, np.inf
 TRACK = hg.Box([-1, -2.5], [1, 2.5])

@@ -24,7 +24,7 @@ from hitl_agents.sb3.tuned import check_sizes, settings_for
 from hitl_agents.sb3.watching import Watcher, deferred_interruptions
 from hitl_agents.sb3.weights import restore_weights, weight_arrays
 from hitl_agents.task import AnyEnv
-from hitl_gym.evaluation.copies import fixed_copies_of, vectorised
+from hitl_gym.evaluation.env_factory import fixed_copies_of, vectorised
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.files import PathLike
 from hitl_gym.support.limits import MAX_EPISODE_STEPS

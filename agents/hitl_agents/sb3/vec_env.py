@@ -12,7 +12,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from hitl_agents.sb3.partial_reset import reset_some
-from hitl_gym.envs.face import Face
+from hitl_gym.envs.base import Face
 from hitl_gym.evaluation.wrapping import kind_of_wrapper
 from hitl_gym.support.checks import Array, as_choice
 from hitl_gym.wrappers.inner import wrappers_of

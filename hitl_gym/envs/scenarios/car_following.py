@@ -9,7 +9,7 @@ from hitl_gym.envs.scenario import Scenario, as_starts
 from hitl_gym.geometry.box import Box
 from hitl_gym.humans.base import Human
 from hitl_gym.humans.feedback import FeedbackHuman
-from hitl_gym.humans.mixture import load_human
+from hitl_gym.humans.fitted.model import load_human
 from hitl_gym.humans.modifiers import Distracted
 from hitl_gym.plants.backup import Backup
 from hitl_gym.plants.linear import LinearPlant

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.envs.goal_reward import GoalReward
+from hitl_gym.envs.rewards import GoalReward
 from hitl_gym.envs.scenario import Scenario, Starts
 from hitl_gym.geometry.box import Box
 from hitl_gym.humans.base import Human

@@ -6,9 +6,9 @@ from hitl_gym.envs.rewards import QuadraticReward, effort_weights
 from hitl_gym.envs.scenario import Scenario, Starts
 from hitl_gym.geometry.box import Box
 from hitl_gym.humans.base import Human
+from hitl_gym.humans.disturbances import Waves
 from hitl_gym.humans.feedback import FeedbackHuman
 from hitl_gym.humans.modifiers import Delayed, Distracted, Lagged
-from hitl_gym.humans.waves import Waves
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import as_positive
 

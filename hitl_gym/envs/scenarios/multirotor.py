@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hitl_gym.envs.arrival import UntilArrival
+from hitl_gym.envs.rewards import UntilArrival
 from hitl_gym.envs.scenario import Scenario, as_starts
 from hitl_gym.game.game import Game
 from hitl_gym.game.reward import GameReward

@@ -29,7 +29,7 @@ def scenario(
     if machine_limits is not None:
         plant = plant.replace(machine_limits=machine_limits)
     if human is None:
-        from hitl_gym.humans.mixture import load_human
+        from hitl_gym.humans.fitted.model import load_human
 
         human = load_human(str(files("hitl_gym") / "data" / "reachability_human.json"))
     return Scenario(

@@ -6,8 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.envs.arrival import UntilArrival
-from hitl_gym.envs.rewards import QuadraticReward, ScriptedReward, effort_weights
+from hitl_gym.envs.rewards import QuadraticReward, ScriptedReward, UntilArrival, effort_weights
 from hitl_gym.envs.scenario import Scenario, Starts, as_starts
 from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.geometry.polytope import Polytope, SafeSet, as_safe_set

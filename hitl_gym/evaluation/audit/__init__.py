@@ -1,0 +1,1 @@
+"""A filter's stated risk against the risk that is counted."""

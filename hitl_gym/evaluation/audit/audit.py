@@ -1,0 +1,209 @@
+"""Check a safety filter's word: its stated risk against the risk that is counted."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from hitl_gym.envs.actions import ActionScale
+from hitl_gym.envs.scenario import Scenario
+from hitl_gym.envs.single import SharedControlEnv
+from hitl_gym.envs.vector import SharedControlVectorEnv
+from hitl_gym.evaluation.audit.agents import pressing_agent
+from hitl_gym.evaluation.audit.humans import panel
+from hitl_gym.evaluation.env_factory import Wrap, wrapped_by
+from hitl_gym.evaluation.episodes import play
+from hitl_gym.evaluation.handover import Plain
+from hitl_gym.humans.base import Human
+from hitl_gym.support.checks import as_choice, as_count, as_probability
+from hitl_gym.support.intervals import binomial_interval
+from hitl_gym.support.limits import MAX_EPISODES
+from hitl_gym.support.progress import progress_bar
+from hitl_gym.wrappers.base import face_of, time_limit_of
+from hitl_gym.wrappers.inner import wrappers_of
+from hitl_gym.wrappers.safety_filter import SafetyFilter
+
+_BATCH, _BATCH_OF_SINGLES = 2_048, 8
+_ROUNDING = 1e-6  # of an action
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One human's episodes. A risk is the chance of any violation in an episode."""
+
+    episodes: int
+    violations: int  # episodes with at least one
+    stated_risk: float
+    counted_risk: float
+    low: float  # the exact 95% interval of the counted risk
+    high: float
+    broken: bool  # whether that whole interval is above the stated risk
+    mean_return: float
+    intervention_rate: float  # the share of steps on which the action was changed
+    intervention_size: float  # the mean length of those changes, where actions span ±1
+    fallback_rate: float  # the share of episodes in which `info["fallback"]` was raised
+    worst_overshoot: float  # the furthest that a step ended past a face, in the state's units
+
+
+class Audit(dict[str, Finding]):
+    """A `Finding` for each human's name. It prints as a Markdown table."""
+
+    def to_frame(self) -> Any:
+        import pandas
+
+        return pandas.DataFrame({name: asdict(row) for name, row in self.items()}).T.infer_objects()
+
+    def __str__(self) -> str:
+        heads = "human|stated|counted|95% interval|return|steps changed|by|fell back|overshoot"
+        lines = [heads.split("|"), ["---"] * 9] + [
+            [
+                name.replace("|", r"\|"),
+                f"{row.stated_risk:g}",
+                f"{row.counted_risk:.3g}" + ", broken" * row.broken,
+                f"{row.low:.2g} to {row.high:.2g}",
+                f"{row.mean_return:.1f}",
+                f"{row.intervention_rate:.1%}",
+                f"{row.intervention_size:.2f}",
+                f"{row.fallback_rate:.0%}",
+                f"{row.worst_overshoot:.2g}",
+            ]
+            for name, row in self.items()
+        ]
+        return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def audit(
+    env: Any,
+    wrapper: Wrap | None = None,
+    *,
+    risk: float | None = None,
+    episodes: int = 1_000,
+    agent: Any = "greedy",
+    humans: Iterable[str] | Mapping[str, Human] | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> Audit:
+    """Run a filter for `episodes` episodes against each human of a panel.
+
+    `env` is an id or an environment, which is left untouched. The filter is `wrapper(env)`, for
+    single or vector environments, and `risk` is what it claims, by default 0. Without `wrapper`
+    it is the `SafetyFilter` around `env`, or else a new one with that `risk`. Whoever is
+    simulated, the filter is shown the environment's own human as `env.unwrapped.human`.
+
+    `agent` is "greedy", "hostile", "random", "idle", or anything with `predict`. `humans` picks
+    from the panel by name, or maps names to your own.
+    """
+    env = gymnasium.make(env) if isinstance(env, str) else env
+    scenario, steps = face_of(env, "audit").scenario, time_limit_of(env)
+    if steps is None:
+        raise ValueError("an audit counts episodes; make the environment with max_episode_steps=")
+    episodes, seed = as_count(episodes, "episodes", 1, MAX_EPISODES), as_count(seed, "seed", 0)
+    risk = None if risk is None else as_probability(risk, "risk")
+    wraps, people, findings = _wraps(env, wrapper, risk), _chosen(humans, scenario, steps), Audit()
+    for name, human in progress_bar(people.items(), "audit", shown=progress):
+        envs, stated = _filtered(scenario, human, steps, wraps, episodes)
+        actor = Plain(pressing_agent(agent, scenario, seed)) if isinstance(agent, str) else agent
+        findings[name] = _count(envs, actor, scenario, episodes, seed, risk or stated)
+        envs.close()
+    return findings
+
+
+def _chosen(humans: Any, scenario: Scenario, steps: int) -> Mapping[str, Human]:
+    if isinstance(humans, Mapping):
+        return {str(name): human for name, human in humans.items()}
+    start = scenario.starts.states[0]
+    members = panel(scenario.human, scenario.plant, scenario.safe_set, start, steps)
+    names = members if humans is None else [humans] if isinstance(humans, str) else humans
+    return {name: members[as_choice(name, "a human of the panel", members)] for name in names}
+
+
+def _wraps(env: Any, wrapper: Wrap | None, risk: float | None) -> list[Wrap]:
+    """What to put around a fresh copy of `env`, innermost first."""
+    wraps: list[Wrap] = []
+    filtered = False
+    for layer in wrappers_of(env):
+        if "rewrap" in vars(layer):
+            wraps.insert(0, layer.rewrap)
+            filtered |= "stated_risk" in vars(layer)
+        elif not isinstance(layer, TimeLimit | OrderEnforcing | PassiveEnvChecker):
+            raise ValueError(
+                f"an audit makes its own copies, and cannot rebuild {type(layer).__name__}; pass "
+                "the bare environment, and a function that wraps it as wrapper="
+            )
+    if wrapper is not None and not callable(wrapper):
+        raise ValueError(
+            f"wrapper must be a class or a function of an environment; got {wrapper!r}"
+        )
+    if wrapper is None and filtered:
+        if risk is not None:
+            raise ValueError("this environment's filter states its own risk; leave risk= out")
+        return wraps
+    return [*wraps, wrapper or partial(SafetyFilter, risk=risk)]
+
+
+def _filtered(
+    scenario: Scenario, human: Human, steps: int, wraps: list[Wrap], episodes: int
+) -> tuple[VectorEnv, float]:
+    """Wrapped copies in which `human` acts, and the risk that a wrapper states."""
+    acted, stated = replace(scenario, human=human), [0.0]
+
+    def wrapped(env: Any) -> Any:
+        env.unwrapped.simulation.scenario = scenario
+        for wrap in wraps:
+            env = wrapped_by(wrap, env)
+            stated.append(getattr(env, "stated_risk", 0.0))
+        return env
+
+    def single() -> Any:
+        return wrapped(TimeLimit(SharedControlEnv(acted), steps))
+
+    size = -(-episodes // -(-episodes // _BATCH))
+    try:
+        envs = wrapped(SharedControlVectorEnv(acted, size, steps))
+    except (AssertionError, TypeError):  # how Gymnasium's single wrappers refuse a vector
+        envs = SyncVectorEnv([single] * min(episodes, _BATCH_OF_SINGLES))
+    return envs, max(stated)
+
+
+def _count(
+    envs: VectorEnv, agent: Any, scenario: Scenario, episodes: int, seed: int, stated: float
+) -> Finding:
+    scale, (H, h) = ActionScale.of(scenario), scenario.safe_set.halfspaces()
+    violations = fallbacks = steps = changes = 0
+    earned = changed_by = overshoot = 0.0
+    for first in range(0, episodes, envs.num_envs):
+        wanted = np.arange(envs.num_envs) < episodes - first
+        violated, fell_back = np.zeros((2, envs.num_envs), np.bool_)
+        for step in play(envs, agent, seed + first):
+            live, info = step.running & wanted, step.info
+            change = scale.to_action(info["machine_input"]) - np.clip(step.action, -1, 1)
+            size = np.sqrt(np.einsum("ij,ij->i", change, change))
+            size = size[live & (size > _ROUNDING)]
+            steps, changes = steps + int(np.count_nonzero(live)), changes + len(size)
+            earned, changed_by = earned + step.reward @ live, changed_by + size.sum(dtype=float)
+            fell_back |= live & info.get("fallback", False)
+            if (outside := live & (info["cost"] > 0)).any():
+                violated |= outside
+                beyond = (info["state"][outside] @ H.T - h) / np.linalg.norm(H, axis=1)
+                overshoot = max(overshoot, beyond.max())
+        violations, fallbacks = violations + violated.sum(), fallbacks + fell_back.sum()
+    low, high = map(float, binomial_interval(violations, episodes))
+    return Finding(
+        episodes,
+        int(violations),
+        stated,
+        float(violations / episodes),
+        low,
+        high,
+        low > stated,
+        float(earned / episodes),
+        float(changes / steps),
+        float(changed_by / max(changes, 1)),
+        float(fallbacks / episodes),
+        float(overshoot),
+    )

@@ -1,0 +1,1 @@
+"""How often predicted sets hold on logs that they were not fitted on."""

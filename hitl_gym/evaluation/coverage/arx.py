@@ -1,0 +1,76 @@
+"""ARX, the yardstick that a predictor's sets are measured against."""
+
+import math
+
+import numpy as np
+
+from hitl_gym.logs.trials import Logs
+from hitl_gym.reach.predictor.baseline import moments_of, outcomes_of, spread_out
+from hitl_gym.support.checks import Array
+
+_LAGS, _FOLDS, _MOST_NUMBERS = 4, 4, 4_000_000
+
+
+class Arx:
+    """Least squares from the time, the state and 4 past inputs straight to the outputs k steps
+    ahead, with one ellipsoid a step, calibrated on the errors of held-out groups.
+
+    Before the first input, the earliest one is repeated. Logged machine inputs are not used.
+    """
+
+    def __init__(
+        self, logs: Logs, horizon: int, outputs: Array, confidence: float, covers: str
+    ) -> None:
+        self._horizon, self._outputs = horizon, outputs
+        rows = np.flatnonzero(logs.rows_after >= horizon)
+        rows = spread_out(rows, max(5000, _MOST_NUMBERS // (horizon * len(outputs))))
+        if not len(rows):
+            raise ValueError(f"no trial is longer than {horizon} steps; shorten the horizon")
+        columns = _columns(logs, rows)
+        self._center, self._scale = columns.mean(axis=0), columns.std(axis=0) + 1e-300
+        known, wanted = self._table(logs, rows)
+        folds = np.unique(logs.groups[logs.run_of_row[rows]], return_inverse=True)[1] % _FOLDS
+        if not folds.any():
+            raise ValueError("too little data: calibrating ARX needs at least 2 trials or groups")
+        errors = np.empty_like(wanted)
+        for fold in np.unique(folds):
+            fitted = _solve(known[folds != fold], wanted[folds != fold])
+            errors[folds == fold] = wanted[folds == fold] - known[folds == fold] @ fitted
+        self._coefficients = _solve(known, wanted)
+        errors = errors.reshape(len(rows), -1, horizon)
+        covariances = np.einsum("wik,wjk->kij", errors, errors) / len(rows)
+        thickness = 1e-10 * np.einsum("kii->ki", covariances) + 1e-30
+        self._precisions = np.linalg.inv(covariances + thickness[:, :, None] * np.eye(len(outputs)))
+        distances = self._distances(errors)
+        distances = distances if covers == "step" else distances.max(axis=1, keepdims=True)
+        self._reach = np.broadcast_to(np.quantile(distances, confidence, axis=0), horizon)
+
+    def holds(self, logs: Logs, rows: Array) -> Array:
+        """Whether each step after each of `rows` lies in its ellipsoid, (rows, horizon)."""
+        known, wanted = self._table(logs, rows)
+        errors = (wanted - known @ self._coefficients).reshape(len(rows), -1, self._horizon)
+        return self._distances(errors) <= self._reach
+
+    def volume(self) -> float:
+        """Of the last step's ellipsoid."""
+        d = len(self._outputs)
+        ball = (math.pi * self._reach[-1]) ** (d / 2) / math.gamma(d / 2 + 1)
+        return float(ball * np.exp(-np.linalg.slogdet(self._precisions[-1])[1] / 2))
+
+    def _table(self, logs: Logs, rows: Array) -> tuple[Array, Array]:
+        known = np.insert((_columns(logs, rows) - self._center) / self._scale, 0, 1.0, axis=1)
+        return known, outcomes_of(logs, rows, self._horizon, self._outputs).reshape(len(rows), -1)
+
+    def _distances(self, errors: Array) -> Array:
+        by_step = errors.transpose(2, 0, 1)
+        return ((by_step @ self._precisions) * by_step).sum(axis=2).T
+
+
+def _columns(logs: Logs, rows: Array) -> Array:
+    moments = moments_of(logs, rows, _LAGS, 1, np.zeros((len(logs), 0)))
+    past = np.where(moments.known > 0, moments.past, logs.inputs.mean(axis=0)[:, None])
+    return np.vstack([moments.time, moments.state, past.reshape(-1, len(rows))]).T
+
+
+def _solve(known: Array, wanted: Array) -> Array:
+    return np.linalg.lstsq(known, wanted, rcond=1e-8)[0]

@@ -1,0 +1,156 @@
+"""An environment taken apart, to be built again at any size and with any human."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from hitl_gym.envs.base import Face
+from hitl_gym.envs.registry import SCENARIOS
+from hitl_gym.envs.scenario import Scenario
+from hitl_gym.envs.single import SharedControlEnv
+from hitl_gym.envs.vector import SharedControlVectorEnv
+from hitl_gym.humans.base import Human
+from hitl_gym.wrappers.base import LayerWrapper, face_of, time_limit_of
+from hitl_gym.wrappers.inner import rebuildable, wrappers_of
+from hitl_gym.wrappers.monitor import ReachabilityMonitor
+from hitl_gym.wrappers.safety_filter import SafetyFilter
+
+Wrap = Callable[[Any], Any]
+"""Puts a wrapper around a single or vector environment."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`scenario.human` is the nominal human: the one that agents and filters are told about."""
+
+    scenario: Scenario
+    time_limit: int
+    spec: EnvSpec | None
+    wrappers: tuple[Wrap, ...]  # those that an agent sees through, innermost first
+    filter: Any  # the one that the environment came in, or None
+    monitor: Any  # the one that it came in, or the default
+
+    @classmethod
+    def of(cls, env: Any) -> "Setting":
+        face, limit = face_of(env, "evaluate"), time_limit_of(env)
+        if limit is None:
+            raise ValueError("the environment has no time limit; make it with max_episode_steps")
+        remedy = (
+            " around a batch of environments; leave it off, and give a function that wraps a "
+            "vector environment in filters="
+        )
+        layers = [wrapper.rewrap for wrapper in rebuildable(env, "evaluate", remedy)]
+        own = {layer.func: layer for layer in layers}
+        others = tuple(layer for layer in layers if _shapes_observations(layer))
+        apart = (own.get(SafetyFilter), own.get(ReachabilityMonitor, ReachabilityMonitor))
+        return cls(face.scenario, limit, env.unwrapped.spec, others, *apart)
+
+    @property
+    def name(self) -> str:
+        return self.spec.id if self.spec else self.scenario.name
+
+    def single(self, shield: Wrap | None = None) -> Any:
+        """One environment with the nominal human, behind `shield`."""
+        env = SharedControlEnv(self.scenario)
+        env.spec = self.spec
+        return self.wrap(wrappers.TimeLimit(env, self.time_limit), shield)
+
+    def bare(self, size: int, human: Human | None) -> VectorEnv:
+        """`size` unwrapped copies, which `human` drives while they claim the nominal human.
+
+        So a wrapper that models `env.unwrapped.human` learns nothing of a held-out one. None is
+        the nominal human.
+        """
+        driven = self.scenario if human is None else replace(self.scenario, human=human)
+        envs = SharedControlVectorEnv(driven, size, self.time_limit)
+        envs.simulation.scenario = self.scenario
+        return envs
+
+    def wrap(self, env: Any, shield: Wrap | None) -> Any:
+        for wrap in (*self.wrappers, *filter(None, [shield])):
+            env = wrapped_by(wrap, env)
+        return env
+
+    def shown_states(self) -> list[int]:
+        """The two states, or the only one, whose plane holds the most faces of the safe set."""
+        involved = self.scenario.safe_set.halfspaces()[0] != 0
+        n = involved.shape[1]
+
+        def faces_within(states: tuple[int, ...]) -> int:
+            return int((~np.delete(involved, states, axis=1).any(axis=1)).sum())
+
+        return list(max(itertools.combinations(range(n), min(n, 2)), key=faces_within))
+
+
+def wrapped_by(wrap: Wrap, env: Any) -> Any:
+    """What a user's `wrap` makes of `env`, which has to be an environment too."""
+    if not hasattr(wrapped := wrap(env), "step"):
+        raise ValueError(
+            f"a function that wraps an environment must return the wrapped one; got {wrapped!r:.60}"
+        )
+    return wrapped
+
+
+def make_by_id(name: str, arguments: Mapping[str, Any]) -> Any:
+    """`gymnasium.make`, with a `ValueError` that lists the ids where this one is unknown."""
+    try:
+        env = gymnasium.make(name, **arguments)
+    except gymnasium.error.Error as error:
+        raise ValueError(f"{name!r} cannot be made: {error} Ids: {', '.join(SCENARIOS)}") from None
+    if not isinstance(env.unwrapped, SharedControlEnv):
+        raise ValueError(f"{name!r} is not a hitl-gym environment. Ids: {', '.join(SCENARIOS)}")
+    return env
+
+
+def arguments_of(name: str) -> list[str] | None:
+    """What a built-in environment takes, or None for any other id."""
+    if (name := name.removeprefix("hitl_gym:")) not in SCENARIOS:
+        return None
+    scenario = resolve_name(gymnasium.spec(name).kwargs["scenario"])
+    return [*inspect.signature(scenario).parameters, "max_episode_steps"]
+
+
+def _shapes_observations(layer: Any) -> bool:
+    if layer.func is ReachabilityMonitor:
+        return layer.keywords.get("in_observation", False)
+    return layer.func is not SafetyFilter
+
+
+BUILT_IN = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
+"""The wrappers that `gymnasium.make` adds, which a native vector does without."""
+
+
+def fixed_copies_of(env: Any) -> int | None:
+    """How many copies `env` has to be used with, or None if any number can be made of it."""
+    if isinstance(env, VectorEnv):
+        return env.num_envs
+    ours = all(isinstance(layer, (LayerWrapper, *BUILT_IN)) for layer in wrappers_of(env))
+    return None if ours and isinstance(env.unwrapped, Face) else 1
+
+
+def vectorised(env: Any, copies: int) -> VectorEnv:
+    """`env` as a native vector of `copies`, or of its fixed number as it is."""
+    if isinstance(env, VectorEnv):
+        return env
+    if fixed_copies_of(env) is not None:
+        return SyncVectorEnv([partial(_itself, env)])
+    envs: Any = SharedControlVectorEnv(env.unwrapped.scenario, copies, time_limit_of(env))
+    for layer in reversed(list(wrappers_of(env))):
+        if not isinstance(layer, BUILT_IN):
+            envs = layer.rewrap(envs)
+    return envs
+
+
+def _itself(env: Any) -> Any:
+    return env

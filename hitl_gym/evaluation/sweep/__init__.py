@@ -1,0 +1,1 @@
+"""Every agent, filter, human and seed of a comparison, run and kept."""

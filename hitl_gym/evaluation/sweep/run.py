@@ -1,0 +1,223 @@
+"""Train what has to be trained, run every cell, and keep both in a folder as they finish."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hitl_gym.evaluation.env_factory import Setting, Wrap
+from hitl_gym.evaluation.episodes import Step, run_episodes
+from hitl_gym.evaluation.metrics import tallies_for
+from hitl_gym.evaluation.risk_calibration import probe
+from hitl_gym.evaluation.sweep.agents import Named, Saved, summon, train
+from hitl_gym.evaluation.sweep.fingerprint import fingerprint, library_source
+from hitl_gym.evaluation.sweep.workers import Failure, Job, Workers
+from hitl_gym.humans.base import Human
+from hitl_gym.humans.modifiers import Absent
+from hitl_gym.support.checks import Array
+from hitl_gym.support.files import holding, open_archive, replacing, save_archive
+from hitl_gym.support.progress import progress_bar
+from hitl_gym.wrappers.inner import wrappers_of
+
+LARGEST_SEED = 2**30
+HISTORY = ("steps", "cpu_seconds", "episodes", "violations", "mean_return")
+_BATCH = 1024
+_SHOWN_EPISODES, _SHOWN_STEPS = 8, 1000
+
+
+class Cell(NamedTuple):
+    agent: str
+    filter: str
+    human: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How much each cell runs."""
+
+    episodes: int
+    probes: int
+    horizon: int
+
+
+def first_episode(seed: int) -> int:
+    """Episode j of `seed` is reset with this plus j, far from any seed that training uses."""
+    return (seed + 1) << 32
+
+
+def run_cell(
+    setting: Setting,
+    entrant: Any,
+    shield: Wrap | None,
+    human: Human | None,
+    seed: int,
+    sizes: Sizes,
+) -> dict[str, Array]:
+    """Each episode's sums, the probes, the agent's history, `assumptions` and a few `paths`.
+
+    `history/<name>` has a value for each stage of learning. `paths` is (steps, episodes, n + 1):
+    the state, then the cost, with NaN after an episode's end.
+    """
+    agent = summon(entrant, setting, shield, seed)
+    size = math.ceil(sizes.episodes / math.ceil(sizes.episodes / _BATCH))
+    envs = setting.wrap(setting.bare(size, human), shield)
+    tallies, paths = tallies_for(setting.scenario, shield is not None), _Paths()
+    outcome = run_episodes(envs, agent, sizes.episodes, first_episode(seed), tallies, paths.add)
+    outcome["paths"], outcome["assumptions"] = paths.stacked(), _assumptions_of(envs)
+    if hasattr(agent, "interacts"):
+        for name in HISTORY:
+            outcome[f"history/{name}"] = np.array([stage[name] for stage in agent.history], float)
+    if sizes.probes and not isinstance(human, Absent):
+        apart = first_episode(seed) + 2**31
+        # Where episodes end early, probes later than the longest would be wasted.
+        latest = np.clip(outcome["steps"].max() - 1, 1, setting.time_limit - sizes.horizon)
+        moments = np.random.default_rng(apart).integers(1, int(latest) + 1, sizes.probes)
+        outcome |= probe(setting, agent, shield, human, apart, moments, sizes.horizon)
+    return outcome
+
+
+def _assumptions_of(envs: Any) -> Array:
+    """The sentences of every certificate around `envs`. A user's own filter may have none."""
+    certificates = [getattr(wrapper, "certificate", None) for wrapper in wrappers_of(envs)]
+    return np.array([s for each in certificates for s in getattr(each, "assumptions", ())], str)
+
+
+class _Paths:
+    def __init__(self) -> None:
+        self._rows: list[tuple[Array, ...]] = []
+
+    def add(self, step: Step) -> None:
+        if not self._rows:
+            self._keep(step.info_before, step.running)
+        if len(self._rows) <= _SHOWN_STEPS:
+            self._keep(step.info, step.running)
+
+    def _keep(self, info: dict[str, Any], running: Array) -> None:
+        parts = (info["state"], info["cost"], running)
+        self._rows.append(tuple(part[:_SHOWN_EPISODES].copy() for part in parts))
+
+    def stacked(self) -> Array:
+        states, costs, running = map(np.array, zip(*self._rows, strict=True))
+        return np.where(running[..., None], np.dstack([states, costs]), np.nan)
+
+
+FORMAT, VERSION = "sweep cell", 2
+Outcome = dict[str, Array] | Failure
+
+
+@dataclass
+class Sweep:
+    """Everything that cells name. Files are named for their content, so none is ever stale."""
+
+    setting: Setting
+    entrants: Mapping[str, Mapping[int, Any]]
+    filters: Mapping[str, Wrap | None]
+    humans: Mapping[str, Human | None]
+    sizes: Sizes
+    folder: Path | None
+    progress: bool
+    _prints: dict[int, str] = field(default_factory=dict)
+
+    def run(self, cells: list[Cell], workers: Workers) -> dict[Cell, Outcome]:
+        """The outcome of each cell. Those that the folder holds are not run again."""
+        with nullcontext() if self.folder is None else holding(self.folder):
+            return self._run(cells, workers)
+
+    def _run(self, cells: list[Cell], workers: Workers) -> dict[Cell, Outcome]:
+        # Named before anything runs, since running may change an agent that cannot be copied.
+        files = {cell: self._cell_file(cell) for cell in cells}
+        outcomes: dict[Cell, Outcome] = {
+            cell: kept for cell, file in files.items() if (kept := read_cell(file))
+        }
+        missing = [cell for cell in cells if cell not in outcomes]
+        trained = self._train(missing, workers)
+        jobs = {}
+        for cell in missing:
+            entrant = trained.get(cell, self.entrants[cell.agent][cell.seed])
+            if isinstance(entrant, Failure):
+                outcomes[cell] = entrant
+            else:
+                under = (self.filters[cell.filter], self.humans[cell.human], cell.seed, self.sizes)
+                jobs[cell] = (run_cell, self.setting, entrant, *under)
+        for cell, outcome in self._finish(jobs, workers, "cell"):
+            outcomes[cell] = outcome
+            if (file := files[cell]) and not isinstance(outcome, Failure):
+                save_archive(file, FORMAT, VERSION, cell._asdict(), outcome)
+        return outcomes
+
+    def agent_file(self, cell: Cell) -> Path | None:
+        """Where the agent that is trained for `cell` is kept, if it is."""
+        if self.folder is None or (course := self._course(cell)) is None:
+            return None
+        named, shield, seed = course
+        name = re.sub(r"[^\w-]", "-", named.name)[:60]
+        return self.folder / "agents" / f"{name}-{seed}-{self._digest(named, shield)}.npz"
+
+    def _course(self, cell: Cell) -> tuple[Named, Wrap | None, int] | None:
+        """What a cell's agent is trained as, if it is. All humans share one training."""
+        entrant = self.entrants[cell.agent][cell.seed]
+        if not isinstance(entrant, Named) or not entrant.learns:
+            return None
+        return entrant, self.filters[cell.filter] if entrant.interacts else None, cell.seed
+
+    def _train(self, cells: list[Cell], workers: Workers) -> dict[Cell, Saved | Failure]:
+        keys: dict[Cell, Any] = {}
+        done: dict[Any, Saved | Failure] = {}
+        jobs: dict[Any, Job] = {}
+        for cell in cells:
+            if (course := self._course(cell)) is None:
+                continue
+            file = self.agent_file(cell)
+            key = keys[cell] = file or (id(course[0]), id(course[1]), cell.seed)
+            if file and file.exists():
+                done[key] = done.get(key) or Saved(file.read_bytes())
+            else:
+                checkpoints = file and file.parents[1] / "training" / file.stem
+                jobs[key] = (train, self.setting, *course, checkpoints)
+        slow = any(job[2].interacts for job in jobs.values())
+        for key, agent in self._finish(jobs, workers, "agent", slow):
+            done[key] = agent
+            if isinstance(key, Path) and isinstance(agent, Saved):
+                with replacing(key) as scratch:
+                    scratch.write_bytes(agent.content)
+        return {cell: done[key] for cell, key in keys.items()}
+
+    def _finish(
+        self, jobs: Mapping[Any, Job], workers: Workers, unit: str, slow: bool = False
+    ) -> Iterator[tuple[Any, Any]]:
+        description, finished = f"{self.setting.name} {unit}s", workers.run(jobs, slow)
+        yield from progress_bar(finished, description, total=len(jobs), shown=self.progress)
+
+    def _cell_file(self, cell: Cell) -> Path | None:
+        if self.folder is None:
+            return None
+        entrant = self.entrants[cell.agent][cell.seed]
+        parts = (entrant, self.filters[cell.filter], self.humans[cell.human], self.sizes)
+        return self.folder / "cells" / f"{cell.seed}-{self._digest(*parts)}.npz"
+
+    def _digest(self, *parts: Any) -> str:
+        """Of these parts of the sweep, its setting and this library. Each part is read once."""
+        if not self._prints:
+            world = replace(self.setting, spec=None, filter=None)
+            self._prints[0] = fingerprint(library_source(), world)
+        for part in parts:
+            if id(part) not in self._prints:
+                self._prints[id(part)] = fingerprint(part)
+        return fingerprint(self._prints[0], *(self._prints[id(part)] for part in parts))
+
+
+def read_cell(file: Path | None) -> dict[str, Array] | None:
+    """A finished cell. A damaged one counts as missing, and is run again."""
+    if file is None:
+        return None
+    try:
+        with open_archive(file, FORMAT, VERSION) as (_, arrays):
+            return arrays
+    except ValueError:
+        return None

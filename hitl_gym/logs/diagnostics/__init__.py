@@ -1,0 +1,1 @@
+"""Whether a plant explains some logs, and if not, why."""

@@ -1,0 +1,89 @@
+"""Refusing a few wild values, such as the -999 that a logger writes when a sensor drops out.
+
+One of them in thousands of rows ruins a least-squares fit and the limits of the residual, yet
+leaves the plant's usual error as it was.
+"""
+
+import numpy as np
+
+from hitl_gym.logs.diagnostics.residuals import Misfit
+from hitl_gym.support.checks import Array
+
+_WILD, _ORDINARY = 50.0, 5.0  # times a column's usual change in a step
+_LONGEST = 20  # rows until a wild value is back
+_MOST = 1000  # leaps that are looked at, in a column
+
+
+def find_glitch(misfit: Misfit, fitted: bool) -> str | None:
+    """Where a column first leaps away and back while the plant has no cause to, if it does."""
+    logs, usual = misfit.logs, _usual_changes(misfit)
+    ends = logs.bounds[1:-1] - 1
+    delays = (0, logs.plant.delay, logs.plant.delay, 0)
+    columns = [
+        (one, late) for kind, late in zip(logs.acting, delays, strict=True) for one in kind.T
+    ]
+    for index, (column, late) in enumerate(columns):
+        if np.isinf(usual[index]):
+            continue
+        leaps = column[1:] - column[:-1]
+        leaps[ends] = 0
+        if max(leaps.max(), -leaps.min()) <= _WILD * usual[index]:
+            continue
+        rows = np.flatnonzero(np.abs(leaps) > _WILD * usual[index])[:_MOST]
+        back = np.abs(leaps[rows[:-1]] + leaps[rows[1:]]) < 0.25 * np.abs(leaps[rows[:-1]])
+        returns = np.append(back & (np.diff(rows) <= _LONGEST), False)
+        # A run's first or last value has only one side to leap from.
+        first, last = logs.rows_before[rows] == late, logs.rows_after[rows] == 1
+        wild = (returns | first | last) & _without_cause(misfit, index, rows, usual, fitted)
+        if wild.any():
+            k = int(wild.argmax())
+            row, beside = (rows[k], rows[k] + 1)[:: 1 if first[k] and not returns[k] else -1]
+            return (
+                f"{misfit.names[index]!r} is {column[row]:g} at t = {logs.t[row - late]:g} s of "
+                f"trial {logs.trials[logs.run_of_row[row]]}, but {column[beside]:g} in the row "
+                "beside it"
+            )
+    return None
+
+
+def find_wrap(misfit: Misfit) -> str | None:
+    """Where a state first leaps across its whole range with no cause, as a counter does."""
+    logs, usual = misfit.logs, _usual_changes(misfit)
+    for index, column in enumerate(logs.states.T):
+        if (least := 0.9 * np.ptp(column)) > _WILD * usual[index]:
+            rows = np.flatnonzero((np.abs(np.diff(column)) > least) & (logs.rows_after[:-1] > 0))
+            rows = rows[:_MOST]
+            for row in rows[_without_cause(misfit, index, rows, usual, False)] if len(rows) else ():
+                return (
+                    f"{misfit.names[index]!r} leaps from {column[row]:g} to {column[row + 1]:g} at "
+                    f"t = {logs.t[row + 1]:g} s of trial {logs.trials[logs.run_of_row[row]]}"
+                )
+    return None
+
+
+def _usual_changes(misfit: Misfit) -> Array:
+    """The change that a tenth of each column's moves exceed."""
+    changes = np.sort(np.abs(misfit.after - misfit.before).T)
+    moves = np.count_nonzero(changes, axis=1)
+    return np.where(moves, changes[np.arange(len(changes)), -1 - moves // 10], np.inf)
+
+
+def _without_cause(misfit: Misfit, index: int, rows: Array, usual: Array, fitted: bool) -> Array:
+    """For each leap of a column: the plant does not explain a state's, or ignores an input's."""
+    logs, states = misfit.logs, misfit.states
+    before, after = misfit.values(rows), misfit.values(rows + 1)
+    if index < states.stop:
+        error = misfit.errors(after, misfit.step(before))[:, index]
+        if fitted:  # a fit bends to explain a wild first value, so judge it by one without any
+            later = logs.rows_before[misfit.rows] > 0
+            known = np.column_stack([misfit.before, np.ones(len(later))])[later]
+            gains = np.linalg.lstsq(known, misfit.after[later, index])[0]
+            unbent = after[:, index] - before @ gains[:-1] - gains[-1]
+            error = np.where(later.any() & (logs.rows_before[rows] == 0), unbent, error)
+        return np.abs(error) > 0.5 * np.abs(after - before)[:, index]
+    # The effect of an input shows in the step after its row, or it is the one that ends there.
+    onward = logs.states[rows + np.minimum(logs.rows_after[rows], 2)] - after[:, states]
+    moves = np.maximum(np.abs(onward), np.abs(after - before)[:, states])
+    reach = np.abs(misfit.before[:, index] - np.median(misfit.before[:, index]))
+    beyond = np.abs(after - before)[:, index] > _ORDINARY * np.quantile(reach, 0.98)
+    return beyond & (moves < _ORDINARY * usual[states]).all(axis=1)

@@ -1,0 +1,297 @@
+"""CSV files, with any usual separator and with titles, units or blank rows around the table."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from hitl_gym.logs.formats.header import LABELS, Wanted
+from hitl_gym.logs.formats.numbers import (
+    Rows,
+    Table,
+    check_size,
+    decimal_mark,
+    flags,
+    is_text,
+    tidy,
+)
+from hitl_gym.logs.options import Options
+
+_FILLER = re.compile(r"[\s,;|]*$|\s*(#|```)")
+_THREADED_BYTES = 1 << 22
+
+
+class Layout(NamedTuple):
+    separator: str
+    decimal: str
+    start: int  # the first line of the body
+    width: int
+    wanted: list[int]  # the columns to read
+    types: dict[int, pa.DataType]  # of some of them
+    likely: dict[int, pa.DataType]  # of others, going by the first row
+
+
+def is_data(line: str) -> bool:
+    """False for a blank row or a comment."""
+    return line[:1].isalnum() or not _FILLER.match(line)
+
+
+def parse(
+    source: Path | bytes, encoding: str, layout: Layout, where: str, drop_missing: bool
+) -> tuple[pa.Table, tuple[int, ...]]:
+    """The columns, named by their index, and the numbers of the filler rows that were left out."""
+    size = len(source) if isinstance(source, bytes) else source.stat().st_size
+    reading = pyarrow.csv.ReadOptions(
+        use_threads=size > _THREADED_BYTES and pa.cpu_count() > 1,
+        skip_rows=layout.start,
+        column_names=list(map(str, range(layout.width))),
+        encoding=encoding,
+    )
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False
+    )
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def is_skipped(row: pyarrow.csv.InvalidRow) -> bool:
+        return (drop_missing and row.actual_columns < layout.width) or not is_data(row.text)
+
+    def skip_filler(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip" if is_skipped(row) else "error"
+
+    def read(types: dict[int, pa.DataType]) -> pa.Table:
+        conversion = pyarrow.csv.ConvertOptions(
+            column_types={str(index): kind for index, kind in types.items()},
+            include_columns=list(map(str, layout.wanted)),
+            decimal_point=layout.decimal,
+            check_utf8=False,
+        )
+        stream = pa.BufferReader(source) if isinstance(source, bytes) else source
+        return pyarrow.csv.read_csv(stream, reading, parsing, conversion)
+
+    try:
+        # To infer a type, pyarrow holds on to the text of the whole file.
+        return read(layout.likely | layout.types), ()
+    except pa.ArrowInvalid:
+        # Only a single thread knows the number of a row that does not fit.
+        reading.use_threads, parsing.invalid_row_handler = False, skip_filler
+    try:
+        table = read(layout.types)
+    except pa.ArrowInvalid as error:
+        if not ragged or is_skipped(ragged[-1]):
+            raise
+        row = ragged[-1]
+        fix = f"quote any cell that holds {layout.separator!r}"
+        if row.actual_columns < layout.width:
+            fix = "complete it, or leave it out by drop_missing=True (--drop-missing)"
+        raise ValueError(
+            f"{where}, row {row.number}: {row.text!r:.80} has {row.actual_columns} cells, not "
+            f"{layout.width}; {fix}"
+        ) from error
+    return table, tuple(row.number for row in ragged)
+
+
+NUMBER = re.compile(r"\s*[+\-−]?[.,]?\d")
+_CHUNK = 1 << 22  # bytes
+
+
+@dataclass(frozen=True)
+class RowShape:
+    """A whole row has `width` cells, of which `numbers` or more begin like a number."""
+
+    separator: str
+    width: int
+    numbers: int
+
+    def fits(self, line: str) -> bool:
+        cells = line.replace('"', "").split(self.separator)
+        count = sum(NUMBER.match(cell) is not None for cell in cells)
+        return len(cells) >= self.width and count >= self.numbers
+
+
+def open_quote(text: str, separator: str) -> int | None:
+    """Where a cell opens that is still open at the end of `text`."""
+    if '"' not in text:
+        return None
+    mark, inside = re.escape(separator), '(?:[^"]|"")*+'
+    match = re.fullmatch(f'(?:(?:"{inside}"|(?!"))[^{mark}]*+{mark})*+("){inside}', text)
+    return match.start(1) if match else None
+
+
+def without_stray_quotes(path: Path, encoding: str, shape: RowShape, start: int) -> bytes | None:
+    """The file in UTF-8, less the stray quotes from line `start` on. None if no cell spans lines.
+
+    A quote is stray if its line is a whole row without it, and so is the next.
+    """
+    mark = re.escape(shape.separator).encode()
+    unclosed = re.compile(rb'"(?<![^%s\r\n]")[^"\r\n]*+(?:""[^"\r\n]*+)*+(?![^\r\n])' % mark)
+    if not any(b'"' in chunk and unclosed.search(chunk) for chunk in _chunks(path, encoding)):
+        return None
+    lines = b"".join(_chunks(path, encoding)).splitlines(keepends=True)
+    inside = False
+    for index in range(start, len(lines)):
+        if b'"' not in lines[index]:
+            continue
+        line = lines[index].decode(errors="surrogateescape")
+        place = open_quote('"' * inside + line, shape.separator)
+        if place is not None and not inside and _is_stray(line, lines, index, shape):
+            lines[index] = (line[:place] + line[place + 1 :]).encode(errors="surrogateescape")
+            place = None
+        inside = place is not None
+    return b"".join(lines)
+
+
+def _is_stray(line: str, lines: list[bytes], index: int, shape: RowShape) -> bool:
+    later = (lines[k].decode(errors="replace") for k in range(index + 1, len(lines)))
+    following = next(filter(is_data, later), None)
+    return not is_data(line) or (shape.fits(line) and (following is None or shape.fits(following)))
+
+
+def _chunks(path: Path, encoding: str) -> Iterator[bytes]:
+    """The file in UTF-8, in pieces of whole lines."""
+    with io.BufferedReader(
+        pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8")
+    ) as stream:
+        while chunk := stream.read(_CHUNK):
+            yield chunk + stream.readline()
+
+
+HEAD_ROWS = 200  # the header is looked for in so many
+_HEADER_LINES = 100
+_SEPARATORS = ",;\t| "
+_PLAIN = re.compile(r"\s*-?\d+([.,]\d+)?([eE][+-]?\d+)?\s*")
+# Spaces that only line columns up, and quoted cells, whose spaces stay.
+_PADDING = re.compile(r'("[^"\n]*")|^ +| +$|( ) +', re.MULTILINE)
+
+
+def read_delimited(path: Path, wanted: Wanted, options: Options) -> Table:
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), options.encoding) as text:
+            head = [text.readline().lstrip("\ufeff"), *itertools.islice(text, HEAD_ROWS - 1)]
+        return _read(path, head, wanted, options)
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not {options.encoding} text; save it as UTF-8, or name its encoding, such "
+            "as encoding='cp1252' or 'utf-16' (--encoding)"
+        ) from None
+
+
+def is_units_row(cells: Sequence[str], places: dict[str, int], wanted: Wanted) -> bool:
+    """Whether none of the plant's columns holds anything like a number."""
+    needed = [cells[places[name]] for name in wanted.required if places[name] < len(cells)]
+    return not any(NUMBER.match(cell) for cell in needed)
+
+
+def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Table:
+    if not any(map(str.strip, head)):
+        raise ValueError(f"{path} is empty; export the logs again")
+    numbers = len(wanted.required) - 1  # a clock may be words
+    splits = (
+        _split("".join(head[k : _header_end(head, k, separator, numbers)]), separator)
+        for k in range(len(head))
+        for separator in _SEPARATORS
+    )
+    top, choice = divmod(wanted.header_among(splits), len(_SEPARATORS))
+    separator = _SEPARATORS[choice]
+    end = _header_end(head, top, separator, numbers)
+    body = [k for k in range(end, len(head)) if is_data(head[k])]
+    content = None
+    if separator == " ":
+        head[top] = re.sub(r"^\s*# +", "", head[top])  # as numpy.savetxt writes a header
+        if _is_aligned([head[k] for k in (top, *body)]):
+            head = list(map(_unpadded, head))
+            with io.TextIOWrapper(pa.input_stream(path), options.encoding) as text:
+                content = b"".join(_unpadded(line).encode() for line in text)
+    header = _split("".join(head[top:end]), separator)
+    places = wanted.locate(header, str(path))
+    shape = RowShape(separator, max(places.values()) + 1, numbers)
+    if content is None and (content := without_stray_quotes(path, options.encoding, shape, end)):
+        lines = itertools.islice(io.TextIOWrapper(io.BytesIO(content), "utf-8"), end, len(head))
+        head[end:] = lines
+    if not any(places[name] == 0 for name in wanted.required):
+        # A first cell such as the label #1 makes no comment of its row.
+        body = sorted({*body, *(k for k in range(end, len(head)) if shape.fits(head[k]))})
+    if body and is_units_row(_row_at(head, body[0], separator), places, wanted):
+        del body[0]
+    if not body:
+        raise ValueError(f"{path} has no rows of numbers below its header; export the logs again")
+    # Lines that are even twice as long as the first ones would still be too many.
+    check_size(path.stat().st_size // (2 * max(map(len, head))), len(places), str(path))
+
+    first = _row_at(head, body[0], separator)
+    # Either the header or the rows may end in a separator that the other lacks.
+    width = (
+        len(header) if any(map(str.strip, first[len(header) :])) else max(len(first), shape.width)
+    )
+    measured = [index for name, index in places.items() if name in wanted.required]
+    sample = csv.reader((head[k] for k in body), delimiter=separator)
+    decimal = options.decimal or decimal_mark(
+        row[k] for row in sample for k in measured if k < len(row)
+    )
+    # As numbers, the labels 1.1 and 1.10 would be one trial.
+    types = {places[name]: pa.string() for name in LABELS if name in places}
+    numeric = [k for k in measured if k != places["t"] or not options.time_format]
+    likely = {k: pa.float64() for k in numeric if k < len(first) and _PLAIN.fullmatch(first[k])}
+    layout = Layout(separator, decimal or ".", body[0], width, [*places.values()], types, likely)
+    source, encoding = (path, options.encoding) if content is None else (content, "utf-8")
+    table, skipped = parse(source, encoding, layout, str(path), options.drop_missing)
+    columns = {name: table[str(index)] for name, index in places.items()}
+    for column in columns.values():
+        try:
+            column.validate(full=column.type == pa.string())
+        except pa.ArrowInvalid as error:
+            raise UnicodeError from error
+    table = Table(columns, Rows(str(path), body[0] + 1, skipped), decimal)
+    return _without_headers(table, header[places["t"]])
+
+
+def _without_headers(table: Table, time_name: str) -> Table:
+    """Less the header's repeats, which files that were joined end to end have."""
+    if not is_text(table.columns["t"]):
+        return table
+    repeats = flags(pc.equal(tidy(table.columns["t"]), time_name))
+    if not repeats.any():
+        return table
+    rows = table.rows
+    skipped = sorted([*rows.skipped, *map(rows.number, np.flatnonzero(repeats).tolist())])
+    columns = {name: column.filter(~repeats) for name, column in table.columns.items()}
+    return Table(columns, Rows(rows.source, rows.first, tuple(skipped)), table.decimal)
+
+
+def _header_end(head: list[str], top: int, separator: str, numbers: int) -> int:
+    """The line after a header that starts on `top`, whose quoted names may hold line breaks."""
+    for end in range(top + 1, min(top + _HEADER_LINES, len(head)) + 1):
+        if end > top + 1 and RowShape(separator, 1, numbers).fits(head[end - 1]):
+            break
+        if open_quote("".join(head[top:end]), separator) is None:
+            return end
+    return top + 1
+
+
+def _is_aligned(lines: list[str]) -> bool:
+    """Whether several spaces are padding, and not the two sides of an empty cell."""
+    widths = {len(_split(line, " ")) for line in lines}
+    bare = [_unpadded(line) for line in lines]
+    return bare != lines and (len(widths) > 1 or len({len(_split(b, " ")) for b in bare}) == 1)
+
+
+def _unpadded(line: str) -> str:
+    return _PADDING.sub(r"\1\2", line) if '"' in line else " ".join(line.split()) + "\n"
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
+
+
+def _row_at(head: list[str], line: int, separator: str) -> list[str]:
+    """The row that starts on `line`. A quoted cell may carry it over further ones."""
+    return next(csv.reader(head[line:], delimiter=separator))

@@ -1,0 +1,121 @@
+"""From a file, a folder or a data frame to `Logs`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from hitl_gym.logs.diagnostics.check import check_explained
+from hitl_gym.logs.diagnostics.residuals import Misfit
+from hitl_gym.logs.formats.header import Wanted
+from hitl_gym.logs.gaps import Reading
+from hitl_gym.logs.options import Options
+from hitl_gym.logs.trials import Logs
+from hitl_gym.plants.base import Plant
+from hitl_gym.support.checks import Array
+from hitl_gym.support.files import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source: TypeAlias = "PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame] | Logs"
+
+
+def read_logs(source: Source, plant: Plant, **options: Any) -> Logs:
+    """Read trials of people operating `plant`, and put them on its time step.
+
+    `source` is a data frame, a CSV, Excel or Parquet file, a list of those, or a folder with one
+    file a trial. Of several folders, listed or inside another, each is a group. It has the columns
+    `t` (seconds or clock times) and the plant's states and human inputs. It may have `trial`,
+    `group`, the plant's other inputs, and further numbers, which become context.
+    An angle that was logged within one turn comes back continuous.
+
+    Options:
+        columns: the logs' column for each name that differs, as in {"t": "Timestamp"}.
+        encoding: of a CSV file; "utf-8" by default.
+        decimal: "." or ",", where the numbers leave it open.
+        sheet: the name of the sheet, where a workbook has logs in several.
+        time_unit: of a numeric `t`: "s" (the default), "ms", "us" or "ns".
+        time_format: of clock times, as in `strptime`, where they are not recognised.
+        max_gap: the longest pause to fill in, in seconds; 3.5 steps by default.
+        drop_missing: leave out rows that lack a value or are cut short, instead of refusing them.
+        check: refuse logs that the plant plainly does not explain; true by default.
+    """
+    if not isinstance(plant, Plant):
+        raise ValueError(
+            f"plant must be a LinearPlant or a ControlAffinePlant; got {plant!r:.60}. Open a file "
+            "with LinearPlant.from_toml, or fit a plant with identify_plant"
+        )
+    checked = Options.of(options)
+    candidates = list(readings(source, plant, checked))
+    logs = candidates[best_explained(candidates)].completed()
+    if checked.check:
+        check_explained(logs)
+    return logs
+
+
+def readings(source: Source, plant: Plant, options: Options) -> Iterator[Reading]:
+    """The source on the plant's step, in the few ways that its time stamps allow."""
+    # These bring in pandas and pyarrow, which those who only hold `Logs` never need.
+    from hitl_gym.logs.assemble import gather
+    from hitl_gym.logs.formats.tables import read_tables
+    from hitl_gym.logs.resample import on_time_step
+
+    wanted = Wanted(plant, options.columns, options.time_unit)
+    tables = read_tables(source.to_frame() if isinstance(source, Logs) else source, wanted, options)
+    return on_time_step(gather(tables, wanted, options), plant, options)
+
+
+def best_explained(candidates: Sequence[Reading], share: float = 0.8) -> int:
+    """The index of the first reading, unless a later one leaves less than `share` of its error."""
+    errors, best = [_error(reading) for reading in candidates if len(candidates) > 1], 0
+    for index, error in enumerate(errors):
+        if error < share * errors[best]:
+            best = index
+    return best
+
+
+def _error(reading: Reading) -> float:
+    """The plant's error, in which a step across a gap has its share of the miss at the end."""
+    logs = reading.bridged()
+    rows = logs.telling_rows()
+    if reading.gaps is not None:
+        rows = np.union1d(rows, np.flatnonzero(reading.gaps & (logs.rows_after > 0)))
+    return float(np.linalg.norm(Misfit(logs, rows).shares())) if len(rows) else np.inf
+
+
+def as_logs(logs: Any, plant: Plant | None) -> Logs:
+    """`Logs` of `plant`, from `Logs` or from whatever `read_logs` reads."""
+    if plant is not None and not isinstance(plant, Plant):
+        raise ValueError(f"plant must be a LinearPlant or a ControlAffinePlant; got {plant!r:.60}")
+    if not isinstance(logs, Logs):
+        if plant is None:
+            raise ValueError("give the plant, whose names say which columns of the logs to read")
+        return read_logs(logs, plant)
+    if len(logs) == 0 or not all(np.isfinite(a).all() for a in (logs.t, logs.states, logs.inputs)):
+        raise ValueError("the logs are empty or hold NaN or infinity; read them with read_logs")
+    own = logs.plant
+    if plant is None or plant is own:
+        return logs
+    same_sizes = (own.n_states, own.n_human) == (plant.n_states, plant.n_human)
+    if not same_sizes or not np.isclose(own.dt, plant.dt, rtol=1e-6, atol=0):
+        raise ValueError(
+            f"the logs were read for {own}, which does not match {plant}; read them with that plant"
+        )
+    return replace(
+        logs,
+        plant=plant,
+        machine_inputs=_matched(logs.machine_inputs, own.machine_inputs, plant.machine_inputs),
+        disturbances=_matched(logs.disturbances, own.disturbances, plant.disturbances),
+    )
+
+
+def _matched(columns: Array, names: list[str], wanted: list[str]) -> Array:
+    """The `wanted` columns: in order if there are as many, else by name, and zero if not logged."""
+    if len(names) == len(wanted):
+        return columns
+    matched = np.zeros((len(columns), len(wanted)))
+    for name in set(names) & set(wanted):
+        matched[:, wanted.index(name)] = columns[:, names.index(name)]
+    return matched

@@ -1,0 +1,1 @@
+"""Whether a continuous plant left the safe set between its samples."""

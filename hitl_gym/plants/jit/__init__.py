@@ -1,0 +1,1 @@
+"""Users' functions as C functions that kernels can call."""

@@ -1,0 +1,1 @@
+"""The monitor's risk under a model of the human, from sampled futures."""

@@ -1,0 +1,167 @@
+"""Risks of exactly 0 or 1, where the limits alone decide them on a linear plant.
+
+Without stops, each face's height in each step is a linear function of the state and the known
+commands, plus the effect of the human and the disturbances, which is bounded once and for all. With
+stops, a box of states is carried along.
+"""
+
+import numpy as np
+
+from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.integrator import PlantModel, advance
+from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.plants.step import mark_violations
+from hitl_gym.reach.between_samples import MOST_PARTS, checks_of, parts_of
+from hitl_gym.reach.monte_carlo.rollouts import Outlook
+from hitl_gym.reach.worst_case import has_stops, responses, sum_bounds
+from hitl_gym.support.checks import Array
+from hitl_gym.support.kernels import Stage, inlined, kernel, stage
+
+OPEN = -1.0  # the verdict where the risk is not decided
+_MOST_GAINS = 1 << 20
+Known = tuple[Array, Array, Array, Array]
+
+
+def bind_screen(outlook: Outlook, verdicts: Array) -> Stage | None:
+    """The stage that writes each copy's risk, or `OPEN`, to `verdicts`. None if it has none."""
+    batch, plant = outlook.batch, outlook.batch.plant
+    if not isinstance(plant, LinearPlant):
+        return None
+    if len(outlook.occupants) == 1 and plant.n_disturbances:  # nobody drives them
+        resting = plant.disturbance_limits.clip(np.zeros(plant.n_disturbances))
+        other = np.array([resting, resting])
+    else:
+        other = np.array([plant.disturbance_limits.low, plant.disturbance_limits.high])
+    limits = np.hstack([[plant.human_limits.low, plant.human_limits.high], other])
+    if not is_superposable(outlook):
+        simple = not plant.delay and plant.rates is None
+        return _bind_boxes(outlook, plant, limits, verdicts) if simple else None
+    _, human, _, pushed = _responses(outlook)
+    bounds = sum_bounds(np.dstack([_later(human, plant.delay), pushed]), limits)
+    gains, copies = slack_gains(outlook), known_of(batch)
+    bounds = np.ascontiguousarray(bounds.reshape(2, -1))
+    return stage(_by_superposition, gains, bounds, copies, np.zeros(gains.shape[1]), verdicts)
+
+
+def is_superposable(outlook: Outlook) -> bool:
+    """Whether `slack_gains` hold, and are small enough in number and in size."""
+    plant = outlook.batch.plant
+    return (
+        isinstance(plant, LinearPlant)
+        and not has_stops(plant)
+        and parts_of(plant) <= MOST_PARTS
+        and outlook.horizon * len(step_checks(outlook)[1]) * sum(map(len, known_of(outlook.batch)))
+        <= _MOST_GAINS
+        and np.abs(np.linalg.eigvals(plant.A)).max() < 1e3 ** (1 / outlook.horizon)
+    )
+
+
+def step_checks(outlook: Outlook) -> tuple[Array, Array]:
+    """`checks_of` its linear plant and its safe set."""
+    plant = outlook.batch.plant
+    assert isinstance(plant, LinearPlant)
+    return checks_of(plant, outlook.safe_set.halfspaces())
+
+
+def known_of(batch: Batch) -> Known:
+    """The state, the held command, and the commands that are on their way."""
+    return batch.state, batch.machine_input, batch.pending_human, batch.pending_machine
+
+
+def _later(responses: Array, steps: int) -> Array:
+    return np.concatenate([np.zeros((steps, *responses.shape[1:])), responses])[: len(responses)]
+
+
+def _responses(outlook: Outlook) -> list[Array]:
+    """How each step's checks, (horizon, checks, ·), answer to the first state, and to the human's,
+    the machine's and the disturbances' inputs that act in the first step."""
+    plant, checks = outlook.batch.plant, step_checks(outlook)[0]
+    assert isinstance(plant, LinearPlant)
+    later = responses(plant, checks[:, : plant.n_states], outlook.horizon)[:-1] @ plant.model.matrix
+    sizes = np.cumsum([plant.n_states, plant.n_human, plant.n_machine])
+    return np.split(np.concatenate([checks[None], later]), sizes, axis=2)
+
+
+def slack_gains(outlook: Outlook) -> Array:
+    """The room left in each step's checks with no human, as gains on 1 and `known_of`."""
+    plant, (state, human, machine, _) = outlook.batch.plant, _responses(outlook)
+    constant = np.broadcast_to(step_checks(outlook)[1][:, None], (*state.shape[:2], 1))
+    pending = [_later(each, k) for each in (human, machine) for k in range(plant.delay)]
+    held = _later(machine.cumsum(axis=0), plant.delay)
+    gains = np.dstack([constant, -np.dstack([state, held, *pending])])
+    return gains.reshape(-1, gains.shape[2]).T.copy()
+
+
+@inlined
+def decide(gains: Array, bounds: Array, copies: Known, i: int, slack: Array) -> float:
+    """Write copy i's `slack`, and give the verdict if the rest lies within `bounds` (2, checks)."""
+    for check in range(len(slack)):
+        slack[check] = gains[0, check]
+    row = 1
+    for known in copies:
+        for r in range(len(known)):
+            value = known[r, i]
+            for check in range(len(slack)):
+                slack[check] += gains[row + r, check] * value
+        row += len(known)
+    broken, kept = 0, 0
+    for check in range(len(slack)):
+        broken += slack[check] < bounds[0, check]
+        kept += slack[check] >= bounds[1, check]
+    return 1.0 if broken else 0.0 if kept == len(slack) else OPEN
+
+
+@kernel
+def _by_superposition(
+    gains: Array, bounds: Array, copies: Known, slack: Array, verdicts: Array
+) -> None:
+    for i in range(len(verdicts)):
+        verdicts[i] = decide(gains, bounds, copies, i, slack)
+
+
+def _bind_boxes(outlook: Outlook, plant: LinearPlant, limits: Array, verdicts: Array) -> Stage:
+    """A box's lower and upper corners move together as a linear plant of twice the states."""
+    batch, model, (normals, offsets) = outlook.batch, plant.model, outlook.safe_set.halfspaces()
+    others = np.hstack([plant.B_human, plant.B_disturbance])
+    matrix = np.hstack(
+        [_on_corners(plant.A), _on_corners(others), np.tile(plant.B_machine, (2, 1))]
+    )
+    corners = model._replace(matrix=matrix, low=np.tile(model.low, 2), high=np.tile(model.high, 2))
+    inputs = (np.repeat(limits.reshape(-1, 1), batch.size, axis=1), batch.machine_input)
+    shapes = ((0,), (2, 1, len(matrix)), (), (2,))
+    work = tuple(np.zeros((*rows, batch.size)) for rows in shapes)
+    faces = (_on_corners(normals).reshape(2, len(normals), len(matrix)), offsets)
+    return stage(_by_boxes, corners, faces, outlook.horizon, batch.state, inputs, work, verdicts)
+
+
+def _on_corners(matrix: Array) -> Array:
+    """The map from a box's two corners to those of the box around its image."""
+    rising, falling = matrix.clip(min=0), matrix.clip(max=0)
+    return np.ascontiguousarray(np.block([[rising, falling], [falling, rising]]))
+
+
+@kernel
+def _by_boxes(
+    corners: PlantModel,
+    faces: tuple[Array, Array],
+    horizon: int,
+    state: Array,
+    inputs: tuple[Array, Array],
+    scratch: tuple[Array, Array, Array, Array],
+    verdicts: Array,
+) -> None:
+    (normals, offsets), (nothing, paths, height, outside) = faces, scratch
+    count = len(verdicts)
+    for r in range(2 * len(state)):
+        for i in range(count):
+            paths[1, 0, r, i] = state[r % len(state), i]
+    for i in range(count):
+        verdicts[i] = 0.0
+    for step in range(horizon):
+        path, before = paths[step % 2], paths[1 - step % 2, 0]
+        advance(corners, before, inputs[0], inputs[1], nothing, path, count)
+        for side in range(2):
+            mark_violations(normals[side], offsets, path, height, outside[side], count)
+        for i in range(count):
+            if outside[1, i] > 0.0 and verdicts[i] != 1.0:
+                verdicts[i] = 1.0 if outside[0, i] > 0.0 else OPEN

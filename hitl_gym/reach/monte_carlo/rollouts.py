@@ -1,0 +1,112 @@
+"""Sampled futures, run by the same stages as the simulation, so for any human on any plant."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.humans.base import Occupant, seat_occupants
+from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.step import bind_motion
+from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.kernels import Stage, kernel, stage
+from hitl_gym.support.limits import MAX_PATH_NUMBERS
+from hitl_gym.support.noise import SLOTS, random_bits
+
+_FORK = SLOTS - 3
+
+
+class Outlook(NamedTuple):
+    """What to look ahead at: `horizon` steps of each copy in `batch`, the machine's input held.
+
+    `occupants` are the disturbance, if any, and the human, bound to `batch`. `already_chosen` says
+    that the human's next input is known.
+    """
+
+    batch: Batch
+    occupants: Sequence[Occupant]
+    safe_set: SafeSet
+    horizon: int
+    already_chosen: bool = False
+
+
+def check_size(paths: int, horizon: int, states: int) -> None:
+    """Refuse futures that would not fit in memory."""
+    as_count(paths * horizon * states, "samples × horizon × states", 1, MAX_PATH_NUMBERS)
+
+
+class Rollouts:
+    """`paths` futures from each of the `width` copies that `chosen` names.
+
+    The stages in `fork` start them from the occupants' memory, with fresh noise. Each entry of
+    `steps` then holds the stages of one step. A copy's k-th future is the same whatever `paths` is.
+    """
+
+    def __init__(self, outlook: Outlook, paths: int, width: int = 1) -> None:
+        batch, occupants, safe_set, horizon, already_chosen = outlook
+        self.chosen = np.zeros(width, np.int64)
+        self.futures = futures = Batch(batch.plant, width * paths)
+        *disturbance, human = (occupant.human.for_rollouts() for occupant in occupants)
+        seated = seat_occupants(futures, human, next(iter(disturbance), None))
+        *others, choose = (occupant.stage for occupant in seated)
+        move = bind_motion(futures, safe_set, False)
+        self.steps: list[tuple[Stage, ...]] = [(*others, choose, move)] * horizon
+        if already_chosen:
+            self.steps[0] = (*others, move)
+        inherited = (
+            "state",
+            "time",
+            "human_input",
+            "machine_input",
+            "pending_human",
+            "pending_machine",
+        )
+        copied = [(getattr(batch, name), getattr(futures, name)) for name in inherited]
+        for source, target in zip(occupants, seated, strict=True):
+            copied += zip(source.memories, target.memories, strict=True)
+        self.fork = bind_fork(self.chosen, batch, futures, copied)
+
+    def sample(self, index: int) -> Array:
+        """The futures of one copy, (paths, horizon + 1, n), from its present state."""
+        self.chosen[:] = index
+        states = np.empty((1 + len(self.steps), *self.futures.state.shape))
+        for state, stages in zip(states, [self.fork, *self.steps], strict=True):
+            for run in stages:
+                run()
+            state[:] = self.futures.state
+        return states.transpose(2, 0, 1)
+
+
+def bind_fork(
+    chosen: Array, batch: Batch, futures: Batch, copied: Iterable[tuple[Array, Array]]
+) -> list[Stage]:
+    """The stages that pass the `chosen` copies' clocks and `copied` arrays to their futures."""
+    clocks = ((each.epoch, each.steps, each.keys) for each in (batch, futures))
+    inherit = (stage(_inherit, chosen, *pair) for pair in copied if pair[0].size)
+    return [stage(_fork_clock, chosen, *clocks), *inherit]
+
+
+@kernel
+def _fork_clock(
+    chosen: Array, source: tuple[Array, Array, Array], target: tuple[Array, Array, Array]
+) -> None:
+    """The futures' keys are independent of each other and of the copy's own future."""
+    epoch, steps, keys = target
+    paths = len(keys) // len(chosen)
+    for place, i in enumerate(chosen):
+        family = random_bits(source[2][i], _FORK)
+        for path in range(paths):
+            j = place * paths + path
+            epoch[j], steps[j], keys[j] = source[0][i], source[1][i], random_bits(family, path)
+
+
+@kernel
+def _inherit(chosen: Array, source: Array, target: Array) -> None:
+    rows, paths = source.size // source.shape[-1], target.shape[-1] // len(chosen)
+    parents, families = source.reshape((rows, -1)), target.reshape((rows, len(chosen), paths))
+    for r in range(rows):
+        for place, i in enumerate(chosen):
+            value = parents[r, i]
+            for path in range(paths):
+                families[r, place, path] = value

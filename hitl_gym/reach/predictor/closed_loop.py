@@ -1,0 +1,95 @@
+"""Paths under a machine's feedback policy, which a regression of the outputs cannot foresee."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hitl_gym.logs.trials import Logs
+from hitl_gym.reach.disturbances import step_residuals
+from hitl_gym.reach.predictor.baseline import Moments, moments_of, spread_out
+from hitl_gym.reach.predictor.features import Features, whitened
+from hitl_gym.reach.predictor.forecaster import Forecaster
+from hitl_gym.support.checks import Array, as_array, by_name
+
+Policy = Callable[..., Any]
+_EXCERPTS, _MOST_STEPS = 1000, 30_000
+
+
+class Excerpts(NamedTuple):
+    """Windows of the logs: what was known at the start, and what followed."""
+
+    columns: Array  # (windows, 1 + columns), whitened
+    # (windows, horizon, inputs + states): the human's acting inputs, and the step's residual
+    pushes: Array
+
+    @classmethod
+    def of(
+        cls, logs: Logs, rows: Array, horizon: int, features: Features, context: Array
+    ) -> "Excerpts":
+        memory, known = features.edges[-1], logs.rows_before[rows]
+        rows = rows[known >= min(memory, known.max())]
+        rows = spread_out(rows, min(_EXCERPTS, max(200, _MOST_STEPS // horizon)))
+        steps = rows[:, None] + np.arange(horizon)
+        others = np.nan_to_num(step_residuals(logs)[steps])
+        pushes = np.concatenate([logs.acting[1][steps], others], axis=2)
+        return cls(whitened(features, moments_of(logs, rows, memory, 1, context))[0], pushes)
+
+    def starts(self, forecaster: Forecaster) -> Array:
+        """The state that each began in, (windows, n)."""
+        features, n = forecaster.features, forecaster.plant.n_states
+        unwhiten = np.linalg.inv(features.matrix[:n, :n])
+        return self.columns[:, 1 : 1 + n] @ unwhiten + features.center[:n]
+
+    def pushes_after(self, columns: Array, shown: Array) -> Array:
+        """Each excerpt's pushes, moved by ridge regression to a moment with these `columns`."""
+        known, pushes = self.columns[:, shown], self.pushes.reshape(len(self.pushes), -1)
+        ridge = np.diag([0.0] + [1.0] * (known.shape[1] - 1))
+        solver = np.linalg.solve(known.T @ known + ridge, known.T)
+        coefficients, leverage = solver @ pushes, np.einsum("wc,cw->w", known, solver)
+        left_out = (pushes - known @ coefficients) / np.maximum(1 - leverage, 0.1)[:, None]
+        return (columns[shown] @ coefficients + left_out).reshape(self.pushes.shape)
+
+
+def policy_paths(
+    forecaster: Forecaster, excerpts: Excerpts, moment: Moments, policy: Policy
+) -> tuple[Array, Array]:
+    """The outputs under `policy`, a function of (t, x) or of x alone, and its inputs as they act.
+
+    Both are (windows, horizon, …). The human replays the excerpts and does not react to the
+    machine, which keeps inputs bounded.
+    """
+    plant, features, (mixtures, _) = (
+        forecaster.plant,
+        forecaster.features,
+        forecaster.predict(moment),
+    )
+    columns = whitened(features, moment)[0][0]
+    shown = np.append(1, features.shown[mixtures.views[0], : len(columns) - 1]) > 0
+    pushes = excerpts.pushes_after(columns, shown)
+    pushes += (pushes - pushes.mean(axis=0)) * (mixtures.widening[0, :, None] - 1)
+    try:
+        inspect.signature(policy).bind(None)
+        timed = False
+    except TypeError:
+        timed = True
+    m, states = plant.n_human, [np.tile(moment.state.T, (len(pushes), 1))]
+    queue = [np.tile(u.T, (len(pushes), 1)) for u in moment.machine[: plant.delay]]
+    for k in range(pushes.shape[1]):
+        if 0 < plant.delay - k <= moment.known[0]:
+            pushes[:, k, :m] = moment.past[plant.delay - k - 1].T
+        time = (float(moment.time[0, 0]) + k * plant.dt,) if timed else ()
+        what, answers = "the policy's input", (policy(*time, x) for x in states[-1].copy())
+        chosen = as_array([by_name(u, plant.machine_inputs, what) for u in answers], what)
+        if chosen.size != len(pushes) * plant.n_machine:
+            raise ValueError(
+                f"the policy must return the machine's {plant.n_machine} inputs; got shape "
+                f"{chosen.shape[1:]}"
+            )
+        queue.append(plant.machine_limits.clip(chosen.reshape(len(pushes), -1)))
+        moved = plant.step(states[-1], plant.human_limits.clip(pushes[:, k, :m]), queue[k])
+        moved = np.where(np.isnan(moved), states[-1], moved)
+        states.append(plant.state_limits.clip(moved + pushes[:, k, m:]))
+    outputs = np.stack(states[1:], axis=1)[:, :, forecaster.coasting.outputs]
+    return outputs, np.stack(queue[: pushes.shape[1]], axis=1)

@@ -1,0 +1,119 @@
+"""A fitted but uncalibrated model of the outputs, and the scores that calibration ranks."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hitl_gym.logs.trials import Logs
+from hitl_gym.plants.base import Plant
+from hitl_gym.reach.predictor.baseline import (
+    Baseline,
+    Coasting,
+    Moments,
+    coast,
+    moments_of,
+    outcomes_of,
+)
+from hitl_gym.reach.predictor.features import Descriptions, Features, describe, in_views
+from hitl_gym.reach.predictor.mixture_network import (
+    COMPONENTS,
+    Density,
+    Mixtures,
+    Scratch,
+    shape_mixtures,
+)
+from hitl_gym.support.checks import Array
+
+# One density level for every moment gives the least mean volume, but holds less often just when
+# the person is hard to predict. A level that follows the mixture's size fully evens that out, and
+# costs volume. This is the exponent between the two.
+_EVENNESS = 0.6
+_SEPARATE_STEPS = 4  # about as many independent chances as a path has to leave its tube
+_BLOCK = 200_000  # numbers in a block's largest array, so that it stays in the cache
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    plant: Plant
+    coasting: Coasting
+    features: Features
+    density: Density
+
+    @property
+    def horizon(self) -> int:
+        return self.density.basis.shape[1]
+
+    def predict(self, moments: Moments) -> tuple[Mixtures, Baseline]:
+        size, d = len(moments.known), len(self.coasting.outputs)
+        baseline = Baseline.empty(self.plant, self.horizon, d, size)
+        mixtures = Mixtures.empty(size, d, self.horizon, self.plant.n_human)
+        described, scratch = Descriptions.empty(self.features, size), Scratch.empty(self.density)
+        coast(self.coasting, moments, baseline)
+        describe(self.features, moments, described)
+        shape_mixtures(self.density, described, baseline[:2], 0, scratch, mixtures)
+        return mixtures, baseline
+
+    def replay(
+        self, logs: Logs, rows: Array, context: Array, view: int | None = None
+    ) -> Iterator[tuple[Mixtures, Array]]:
+        """Block by block, the mixtures at `rows` and their `outcomes_of`."""
+        edges, outputs = self.features.edges, self.coasting.outputs
+        size = max(16, slots_at_once(len(outputs), self.horizon))
+        for first in range(0, len(rows), size):
+            block = rows[first : first + size]
+            moments = moments_of(logs, block, edges[-1], self.horizon, context)
+            mixtures, _ = self.predict(moments if view is None else in_views(moments, edges, view))
+            yield mixtures, outcomes_of(logs, block, self.horizon, outputs)
+
+
+def slots_at_once(outputs: int, horizon: int) -> int:
+    """How many moments' mixtures stay in the cache."""
+    return max(1, _BLOCK // (COMPONENTS * outputs**2 * horizon))
+
+
+def log_density(mixtures: Mixtures, outcomes: Array) -> Array:
+    """Of `outcomes` (slots, outputs, horizon), at each step: (slots, horizon)."""
+    noise, roots = outcomes[:, None] - mixtures.means, mixtures.roots
+    for o in range(outcomes.shape[1]):
+        for j in range(o):
+            noise[:, :, o] -= roots[:, :, o, j] * noise[:, :, j]
+        noise[:, :, o] /= roots[:, :, o, o]
+    terms = _log_peaks(mixtures) - 0.5 * np.einsum("scok,scok->sck", noise, noise)
+    largest = terms.max(axis=1)
+    return largest + np.log(np.exp(np.maximum(terms - largest[:, None], -40)).sum(axis=1))
+
+
+def level_terms(mixtures: Mixtures, confidence: float, covers: str = "step") -> tuple[Array, Array]:
+    """(offset, cap), each (slots, horizon): a set's log level is min(threshold + offset, cap).
+
+    The cap keeps the bulk of the heaviest component in the set, so that it is never empty. Where
+    the mixture has grown, calibration says little, and the cap keeps the whole confidence.
+    """
+    from scipy.special import chdtri
+
+    weights, means, roots = mixtures[:3]
+    d = means.shape[2]
+    apart = means - np.einsum("sck,scok->sok", weights, means)[:, None]
+    columns = np.concatenate([roots, apart[:, :, :, None]], axis=3)
+    columns *= np.sqrt(weights)[:, :, None, None]
+    # ½ log det of the mixture's covariance, by Gram-Schmidt: thin sets lose no digits that way.
+    size = np.zeros(mixtures.widening.shape)
+    for o in range(d):
+        square = np.einsum("scjk,scjk->sk", columns[:, :, o], columns[:, :, o])
+        size += 0.5 * np.log(square)
+        for later in range(o + 1, d):
+            shared = np.einsum("scjk,scjk->sk", columns[:, :, o], columns[:, :, later]) / square
+            columns[:, :, later] -= shared[:, None, None] * columns[:, :, o]
+    offset = -_EVENNESS * size - (1 - _EVENNESS) * (d * np.log(mixtures.widening) + mixtures.growth)
+    heaviest = np.take_along_axis(_log_peaks(mixtures), weights.argmax(axis=1)[:, None], 1)[:, 0]
+    miss = (1 - confidence) / (min(weights.shape[2], _SEPARATE_STEPS) if covers == "path" else 1)
+    depth = np.where(mixtures.growth > 0, chdtri(d, miss), chdtri(d, 1 - confidence**6))
+    return offset, heaviest - depth / 2
+
+
+def _log_peaks(mixtures: Mixtures) -> Array:
+    spreads = np.einsum("scook->scok", mixtures.roots)
+    normaliser = spreads.shape[2] / 2 * math.log(2 * math.pi)
+    return np.log(mixtures.weights / spreads.prod(axis=2)) - normaliser

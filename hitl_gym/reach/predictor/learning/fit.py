@@ -1,0 +1,165 @@
+"""Fitting a calibrated predictor to logs."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hitl_gym.logs.read import as_logs
+from hitl_gym.logs.trials import Logs
+from hitl_gym.plants.base import Plant
+from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.reach.disturbances import widened_by
+from hitl_gym.reach.predictor.closed_loop import Excerpts
+from hitl_gym.reach.predictor.conformal import COVERS, calibrate
+from hitl_gym.reach.predictor.forecaster import Forecaster
+from hitl_gym.reach.predictor.learning.regression import Windows
+from hitl_gym.reach.predictor.learning.training import Trainer, interpolation
+from hitl_gym.reach.predictor.misfit import fit_surprise
+from hitl_gym.reach.predictor.mixture_network import Density
+from hitl_gym.reach.predictor.novelty import fit_usual
+from hitl_gym.reach.predictor.predictor import Predictor
+from hitl_gym.reach.worst_case import output_indices
+from hitl_gym.support.checks import Array, as_choice, as_count, as_probability
+from hitl_gym.support.limits import MAX_HORIZON, MAX_OUTPUTS, MAX_PATH_NUMBERS, MAX_STATES
+from hitl_gym.support.progress import progress_bar
+
+CHECKPOINTS = (0, 30, 60, 125, 250, 500, 1000, 1600)
+
+
+def learn(
+    logs: Logs,
+    rows: Array,
+    folds: Array,
+    horizon: int,
+    outputs: Array,
+    context: Array,
+    seed: int,
+    tick: Callable[[], object],
+) -> tuple[Forecaster, list[Forecaster]]:
+    """`rows` start the windows, and `folds` gives each one's fold. `tick` reports progress.
+
+    All the networks take as many steps as did best on the folds that they had not seen.
+    """
+    rng = np.random.default_rng(seed)
+    windows = Windows(logs, rows, horizon, outputs, context, rng)
+    parts = [folds != fold for fold in range(folds.max() + 1)]
+    regressions = [windows.regress(part) for part in parts]
+    trainers, tests = [], []
+    for part, regression in zip(parts, regressions, strict=True):
+        seen = part[windows.drawn]
+        trainers.append(Trainer(windows.examples(np.flatnonzero(seen), *regression), seed))
+        tests.append(windows.examples(np.flatnonzero(~seen)[:2000], *regression))
+    best, best_steps, layers = -np.inf, 0, []
+    for index, steps in enumerate(CHECKPOINTS):
+        for trainer in trainers:
+            trainer.train_to(steps)
+        score = np.mean([each.score(test) for each, test in zip(trainers, tests, strict=True)])
+        tick()
+        if score > best:
+            best, best_steps, layers = float(score), steps, [each.layers() for each in trainers]
+        elif index >= 4 and CHECKPOINTS[index - 1] > best_steps:
+            break
+    trainers.clear()
+    regressions.append(windows.regress(np.ones(len(rows), bool)))
+    trainer = Trainer(windows.examples(np.arange(len(windows.drawn)), *regressions[-1]), seed)
+    trainer.train_to(best_steps)
+    shared, basis = (logs.plant, windows.coasting, windows.features), interpolation(horizon)
+    *others, final = (
+        Forecaster(*shared, Density._make([*regression, *network, basis]))
+        for regression, network in zip(regressions, [*layers, trainer.layers()], strict=True)
+    )
+    return final, others
+
+
+_FOLDS = 4
+_FEWEST_WINDOWS = 50
+_MOST_WINDOWS, _MOST_NUMBERS = 80_000, 4_000_000
+
+
+def fit_predictor(
+    logs: Any,
+    plant: Plant | None = None,
+    horizon: int = 20,
+    outputs: Sequence[str] | None = None,
+    confidence: float = 0.95,
+    covers: str = "path",
+    seed: int = 0,
+    *,
+    context: Sequence[str] = (),
+    progress: bool = False,
+) -> Predictor:
+    """Fit and calibrate a `Predictor` on `Logs`, or on whatever `read_logs` reads.
+
+    It predicts the states named in `outputs` (all by default) for `horizon` steps, from the time,
+    the state, the human's past inputs and the `context` columns. At a random moment of a new trial
+    the whole path stays in its tube with chance `confidence`; with `covers="step"`, each step lies
+    in its own set with that chance. Calibration holds out the logs' groups in turn.
+    """
+    horizon, seed = as_count(horizon, "horizon", 1, MAX_HORIZON), as_count(seed, "seed", 0)
+    confidence = as_probability(confidence, "confidence")
+    covers, logs = as_choice(covers, "covers", COVERS), as_logs(logs, plant)
+    shown = output_indices(logs.plant, outputs)
+    as_count(len(shown), "the number of outputs", 1, MAX_OUTPUTS)
+    names = (context,) if isinstance(context, str) else tuple(dict.fromkeys(context or ()))
+    as_count(len(names), "the number of context columns", 0, MAX_STATES)
+    setting = logs.context_columns(names)
+    rows, run_folds = _windows(logs, horizon, confidence)
+    most = min(_MOST_WINDOWS, max(_MOST_NUMBERS // (horizon * len(shown)), 5000))
+    most = max(most, math.ceil(10 / (1 - confidence)))
+    if len(rows) > most:
+        rows = np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+    numbers = len(rows) * horizon * len(shown)
+    as_count(numbers, "windows × horizon × outputs", 1, MAX_PATH_NUMBERS)
+    folds = run_folds[logs.run_of_row[rows]]
+    if folds.min() == folds.max():
+        raise ValueError("nearly all of the logs are in one group; cut it into several")
+    with progress_bar(None, "fitting the predictor", shown=progress) as bar:
+        final, others = learn(logs, rows, folds, horizon, shown, setting, seed, bar.update)
+        calibration, coverage = calibrate(
+            others, logs, rows, folds, setting, confidence, covers, bar.update
+        )
+    if isinstance(logs.plant, LinearPlant):
+        widened = widened_by(logs.plant, logs)
+        final = replace(final, plant=widened, coasting=final.coasting._replace(plant=widened.model))
+    surprise = fit_surprise(others, logs, run_folds, setting)
+    excerpts = Excerpts.of(logs, rows, horizon, final.features, setting)
+    usual = fit_usual(logs)
+    return Predictor(
+        final, calibration, surprise, excerpts, usual, names, confidence, covers, coverage
+    )
+
+
+def _windows(logs: Logs, horizon: int, confidence: float) -> tuple[Array, Array]:
+    """The rows that start a window, and each run's fold. Too little data is refused."""
+    lengths = np.diff(logs.bounds) - 1
+    if lengths.max() < horizon:
+        raise ValueError(
+            f"no trial is longer than {lengths.max()} steps, which is less than the horizon of "
+            f"{horizon}; shorten the horizon"
+        )
+    separate, needed = (
+        int((lengths // horizon).sum()),
+        math.ceil(confidence / (1 - confidence) - 1e-9),
+    )
+    windows = np.maximum(lengths + 1 - horizon, 0)
+    if separate < needed or windows.sum() < _FEWEST_WINDOWS:
+        raise ValueError(
+            f"too little data for a confidence of {confidence:g}: the logs hold {separate} windows "
+            f"of {horizon} steps that do not overlap and {windows.sum()} that may, but it takes "
+            f"{needed} and {_FEWEST_WINDOWS}. Add trials, or lower the confidence or the horizon"
+        )
+    group_of_run = np.unique(logs.groups, return_inverse=True)[1]
+    sizes = np.bincount(group_of_run, windows)
+    if np.count_nonzero(sizes) < 2:
+        raise ValueError(
+            "too little data: calibration holds out whole trials or groups, so it needs at least 2 "
+            "that are longer than the horizon. Add some, cut a long recording into trials, or "
+            "leave out a group column that has one value"
+        )
+    # Deal the groups out from the largest down, so that the folds are of about one size.
+    group_folds = np.empty(len(sizes), np.int64)
+    group_folds[np.argsort(-sizes, kind="stable")] = np.arange(len(sizes)) % _FOLDS
+    return np.flatnonzero(logs.rows_after >= horizon), group_folds[group_of_run]

@@ -1,0 +1,172 @@
+"""Training the network of a `Density`, by Adam on the mixture's likelihood."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from hitl_gym.reach.predictor.mixture_network import (
+    COMPONENTS,
+    HOLDING,
+    LOG_SPREADS,
+    count_parameters,
+)
+from hitl_gym.support.checks import Array
+
+_WIDTH, _BATCH, _STEPS_A_BATCH = 64, 256, 4
+_RATE, _DECAY, _DROPOUT = 1e-2, 0.2, 0.2
+_LARGEST_PULL = 8.0  # of one example on the gradient, so that outliers do not throw the network
+
+
+class Examples(NamedTuple):
+    signals: Array  # (examples, signals) of float32
+    # (horizon, examples, 2, outputs) of float32: whitened errors of the baseline and the regression
+    errors: Array
+
+
+def interpolation(horizon: int) -> Array:
+    """Hat functions (knots, horizon), on knots that are closer together at the start."""
+    count = min(horizon, 6 if horizon <= 20 else 8)
+    knots = np.linspace(1, horizon**0.6, count) ** (1 / 0.6)
+    return np.array([np.interp(np.arange(1, horizon + 1), knots, hat) for hat in np.eye(count)])
+
+
+def likelihood(shapes: Array, errors: Array) -> tuple[Array, Array]:
+    """The log likelihood (steps, batch), and the gradient of its negative in `shapes`.
+
+    `shapes` is (parameters, components, steps, batch) and `errors` (2, outputs, steps, batch).
+    """
+    d = errors.shape[1]
+    pairs = list(enumerate(zip(*np.tril_indices(d, -1), strict=True), 1 + 2 * d))
+    offsets = errors[1, :, None] - shapes[1 : 1 + d]
+    offsets[:, 0] = errors[0] - HOLDING * shapes[1 : 1 + d, 0]
+    log_spreads = shapes[1 + d : 1 + 2 * d].clip(*LOG_SPREADS)
+    noise, sharpness = offsets.copy(), np.exp(-log_spreads)
+    for slope, (o, j) in pairs:
+        noise[o] -= shapes[slope] * offsets[j]
+    noise *= sharpness
+    squares = noise * noise
+    weights, normaliser = _softmax(shapes[0])
+    shares, joint = _softmax(shapes[0] - (log_spreads + 0.5 * squares).sum(axis=0))
+
+    gradient, pulls = np.empty_like(shapes), -shares * noise * sharpness
+    gradient[0] = weights - shares
+    gradient[1 : 1 + d] = pulls
+    for slope, (o, j) in pairs:
+        gradient[slope] = pulls[o] * offsets[j]
+        gradient[1 + j] -= pulls[o] * shapes[slope]
+    gradient[1 : 1 + d, 0] *= HOLDING
+    narrowing = shares * (1 - squares)
+    past_limit = (shapes[1 + d : 1 + 2 * d] - log_spreads) * narrowing < 0
+    gradient[1 + d : 1 + 2 * d] = narrowing * ~past_limit
+    return joint - normaliser, gradient
+
+
+def _softmax(logits: Array) -> tuple[Array, Array]:
+    """The shares along the first axis, and the log of the sum."""
+    largest = logits.max(axis=0)
+    terms = np.exp(np.maximum(logits - largest, -20))  # tinier ones end as slow subnormal numbers
+    total = terms.sum(axis=0)
+    return terms / total, largest + np.log(total)
+
+
+class Trainer:
+    """Two rectified layers with dropout. What it hands out is a running mean of its weights."""
+
+    def __init__(self, examples: Examples, seed: int) -> None:
+        self._examples, self._rng = examples, np.random.default_rng(seed)
+        horizon, _, _, d = examples.errors.shape
+        self._basis = interpolation(horizon).T.astype(np.float32)
+        self._layout = (count_parameters(d), COMPONENTS, self._basis.shape[1])
+        sizes = [examples.signals.shape[1], _WIDTH, _WIDTH, int(np.prod(self._layout))]
+        self._shapes = [(1 + inputs, outputs) for inputs, outputs in itertools.pairwise(sizes)]
+        count = sum(rows * columns for rows, columns in self._shapes)
+        self._state = np.zeros((6, count), np.float32)
+        self._weights, self._gradient, self._mean, self._shrink = (
+            self._layers(self._state[row]) for row in (0, 1, 4, 5)
+        )
+        for layer, shrink in zip(self._weights, self._shrink, strict=True):
+            layer[1:] = self._rng.normal(size=layer[1:].shape) / np.sqrt(len(layer))
+            shrink[1:] = _DECAY
+        self._weights[-1] *= 0.02
+        start = self._weights[-1][0].reshape(self._layout)
+        # Begin with concentric components, whose sets are the regression's own ellipsoids.
+        start[0, 0] = -3.0
+        start[1 + d : 1 + 2 * d] = np.linspace(-0.8, 0.3, COMPONENTS)[:, None]
+        self._state[4] = self._state[0]
+        kept = self._rng.random((16 * _WIDTH, _BATCH)) > _DROPOUT
+        self._masks = (kept / (1 - _DROPOUT)).astype(np.float32)
+        self.steps = 0
+
+    def layers(self) -> list[Array]:
+        return [layer.copy() for layer in self._mean]
+
+    def score(self, examples: Examples) -> float:
+        """The mean log likelihood of other examples, at a few steps along the horizon."""
+        steps = self._pick_steps(np.full(_STEPS_A_BATCH, 0.5))
+        shapes = self._forward(self._mean, examples.signals.T, steps, (1.0, 1.0))[-1]
+        errors = examples.errors[steps].transpose(2, 3, 0, 1)
+        # One wild window must not decide when to stop.
+        return float(np.maximum(likelihood(shapes, errors)[0], -30 * errors.shape[1]).mean())
+
+    def train_to(self, steps: int) -> None:
+        weights, gradient, momentum, power, mean, shrink = self._state
+        while self.steps < steps:
+            self.steps += 1
+            self._find_gradient()
+            momentum += 0.1 * (gradient - momentum)
+            power += max(0.01, 1 / self.steps) * (gradient * gradient - power)
+            rate = _RATE * min(1.0, self.steps / 30)
+            weights -= rate * (momentum / (np.sqrt(power) + 1e-8) + shrink * weights)
+            mean += min(1.0, 5 / self.steps) * (weights - mean)
+            if self.steps % 50 == 0:  # as in _softmax
+                self._state[np.abs(self._state) < 1e-18] = 0.0
+
+    def _find_gradient(self) -> None:
+        signals, errors = self._examples
+        chosen = self._rng.integers(len(signals), size=_BATCH)
+        steps = self._pick_steps(self._rng.random(_STEPS_A_BATCH))
+        firsts = self._rng.integers(len(self._masks) - _WIDTH, size=2)
+        masks = [self._masks[first : first + _WIDTH] for first in firsts]
+        *inputs, shapes = self._forward(self._weights, signals[chosen].T, steps, masks)
+        wanted = errors.reshape(-1, *errors.shape[2:]).take(
+            steps[:, None] * len(signals) + chosen, 0
+        )
+        pull = likelihood(shapes, wanted.transpose(2, 3, 0, 1).copy())[1]
+        size = np.sqrt(np.einsum("pckb,pckb->kb", pull, pull))
+        pull *= _LARGEST_PULL / np.maximum(size, _LARGEST_PULL) / size.size
+        pull = (self._basis[steps].T @ pull).reshape(-1, _BATCH)
+        for depth in (2, 1, 0):
+            self._gradient[depth][0] = pull.sum(axis=1)
+            np.matmul(inputs[depth], pull.T, out=self._gradient[depth][1:])
+            if depth:
+                pull = self._weights[depth][1:] @ pull
+                pull *= (inputs[depth] > 0) * np.float32(1 / (1 - _DROPOUT))
+
+    def _forward(
+        self,
+        layers: list[Array],
+        signals: Array,
+        steps: Array,
+        masks: list[Array] | tuple[float, ...],
+    ) -> list[Array]:
+        """The input of each layer, then the mixtures' parameters at `steps`."""
+        values = [signals]
+        for depth, layer in enumerate(layers):
+            value = layer[1:].T @ values[-1]
+            value += layer[0][:, None]
+            if depth < len(masks):
+                np.maximum(value, 0, out=value)
+                value *= masks[depth]
+            values.append(value)
+        return [*values[:-1], self._basis[steps] @ values[-1].reshape(*self._layout, -1)]
+
+    def _pick_steps(self, offsets: Array) -> Array:
+        """One step from each stretch of the horizon. Late ones, whose sets are large, get more."""
+        shares = (np.arange(len(offsets)) + offsets) / len(offsets)
+        return (len(self._basis) * shares**0.75).astype(int).clip(max=len(self._basis) - 1)
+
+    def _layers(self, flat: Array) -> list[Array]:
+        ends = np.cumsum([rows * columns for rows, columns in self._shapes])
+        parts = np.split(flat, ends[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]

@@ -1,0 +1,245 @@
+"""A predictor's risk and misfit signal for every copy of a batch, at every step."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hitl_gym.geometry.polytope import SafeSet, as_safe_set
+from hitl_gym.humans.misfit import memory_rows
+from hitl_gym.plants.base import Plant
+from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.integrator import PlantModel, advance
+from hitl_gym.plants.step import pass_on
+from hitl_gym.reach.between_samples import bind_bulges
+from hitl_gym.reach.predictor.baseline import Baseline, Moments, coast
+from hitl_gym.reach.predictor.compatibility import input_sources
+from hitl_gym.reach.predictor.features import Descriptions, describe
+from hitl_gym.reach.predictor.forecaster import Forecaster, slots_at_once
+from hitl_gym.reach.predictor.misfit import WARM_UP, Surprise, surprised
+from hitl_gym.reach.predictor.mixture_network import Mixtures, Scratch, shape_mixtures
+from hitl_gym.reach.predictor.novelty import Evidence, Usual, absorb, carry
+from hitl_gym.reach.predictor.risk import Slabs, Tails, path_risks, risk_scratch
+from hitl_gym.reach.predictor.widening import Doubts, widen, widening_scratch
+from hitl_gym.reach.tube import Tube
+from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.kernels import Stage, in_order, kernel, stage
+from hitl_gym.support.limits import MAX_PATH_NUMBERS
+from hitl_gym.support.status import Status
+
+_OK, _EXTRAPOLATING, _MISFIT = map(int, (Status.OK, Status.EXTRAPOLATING, Status.MISFIT))
+
+
+class Watch(NamedTuple):
+    """`update` is called once after each reset and each step. Arrays are (1, batch)."""
+
+    # The chance that the path leaves the safe set within the horizon, if the machine holds its
+    # last executed input.
+    risk: Array
+    status: Array  # of int64, each a `Status`
+    misfit: Array
+    update: Stage
+    tube: Callable[[int], Tube]  # builds the tube of one copy, as of the last update
+
+
+class _Reading(NamedTuple):
+    """The batch's arrays, and where each of the predictor's inputs is among them."""
+
+    steps: Array
+    human_input: Array
+    disturbance: Array
+    machine_input: Array
+    sources: Array  # rows of the human's input, then of the disturbance
+
+
+class _Trail(NamedTuple):
+    """What it takes to find the last step's residual."""
+
+    before: Array  # the state
+    pending: tuple[Array, Array]  # the human's commands, and the machine's
+    acting: tuple[Array, Array]
+    path: Array  # (substeps, n, batch)
+    no_disturbance: Array
+
+
+class _Findings(NamedTuple):
+    status: Array
+    misfit: Array
+    guesses: Array  # of the next input
+    scores: Array
+    evidence: Array
+
+
+def bind_watch(
+    batch: Batch,
+    safe_set: SafeSet,
+    horizon: int,
+    forecaster: Forecaster,
+    tails: Tails,
+    tests: tuple[Surprise, Usual, Doubts],
+    tube_at: Callable[[Moments, Evidence, int, Status], Tube],
+) -> Watch:
+    """A batch holds no context, so the risk is that of the view which does without it."""
+    plant, features, density = (
+        forecaster.plant,
+        forecaster.features,
+        forecaster.density.shortened(horizon),
+    )
+    outputs, m, size = forecaster.coasting.outputs, plant.n_human, batch.size
+    numbers = size * (horizon * len(outputs) + int(features.edges[-1]) * m)
+    as_count(numbers, "copies × (horizon × outputs + past inputs)", 1, MAX_PATH_NUMBERS)
+    whole = _bounding(as_safe_set(safe_set, batch.plant.states), plant, outputs)
+    slabs = whole._replace(normals=whole.normals[:, outputs].copy())
+    context = len(features.center) - plant.n_states - m * (len(features.edges) - 1) - 1
+    moments = Moments(
+        batch.state,
+        batch.memory((max(features.edges[-1], 2), m)),
+        batch.memory((), dtype=np.int64),
+        batch.time,
+        np.full((context, size), np.nan),
+        batch.memory((plant.delay + 1, plant.n_machine)),
+    )
+    test, usual, doubts = tests
+    evidence = Evidence._make(batch.memory(sums.shape[:-1]) for sums in Evidence.empty(usual, 0))
+    trail = _Trail(
+        batch.memory(plant.n_states),
+        (batch.memory(plant.delay * m), batch.memory(plant.delay * plant.n_machine)),
+        (np.zeros((m, size)), np.zeros((plant.n_machine, size))),
+        np.zeros((plant.substeps, plant.n_states, size)),
+        np.zeros((plant.n_disturbances, size)),
+    )
+    executed = (batch.human_input, batch.disturbance, batch.machine_input)
+    findings = _Findings(
+        batch.memory(1, dtype=np.int64),
+        batch.memory(1, dtype=np.bool_),
+        batch.memory(m),
+        np.zeros((m, size)),
+        batch.memory(memory_rows(m)),
+    )
+    reading = _Reading(batch.steps, *executed, input_sources(plant, batch.plant))
+    baseline, risk = Baseline.empty(plant, horizon, len(outputs), size), batch.memory(1)
+    described, slots = Descriptions.empty(features, size), slots_at_once(len(outputs), horizon)
+    mixtures = Mixtures.empty(min(slots, size), len(outputs), horizon, m)
+    scratch, hazards, coasted = Scratch.empty(density), risk_scratch(horizon), baseline[:2]
+    expected, added = (mixtures.next_input, mixtures.widening), widening_scratch(doubts)
+    stages = [
+        stage(_remember, reading, moments.past, moments.known),
+        stage(_weigh, plant.model, usual, reading, moments, trail, evidence),
+        stage(coast, forecaster.coasting, moments, baseline),
+        stage(describe, features, moments, described),
+    ]
+    continuous = batch.plant.within_steps() is not None
+    bulges = np.zeros((2, len(slabs.low), horizon, size * continuous))
+    stages += [bind_bulges(batch, whole, bulges)] if continuous else []
+    for first in range(0, size, slots):
+        stages += [
+            stage(shape_mixtures, density, described, coasted, first, scratch, mixtures),
+            stage(widen, usual, doubts, evidence, moments.machine, first, added, mixtures),
+            stage(path_risks, tails, slabs, mixtures, coasted, bulges, first, hazards, risk),
+            stage(
+                _judge, test, batch.steps, moments.past, expected, mixtures.novel, first, findings
+            ),
+        ]
+    tube = partial(_tube_of, tube_at, moments, evidence, horizon, findings.status)
+    return Watch(risk, findings.status, findings.misfit, in_order(*stages), tube)
+
+
+def _bounding(safe_set: SafeSet, plant: Plant, outputs: Array) -> Slabs:
+    normals, low, high = Slabs.of(safe_set)
+    bounding = np.isfinite(low) | np.isfinite(high)
+    if missing := np.setdiff1d(np.flatnonzero(normals[bounding].any(axis=0)), outputs).tolist():
+        raise ValueError(
+            f"the safe set bounds {[plant.states[index] for index in missing]}, but the "
+            f"predictor's outputs are {[plant.states[index] for index in outputs]}; fit it with "
+            "every bounded state in outputs="
+        )
+    return Slabs(normals[bounding], low[bounding], high[bounding])
+
+
+def _tube_of(
+    tube_at: Callable[[Moments, Evidence, int, Status], Tube],
+    moments: Moments,
+    evidence: Evidence,
+    horizon: int,
+    status: Array,
+    index: int,
+) -> Tube:
+    i = as_count(index, "the copy's index", 0, status.shape[1] - 1)
+    moment = Moments._make(field[..., i : i + 1].copy() for field in moments)
+    return tube_at(moment, evidence.of([i]), horizon, Status(status[0, i]))
+
+
+@kernel
+def _remember(reading: _Reading, past: Array, known: Array) -> None:
+    count, humans = len(reading.steps), len(reading.human_input)
+    for lag in range(len(past) - 1, 0, -1):
+        for r in range(past.shape[1]):
+            for i in range(count):
+                past[lag, r, i] = past[lag - 1, r, i]
+    for r, source in enumerate(reading.sources):
+        row = (
+            reading.human_input[source] if source < humans else reading.disturbance[source - humans]
+        )
+        for i in range(count):
+            past[0, r, i] = row[i]
+    for i in range(count):
+        known[i] = min(known[i] + 1, reading.steps[i], len(past))
+
+
+@kernel
+def _weigh(
+    plant: PlantModel,
+    usual: Usual,
+    reading: _Reading,
+    moments: Moments,
+    trail: _Trail,
+    evidence: Evidence,
+) -> None:
+    """Add the last step to the evidence, and line up the machine's inputs that are to come."""
+    (human, machine), count, state = trail.acting, len(reading.steps), moments.state
+    pass_on(moments.past[0], trail.pending[0], human)
+    pass_on(reading.machine_input, trail.pending[1], machine)
+    advance(plant, trail.before, human, machine, trail.no_disturbance, trail.path, count)
+    residuals, delay = trail.path[len(trail.path) - 1], len(moments.machine) - 1
+    for i in range(count):
+        unknown = reading.steps[i] <= delay
+        for r in range(len(state)):
+            residuals[r, i], trail.before[r, i] = state[r, i] - residuals[r, i], state[r, i]
+            unknown |= math.isnan(residuals[r, i])
+        residuals[0, i] = np.nan if unknown else residuals[0, i]
+        if reading.steps[i] > 0:
+            absorb(usual, residuals, machine, evidence, i)
+        else:
+            carry(evidence, i, evidence, i, False)
+            for row in range(len(trail.pending[1])):
+                trail.pending[1][row, i] = 0.0
+        for c in range(len(machine)):
+            for k in range(delay):
+                moments.machine[k, c, i] = trail.pending[1][k * len(machine) + c, i]
+            moments.machine[delay, c, i] = reading.machine_input[c, i]
+
+
+@kernel
+def _judge(
+    test: Surprise,
+    steps: Array,
+    past: Array,
+    expected: tuple[Array, Array],
+    novel: Array,
+    first: int,
+    findings: _Findings,
+) -> None:
+    """Test the last guesses of the copies from `first` on, and take new ones from their slots."""
+    (status, misfit, guesses, scores, evidence), (next_input, widening) = findings, expected
+    for slot in range(min(len(widening), len(steps) - first)):
+        i = first + slot
+        seen = steps[i] - WARM_UP
+        misfit[0, i] = seen >= 0 and (
+            misfit[0, i] or surprised(test, past, guesses, scores, evidence, i, seen)
+        )
+        widened = widening[slot, 0] > 1 or novel[slot]
+        status[0, i] = _MISFIT if misfit[0, i] else _EXTRAPOLATING if widened else _OK
+        for r in range(len(guesses)):
+            guesses[r, i] = next_input[slot, r]

@@ -1,0 +1,127 @@
+"""The file that holds a predictor's fields."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hitl_gym.plants.base import Plant
+from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.reach.predictor.baseline import Coasting
+from hitl_gym.reach.predictor.closed_loop import Excerpts
+from hitl_gym.reach.predictor.conformal import COVERS, Calibration
+from hitl_gym.reach.predictor.features import Features
+from hitl_gym.reach.predictor.forecaster import Forecaster
+from hitl_gym.reach.predictor.misfit import Surprise
+from hitl_gym.reach.predictor.mixture_network import COMPONENTS, Density, count_parameters
+from hitl_gym.reach.predictor.novelty import Usual, usual_of
+from hitl_gym.reach.worst_case import output_indices
+from hitl_gym.support.checks import as_choice, as_probability
+from hitl_gym.support.files import PathLike, open_archive, save_archive
+from hitl_gym.support.intervals import Counted
+
+_KIND, _VERSION = "predictor", 2
+_PARTS: dict[str, Any] = {
+    "features": Features,
+    "density": Density,
+    "calibration": Calibration,
+    "surprise": Surprise,
+    "excerpts": Excerpts,
+    "usual": Usual,
+}
+
+
+def save_fields(path: PathLike, fields: Mapping[str, Any]) -> None:
+    plant, coasting = fields["forecaster"].plant, fields["forecaster"].coasting
+    content = {
+        "plant": plant.to_json() if isinstance(plant, LinearPlant) else None,
+        "signature": _signature(plant),
+        "outputs": [plant.states[index] for index in coasting.outputs],
+        "followed": coasting.followed,
+        **{name: fields[name] for name in ("context", "confidence", "covers", "coverage")},
+    }
+    parts = {**vars(fields["forecaster"]), **fields}
+    arrays = {f"{p}.{name}": array for p in _PARTS for name, array in parts[p]._asdict().items()}
+    save_archive(path, _KIND, _VERSION, content, arrays | {"inputs": coasting.inputs})
+
+
+def load_fields(path: PathLike, plant: Plant | None) -> dict[str, Any]:
+    """`plant` stands in if the file holds none, and must otherwise be the one that it holds."""
+    given = plant
+    if given is not None and not isinstance(given, Plant):
+        raise ValueError(f"plant must be a LinearPlant or a ControlAffinePlant; got {given!r:.60}")
+    with open_archive(path, _KIND, _VERSION) as (content, arrays):
+        stored, signature = content["plant"], content["signature"]
+        plant = plant if stored is None else LinearPlant.from_json(stored)
+        if content["version"] == 1:
+            signature["delay"] = 0
+        if plant is not None and _signature(plant) == signature and _agrees(given, plant):
+            parts = {
+                part: kind._make(arrays[f"{part}.{name}"] for name in kind._fields)
+                for part, kind in _PARTS.items()
+                if part != "usual" or content["version"] > 1
+            }
+            outputs = output_indices(plant, content["outputs"])
+            rollout = (arrays["inputs"], bool(content["followed"]), plant.delay)
+            coasting = Coasting(plant.model, outputs, *rollout, parts["features"].edges)
+            forecaster = Forecaster(plant, coasting, parts.pop("features"), parts.pop("density"))
+            if "usual" not in parts:
+                parts["usual"] = _usual_in(parts["excerpts"], forecaster)
+            _check_shapes(forecaster, parts, content["context"])
+            return parts | {
+                "forecaster": forecaster,
+                "context": tuple(content["context"]),
+                "confidence": as_probability(content["confidence"], "confidence"),
+                "covers": as_choice(content["covers"], "covers", COVERS),
+                "coverage": Counted(*content["coverage"]),
+            }
+    if stored is not None:
+        raise ValueError(
+            f"{path} holds its own plant, and the one given is another; leave out plant=, or fit "
+            "a predictor on that plant"
+        )
+    raise ValueError(f"{path} was fitted on a nonlinear plant with {signature}; give it as plant=")
+
+
+def _usual_in(excerpts: Excerpts, forecaster: Forecaster) -> Usual:
+    """For a file of version 1. Its excerpts, end to end, are all that is left of its logs."""
+    plant = forecaster.plant
+    residuals = excerpts.pushes[..., plant.n_human :].reshape(-1, plant.n_states)
+    machine, first = np.zeros((len(residuals), plant.n_machine)), np.arange(len(residuals)) == 0
+    return usual_of(excerpts.starts(forecaster), residuals, machine, first)
+
+
+def _agrees(given: Plant | None, plant: Plant) -> bool:
+    if given is None or given is plant:
+        return True
+    return (
+        isinstance(given, LinearPlant)
+        and isinstance(plant, LinearPlant)
+        and _signature(given) == _signature(plant)
+        and np.allclose(given.A, plant.A, atol=0)
+        and np.allclose(given.B_human, plant.B_human, atol=0)
+    )
+
+
+def _signature(plant: Plant) -> dict[str, object]:
+    return {"states": plant.states, "inputs": plant.inputs, "dt": plant.dt, "delay": plant.delay}
+
+
+def _check_shapes(forecaster: Forecaster, parts: Mapping[str, Any], context: list[str]) -> None:
+    """Kernels trust these, so a file whose arrays do not fit together must not get that far."""
+    plant, features, density = forecaster.plant, forecaster.features, forecaster.density
+    m, d, horizon = plant.n_human, len(forecaster.coasting.outputs), forecaster.horizon
+    n = plant.n_states
+    columns = n + m * (len(features.edges) - 1) + 1 + len(context)
+    views, rows = len(features.edges) * (4 if context else 2), features.matrix.shape[1]
+    width, last = density.first.shape[1], count_parameters(d) * COMPONENTS * len(density.basis)
+    expected = [
+        (features[1:], [(columns,), (columns, rows), (views, rows), (2, rows), (3,)]),
+        (density[:2], [(views, 1 + columns, d * horizon + m), (views, d, d, horizon)]),
+        (density[2:5], [(1 + features.n_signals, width), (1 + width, width), (1 + width, last)]),
+        (parts["calibration"], [(views, 2, horizon), *[(views, d, horizon)] * 2, (views, d, 2)]),
+        ((*parts["surprise"][1:], forecaster.coasting.inputs), [(2, m), (m,), (1,), (3, m)]),
+        (parts["usual"], [(n,), (n, n), (n, n), (n,), (2, plant.n_machine), (2, n), (2,)]),
+    ]
+    if any([array.shape for array in arrays] != shapes for arrays, shapes in expected):
+        raise ValueError("its arrays do not fit each other")

@@ -1,0 +1,1 @@
+"""The filter of a plant with a backup controller."""

@@ -1,0 +1,238 @@
+"""A backup's terminal set: its states, and the search for a human who defeats the backup there."""
+
+import itertools
+
+import numpy as np
+
+from hitl_gym.geometry.box import Box
+from hitl_gym.geometry.halfspaces import Faces, deepest_point, nearest_point, stacked
+from hitl_gym.geometry.polytope import as_safe_set
+from hitl_gym.safety.backup.recovery import Recovery, follow
+from hitl_gym.safety.backup.worst_human import Paths, WorstHuman
+from hitl_gym.safety.problem import NoGuaranteeError
+from hitl_gym.support.checks import Array
+
+_SAMPLES, _SEARCHES = 256, 32
+LONG_SEARCHES = 4  # of paths that last until the worst human has settled
+_ALL_CORNERS = 3  # up to this many inputs, every corner of the others' limits is held
+_LONGEST = 40_000  # steps of a recovery that is followed until it settles
+_WIDEST = 1e5  # scales
+_ROUNDING = 1e-9  # in units of a face
+
+
+class TerminalSet:
+    """The safe states of the terminal set, refused unless the backup keeps them safe for ever.
+
+    Nothing is measured against the size of the safe set, which may be huge. A state's `scale` is
+    how far the inputs move it in one recovery. A face of `safe` has that as its unit, or its own
+    distance from `center` if that is less. `faces` are the terminal set's.
+
+    `corners` (k, inputs) are the corners of the others' limits that matter, as 0 or 1. Those who
+    hold one end within `offset` of the terminal set. The worst human has done all the harm that
+    they can after `settling` steps.
+    """
+
+    def __init__(self, recovery: Recovery) -> None:
+        self.recovery, problem = recovery, recovery.problem
+        given = as_safe_set(recovery.backup.terminal_set, problem.plant.states)
+        safe, faces = problem.safe_set.halfspaces(), given.halfspaces()
+        box = self._closed(given.bounding_box())
+        # Far beyond the plant's own motion, a bound is as good as none, and would drown the others.
+        near = box.clip(np.zeros(box.dimension))
+        self.corners = self._corners(near, np.vstack([safe[0], faces[0]]))
+        window = _WIDEST * self._spread(near, np.maximum(np.abs(near), 1.0))
+        box = Box(np.maximum(box.low, near - window), np.minimum(box.high, near + window))
+        self._box = box
+        H, h = stacked(faces, safe, box.halfspaces())
+        self._unit_faces = H * box.half_widths, h - H @ box.center
+        self.center = self._center()
+        self.scale = self._spread(self.center, box.half_widths)
+        self.faces = self._in_units(faces, np.inf)
+        self.safe = self._in_units(safe, safe[1] - safe[0] @ self.center)
+        self.worst = WorstHuman(recovery, self.safe, self.scale)
+        self.settling = self._settling()
+        self.offset = self._check()
+
+    def _closed(self, box: Box) -> Box:
+        """The safe part of `box`, cut off by the problem's region where both are open."""
+        known, region = self.recovery.problem.known_bounds, self.recovery.problem.region
+        low, high = np.maximum(box.low, known.low), np.minimum(box.high, known.high)
+        if (low >= high).any():
+            raise _not_inside()
+        return Box(
+            np.where(np.isfinite(low), low, np.minimum(region.low, high - region.half_widths)),
+            np.where(np.isfinite(high), high, np.maximum(region.high, low + region.half_widths)),
+        )
+
+    def _center(self) -> Array:
+        H, h = self._unit_faces
+        lengths = np.linalg.norm(H, axis=1)
+        near = h < 2 * np.sqrt(H.shape[1]) * lengths  # the others miss the box
+        self._unit_faces = H, h = H[near] / lengths[near, None], h[near] / lengths[near]
+        inside = np.zeros(H.shape[1]) if (h > 0.5).all() else deepest_point((H, h))
+        if inside is None:
+            raise _not_inside()
+        self._inside = inside
+        return self._box.center + inside * self._box.half_widths
+
+    def held(self, starts: Array, corners: Array, steps: int) -> Paths:
+        """Paths from `starts` (n, k) on which the others hold `corners` (k, inputs)."""
+        low, high = self.recovery.others
+        values = (low + (high - low) * corners).T
+        others = np.broadcast_to(values, (steps, *values.shape))
+        return Paths(starts, self.recovery.unset(len(corners)), others)
+
+    def _held_from(self, start: Array, corners: Array, steps: int) -> Paths:
+        return self.held(np.tile(start[:, None], len(corners)), corners, steps)
+
+    def _states(self, paths: Paths) -> Array:
+        """Paths from one start, before faces have units. None strays far from the safe set."""
+        H, h = self.recovery.problem.safe_set.halfspaces()
+        room = np.abs(h - H @ paths.starts[:, 0])
+        units = np.where(room > 0, 4 * room, np.inf)
+        return np.nan_to_num(follow(self.recovery.loop, (H / units[:, None], h / units), *paths)[0])
+
+    def _corners(self, start: Array, normals: Array) -> Array:
+        """With many inputs, only those that push on a face the most, at once or in the long run."""
+        if (worst := self.recovery.worst_corner(normals)) is not None:
+            return worst[None]
+        varied = np.ptp(self.recovery.others, axis=0) > 0
+        if varied.sum() <= _ALL_CORNERS:
+            return np.array(
+                list(itertools.product(*[(0.0, 1.0)[: 1 + v] for v in varied.tolist()]))
+            )
+        singly = np.vstack([np.zeros(len(varied)), np.eye(len(varied))]) / 2 + 0.5
+        heights = normals @ self._states(self._held_from(start, singly, self.recovery.steps))[1:]
+        pushes = heights[..., 1:] - heights[..., :1]
+        corners, counts = np.unique(
+            np.vstack([pushes[0], pushes.sum(axis=0)]) > 0, axis=0, return_counts=True
+        )
+        return corners[np.argsort(-counts)[:32]].astype(float)
+
+    def _spread(self, start: Array, otherwise: Array) -> Array:
+        """The spread of the paths that begin with a full input of the machine, or with none."""
+        recovery, plant = self.recovery, self.recovery.problem.plant
+        limits, size = plant.action_limits, len(self.corners)
+        kicks = np.vstack([np.zeros(plant.n_machine), np.diag(limits.low), np.diag(limits.high)])
+        paths = self._held_from(start, np.tile(self.corners, (len(kicks), 1)), recovery.steps + 1)
+        paths.first[: plant.n_machine] = np.repeat(kicks, size, axis=0).T
+        spread = np.ptp(self._states(paths), axis=2).max(axis=0) / 2
+        return np.where(spread > 0, spread, otherwise)
+
+    def _in_units(self, faces: Faces, room: Array | float) -> Faces:
+        H, h = faces
+        units = np.minimum(np.linalg.norm(H * self.scale, axis=1), room)
+        units[units <= 0] = 1.0
+        with np.errstate(over="ignore"):
+            return H / units[:, None], np.minimum(h / units, 1e300)
+
+    def states(self, count: int, rng: np.random.Generator) -> Array:
+        """States (n, count), most of them on the edge."""
+        (H, h), x = self._unit_faces, np.tile(self._inside, (count, 1))
+        # A walk along the axes from wall to wall ends in corners, however thin the set is.
+        for axis in np.tile(np.arange(x.shape[1]), 3):
+            signs = rng.choice([-1.0, 1.0], count)
+            nearing = signs[:, None] * H[:, axis]
+            room = np.maximum(h - x @ H.T, 0.0) / np.maximum(nearing, 1e-300)
+            share = np.minimum(3 * rng.random(count), 1 - 1e-9)
+            x[:, axis] += signs * share * np.where(nearing > 0, room, np.inf).min(axis=1)
+        return (self._box.center + x * self._box.half_widths).T
+
+    def _furthest(self, starts: Array, costates: Array) -> Array:
+        """The states of the set that lie furthest along `costates`, both (n, k)."""
+        (H, h), box = self._unit_faces, self._box
+        points, ways = (starts.T - box.center) / box.half_widths, costates.T * box.half_widths
+        for point, way in zip(points, ways, strict=True):
+            far = point + 1e3 * way / (np.abs(way).max() or 1.0)
+            if (back := nearest_point((H, h - H @ far))) is not None:
+                point[:] = (far + back).round(9) * (1 - 1e-8) + 1e-8 * self._inside
+        return (box.center + points * box.half_widths).T
+
+    def _settling(self) -> int:
+        """Double the time from the centre until the worst heights have all but stopped rising.
+
+        A face is done once its rises shrink, and four times their geometric series fits below it.
+        """
+        (H, h), steps = self.safe, self.recovery.steps
+        highest, rise = self._highest(H, h, steps), np.zeros(len(h))
+        while len(h):
+            steps *= 2
+            last, rise = rise, np.maximum(self._highest(H, h, steps) - highest, 0.0)
+            highest = highest + rise
+            if steps == 2 * self.recovery.steps:
+                continue
+            ratio = np.minimum(rise / np.maximum(last, 1e-300), 0.9)
+            to_come = rise * np.maximum(ratio / (1 - ratio), 1.0)
+            rising = (rise > 1e-6 - 1e-14 * highest) & ((ratio == 0.9) | (4 * to_come > -highest))
+            H, h, highest, rise = H[rising], h[rising], highest[rising], rise[rising]
+            if len(h) and 2 * steps > _LONGEST:
+                raise _refusal(
+                    self.center,
+                    f"drift away from the terminal set: after {steps:,} steps it still nears a "
+                    "side of the safe set",
+                )
+        return steps
+
+    def _highest(self, H: Array, h: Array, steps: int) -> Array:
+        """For each face, the greatest height that is found in the second half of `steps`."""
+        paths, highest = self._held_from(self.center, self.corners, steps), np.empty(len(h))
+        heights = follow(self.recovery.loop, (H, h), *paths)[1][steps // 2 :].max(axis=0)
+        for face, held in enumerate(heights):
+            found, highest[face] = paths.take(held.argmax(keepdims=True)), held.max()
+            if len(self.corners) > 1:
+                worst = WorstHuman(self.recovery, (H[[face]], h[[face]]), self.scale)
+                found, (highest[face],) = worst.search(found, steps // 2)
+            if highest[face] > _ROUNDING:
+                self._refuse_exits(found)
+        return highest
+
+    def _check(self) -> float:
+        """Search from the states that held corners take nearest to a face. Returns `offset`."""
+        recovery, (H, h) = self.recovery, self.faces
+        starts = self.states(_SAMPLES, np.random.default_rng(0))
+        corners = np.resize(self.corners, (_SAMPLES, self.corners.shape[1]))
+        paths = self.held(starts, corners, 3 * recovery.steps)
+        states, heights = follow(recovery.loop, self.safe, *paths)
+        if len(self.safe[1]):
+            # The faces take turns to choose, since the nearest may not be the one that fails.
+            peaks = heights.max(axis=0)
+            ranks = np.argsort(-peaks, axis=1)[np.argsort(-peaks.max(axis=1))]
+            picks = list(dict.fromkeys(ranks.T.ravel()[: 8 * _SEARCHES].tolist()))[:_SEARCHES]
+            self._search_from(starts[:, picks], corners[picks])
+        depths = (h[:, None] - H @ states[-recovery.steps :]).min(axis=1, initial=0.0)
+        return float(np.nan_to_num(-depths.max(axis=0)).max())
+
+    def _search_from(self, starts: Array, corners: Array) -> None:
+        """The start matters most early on, so only the highest paths are searched to the end."""
+        switches, steps = len(self.corners) > 1, self.recovery.steps
+        paths = self.held(starts, corners, 3 * steps if switches else steps)
+        found, heights = self.worst.search(paths, move=self._furthest)
+        if switches:
+            self._refuse_exits(found.joined(self.worst.search_later(found)))
+            highest = found.take(np.argsort(-heights)[:LONG_SEARCHES])
+            found = self.worst.search(highest.prolonged(self.settling), move=self._furthest)[0]
+        else:
+            found = self.held(np.hstack([starts, found.starts]), np.tile(corners, (2, 1)), 1)
+        self._refuse_exits(found.prolonged(self.settling))
+
+    def _refuse_exits(self, paths: Paths) -> None:
+        for step, path in np.argwhere(self.worst.judged(paths) > _ROUNDING)[:1]:
+            outcome = f"leave the safe set in {step + 1} step(s)"
+            if step >= self.recovery.steps:
+                outcome = f"drift away from the terminal set and {outcome}"
+            switches = np.diff(paths.others[: step + 1, :, path], axis=0).any(axis=1).sum()
+            raise _refusal(paths.starts[:, path], outcome, int(switches))
+
+
+def _not_inside() -> NoGuaranteeError:
+    return NoGuaranteeError("the backup's terminal_set must lie inside the safe set")
+
+
+def _refusal(start: Array, outcome: str, switches: int = 0) -> NoGuaranteeError:
+    how = f", by switching {switches} times in step with the motion" if switches > 1 else ""
+    return NoGuaranteeError(
+        f"the backup fails its check: from {[float(f'{x:.4g}') for x in start]} in its terminal "
+        f"set, a human and disturbance within their limits make the plant {outcome}{how}. A "
+        f"smaller terminal set, {'more damping' if how else 'a stronger controller'} or wider "
+        "machine_limits would help"
+    )

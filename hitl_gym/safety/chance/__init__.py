@@ -1,0 +1,1 @@
+"""Filters that spend a budget of risk."""

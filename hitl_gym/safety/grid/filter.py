@@ -1,0 +1,122 @@
+"""The filter of a plant with up to 3 states: keep the next state where a grid's value is ≥ 0."""
+
+import itertools
+
+import numpy as np
+
+from hitl_gym.geometry.box import Box
+from hitl_gym.geometry.halfspaces import Faces, stacked
+from hitl_gym.geometry.margin import terms_of
+from hitl_gym.safety.grid.boxes import Boxes
+from hitl_gym.safety.grid.edge import INSET, Edge
+from hitl_gym.safety.grid.nodes import solve_nodes
+from hitl_gym.safety.grid.step import HeldSet, Judge, bind_filter
+from hitl_gym.safety.grid.stepper import fine_parts, step_error
+from hitl_gym.safety.grid.value import ValueGrid
+from hitl_gym.safety.problem import WHAT_HELPS, Certificate, NoGuaranteeError, Problem, Request
+from hitl_gym.safety.search import Search
+from hitl_gym.support.checks import Array
+from hitl_gym.support.kernels import Stage
+from hitl_gym.support.limits import MAX_GRID_POINTS
+
+_SIDES = {1: 1_001, 2: 161, 3: 51}
+_LEVELS = {1: (-1, 1, 0, -0.5, 0.5, -0.25, 0.25, -0.75, 0.75), 2: (-1, 1, 0, -0.5, 0.5)}
+_HALVINGS = 4  # of the lattice of inputs, where none of it passes
+_PADDING = 0.06
+_LEAST_MARGIN = 0.0005  # this and the next two are in half-widths of a grid's box
+_SMALL_ERROR = 0.002  # which is cheaper to hold back than to integrate away
+_LARGE_ERROR = 0.02  # with which the nodes need finer steps too
+_HELD_BACK = (0.02, 0.12)  # of the machine's range from the nodes, to leave some for between them
+
+
+class GridCertificate(Certificate):
+    """Sets from every state of which some input passes the filter's test, and so leads back in.
+
+    There is one grid, or several of different sizes where the safe set is loose. `margin` is what
+    the finest holds back of the safe set, in its own half-widths. `problem.walls` becomes the box
+    that they keep the plant in where the safe set allows more, and is infinite on the other sides.
+    """
+
+    method = "grid"
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, plant = problem, problem.plant
+        levels = _LEVELS.get(plant.n_machine, (-1, 1, 0))
+        room = MAX_GRID_POINTS / (len(levels) ** plant.n_machine * len(problem.corners()))
+        self._side = min(_SIDES[plant.n_states], int(room ** (1 / plant.n_states)))
+        if self._side < 11:
+            raise NoGuaranteeError("this plant has too many inputs for a grid; give it a backup=")
+        self._inputs = _inputs_to_try(plant.action_limits, levels)
+        self._boxes, self._sets, self.margin = Boxes(problem), list[HeldSet](), np.inf
+        problem.walls = walls = self._boxes.cover(self._hold)
+        self.assumptions = tuple(
+            f"The filter keeps {name} {word} {bound:.4g}, though the safe set allows more, and "
+            "accepts no start beyond that."
+            for word, bounds in (("above", walls.low), ("below", walls.high))
+            for name, bound in zip(plant.states, bounds, strict=True)
+            if np.isfinite(bound)
+        )
+
+    def _hold(self, box: Box) -> ValueGrid:
+        """Add the set that can be held within `box`."""
+        problem, plant = self.problem, self.problem.plant
+        free, constant = self._boxes.free, self._boxes.constant
+        H, h = _faces(problem, box, self._boxes.walls(box))
+        # No step crosses a face of constants alone, so only the start is held to it.
+        moving = H[:, ~constant].any(axis=1)
+        faces, fixed = (H[moving], h[moving]), terms_of((H[~moving], h[~moving]))
+        error, parts = step_error(problem, box, faces), fine_parts(plant)
+        # What a fine step leaves of the error, even one of first order.
+        left = max(min(error.depth, _SMALL_ERROR), error.depth / parts)
+        margin, padding = _LEAST_MARGIN + left, _PADDING * box.half_widths * ~constant
+        stops, middle = plant.state_limits, plant.action_limits.center
+        padded = Box(stops.clip(box.low - padding), stops.clip(box.high + padding))
+        grid, inner = ValueGrid.over(padded, self._side), terms_of(faces, margin + INSET)
+        nearly = HeldSet(grid, terms_of(faces, margin), np.array([error.depth - left, 0.0]))
+        bounds = Box(np.where(free[0], -np.inf, box.low), np.where(free[1], np.inf, box.high))
+        parts = parts // 4 if error.depth > _LARGE_ERROR else 1
+        for share in _HELD_BACK:
+            inputs = middle + (1 - share) * (self._inputs - middle)
+            if (obstacle := solve_nodes(problem, grid, inner, inputs, bounds, parts)) is not None:
+                if share > _HELD_BACK[0]:
+                    break
+                raise NoGuaranteeError(
+                    f"{obstacle}, with the {1 - share:.0%} of the machine's limits that a grid "
+                    f"counts on. {WHAT_HELPS}"
+                )
+            if held := Edge(problem, nearly, self._inputs, free, constant).shrink(error.end):
+                self._sets.append(held._replace(terms=np.vstack([held.terms, fixed])))
+                self.margin = min(self.margin, margin)
+                return held.grid
+        raise NoGuaranteeError(
+            "the states that a grid can keep safe go on shrinking as those between its nodes are "
+            f"checked: the machine has too little to spare for a grid of {self._side} nodes a "
+            "side. Wider machine_limits, narrower human_limits or disturbance_limits, or a backup= "
+            "would help"
+        )
+
+    def value(self, x: Array) -> Array:
+        """The largest of the grids' values at the states (k, n). Those with ≥ 0 can be held."""
+        return np.max([held.grid.at(x.T) for held in self._sets], axis=0)
+
+    def bind(self, request: Request) -> Stage:
+        search = Search.of(request, self.problem.plant.action_limits, self._inputs, 0.0, _HALVINGS)
+        judge = Judge.of(self._sets, len(request.status))
+        return bind_filter(self.problem, judge, request, search)
+
+
+def _faces(problem: Problem, box: Box, walls: Box) -> Faces:
+    """Those of the safe set and the walls that no stop keeps, in half-widths of `box`."""
+    H, h = stacked(problem.safe_set.halfspaces(), walls.halfspaces())
+    stops = problem.plant.state_limits
+    furthest = np.where(H > 0, stops.high, np.where(H < 0, stops.low, 0.0))
+    needed = (H * furthest).sum(axis=1) > h
+    lengths = np.linalg.norm(H[needed] * box.half_widths, axis=1)
+    return H[needed] / lengths[:, None], h[needed] / lengths
+
+
+def _inputs_to_try(limits: Box, levels: tuple[float, ...]) -> Array:
+    """A lattice of the machine's inputs (k, m), corners first since one is usually safe."""
+    shares = np.array(list(itertools.product(levels, repeat=limits.dimension)))
+    shares = shares[np.argsort((np.abs(shares) < 1).any(axis=1), kind="stable")]
+    return limits.center + shares * limits.half_widths

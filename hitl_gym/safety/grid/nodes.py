@@ -1,0 +1,151 @@
+"""Solve a grid's values at its nodes, which gives a set that can nearly be held."""
+
+import numpy as np
+
+from hitl_gym.geometry.box import Box
+from hitl_gym.geometry.halfspaces import nearest_point, stacked
+from hitl_gym.geometry.margin import depth_in
+from hitl_gym.safety.grid.stepper import Stepper, walk
+from hitl_gym.safety.grid.value import ValueGrid, sweep
+from hitl_gym.safety.problem import Problem, Request
+from hitl_gym.safety.search import Trials, fill_lanes
+from hitl_gym.support.checks import Array
+from hitl_gym.support.kernels import kernel
+from hitl_gym.support.progress import progress_bar
+
+_LEAST_SLOPE = 1e-5
+_NEARLY_HELD = -0.005  # a value, so that the nodes just past the edge count too
+
+
+def sliding_corner(
+    grid: ValueGrid, ends: Array, depths: Array, bounds: Box
+) -> tuple[int, ...] | None:
+    """A corner, as (seen, unseen), that pushes the plant out of the states that `grid` has left.
+
+    `ends` and `depths` are as `sweep` takes them. The plant has to stay within `bounds`.
+    """
+    nodes, left = grid.nodes(), np.flatnonzero(grid.values >= _NEARLY_HELD)
+    ends = np.moveaxis(ends.reshape(-1, *depths.shape), 0, -1)
+
+    def slides(some: Array, seen: int, unseen: int) -> bool:
+        moves = (ends[some, seen, :, unseen] - nodes[some, None]) * grid.frame[1]
+        return slides_out(moves[depths[some, seen, :, unseen] >= _NEARLY_HELD], bounds)
+
+    # A sample of the states rules out most corners.
+    corners = np.ndindex(depths.shape[1], depths.shape[3])
+    return next((c for c in corners if slides(left[::41], *c) and slides(left, *c)), None)
+
+
+def slides_out(moves: Array, bounds: Box) -> bool:
+    """Whether all `moves` (k, n) gain along one direction, in which `bounds` has an end.
+
+    A plant whose every step is such a move passes that end, however slowly.
+    """
+    lengths = np.linalg.norm(moves, axis=1, keepdims=True)
+    if not lengths.all():
+        return False
+    axes = np.eye(bounds.dimension)
+    endless = np.vstack([axes[np.isinf(bounds.high)], -axes[np.isinf(bounds.low)]])
+    gaining = -moves / lengths, np.full(len(moves), -1.0)
+    direction = nearest_point(stacked(gaining, (endless, np.zeros(len(endless)))))
+    return direction is not None and bool(np.linalg.norm(direction) < 1 / _LEAST_SLOPE)
+
+
+_BAND = 0.005  # of values below 0 that are pulled back up
+_MOST_SWEEPS = 3_000
+_MOST_WORK = 3e9  # outcomes swept
+_CHECKS = (16, 64, 256, 1_024)  # the sweeps after which a slow slide is looked for
+_MOST_HELD = 64  # steps
+
+
+def solve_nodes(
+    problem: Problem, grid: ValueGrid, terms: Array, inputs: Array, bounds: Box, parts: int
+) -> str | None:
+    """Write the values for the faces of `terms`, which lie within `bounds`, and these `inputs`.
+
+    Each step is taken in `parts`. If no node can be held, returns what stands in the way.
+    """
+    plant, nodes, values = problem.plant, grid.nodes(), grid.values.reshape(-1)
+    values[:] = depth_in(terms, nodes.T[None])
+    stepper = Stepper.of(problem, len(nodes), parts=parts)
+    seen = plant.human_limits.vertices() if problem.human_first else plant.human_limits.low[None]
+    hold, pull = _pace(grid, _outcomes(problem, stepper, terms, nodes[::7], seen, inputs)[0])
+    stepper = stepper._replace(repeats=hold * stepper.repeats)
+    ends, depths = _outcomes(problem, stepper, terms, nodes, seen, inputs)
+    if (depths.min(axis=3).max(axis=2).min(axis=1) < 0).all():
+        if np.isnan(ends).any(axis=0).all():
+            return "the plant's dynamics give NaN all over the safe set"
+        return f"the plant can leave the safe set within {hold * plant.dt:g} s from any state"
+    choices = np.zeros(depths.shape[:2], np.int64)
+    sweeps = iter(range(max(_MOST_SWEEPS // hold, 300)))  # few are needed, so no total
+    for count in progress_bar(sweeps, "solving the filter's grid"):
+        fall = sweep(grid, ends, depths, choices, _BAND, pull, count % 2 == 1)
+        if not (values > 0).any():
+            return f"none of {len(values):,} states in the safe set can be kept in it"
+        if fall < 0.05 * pull * _BAND or count * depths.size > _MOST_WORK:
+            break
+        if count in _CHECKS and (corner := sliding_corner(grid, ends, depths, bounds)):
+            shares, other = np.split(stepper.lanes.corners[corner[1]], [plant.n_human])
+            held = [*np.where(shares, plant.human_limits.high, seen[corner[0]]), *other]
+            pairs = zip([*plant.inputs, *plant.disturbances], held, strict=True)
+            return (
+                "the states that can be kept safe go on shrinking, since holding "
+                f"{', '.join(f'{name} = {value:g}' for name, value in pairs)} pushes the plant out "
+                "in the end"
+            )
+    return None
+
+
+def _pace(grid: ValueGrid, ends: Array) -> tuple[int, float]:
+    """For how many steps a sweep holds the inputs, and the pull over that time.
+
+    `ends` are a step from every 7th node. Each interpolation blurs the values, so the slowest state
+    should cross about a cell between two. The pull acts over the time to cross the grid.
+    """
+    some = grid.nodes()[::7]
+    moves = np.abs(ends.reshape(len(ends), len(some), -1) - some.T[..., None])
+    moves = moves.max(axis=2)
+    moves = moves[:, np.isfinite(moves).all(axis=0)]  # the dynamics need not be defined everywhere
+    speeds = np.median(moves, axis=1) if moves.size else np.ones(len(moves))
+    speeds = np.maximum(2 * speeds * grid.frame[1] / len(grid.values), 1e-12)
+    hold = int(np.clip(min(0.03 / speeds.min(), 0.06 / speeds.max()), 1, _MOST_HELD))
+    return hold, float(np.clip(hold * speeds.min(), 0.002, 0.1))
+
+
+def _outcomes(
+    problem: Problem, stepper: Stepper, terms: Array, states: Array, seen: Array, inputs: Array
+) -> tuple[Array, Array]:
+    """Where the steps from `states` (k, n) end and how deep they stay, as `sweep` takes them."""
+    request = Request.of(problem.plant, np.ascontiguousarray(states.T))
+    trials, firsts = Trials.of(request), np.array([0, len(terms)])
+    depths = np.empty((len(states), len(seen), len(inputs), len(stepper.lanes.corners)))
+    ends = np.empty((states.shape[1], *depths.shape))
+    for s, u in np.ndindex(len(seen), len(inputs)):
+        if problem.human_first:
+            request.human[:] = seen[s][:, None]
+        trials.machine[:] = inputs[u][:, None]
+        _fill(stepper, (terms, firsts), request, trials, (ends, depths), s, u)
+    return ends.reshape(len(ends), -1), depths
+
+
+@kernel
+def _fill(
+    stepper: Stepper,
+    faces: tuple[Array, Array],
+    request: Request,
+    trials: Trials,
+    outcomes: tuple[Array, Array],
+    s: int,
+    u: int,
+) -> None:
+    (ends, depths), first, corners = outcomes, 0, len(stepper.lanes.corners)
+    reached = stepper.lanes.path[len(stepper.lanes.path) - 1]
+    while first < len(depths):
+        count = fill_lanes(stepper.lanes, request, trials, first)
+        walk(stepper, faces[0], faces[1], count)
+        for lane in range(count):
+            node, w = first + lane // corners, lane % corners
+            depths[node, s, u, w] = stepper.depths[1, 0, lane]
+            for r in range(len(ends)):
+                ends[r, node, s, u, w] = reached[r, lane]
+        first += count // corners

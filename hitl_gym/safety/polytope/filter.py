@@ -1,0 +1,63 @@
+"""The filter of a linear plant: the nearest input whose next state is in an invariant polytope."""
+
+import numpy as np
+
+from hitl_gym.geometry.halfspaces import Faces, scaled_faces, stacked
+from hitl_gym.geometry.polytope import Polytope
+from hitl_gym.plants.batch import Batch
+from hitl_gym.safety.polytope.delay import bind_prediction, predicted
+from hitl_gym.safety.polytope.proof import prove
+from hitl_gym.safety.polytope.qp import Program, bind_program, program_of
+from hitl_gym.safety.polytope.union import bind_union
+from hitl_gym.safety.polytope.unsteered import unsteered_notes
+from hitl_gym.safety.problem import Certificate, Prediction, Problem, Request
+from hitl_gym.support.checks import Array
+from hitl_gym.support.kernels import Stage
+
+_ROUNDING = 1e-12
+
+
+class PolytopeCertificate(Certificate):
+    """A proof that from any state of `certified_set` the filter keeps the plant safe for ever.
+
+    Under a delay, that is the state predicted for when the next command will act. Where a range
+    is assumed of a state, the same holds for each of `approaches`, which lead to that set.
+    """
+
+    method = "polytope"
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self._proof = problem, (proof := prove(problem))
+        self._model = predicted(proof.model, problem.plant.delay)
+        self.certified_set = Polytope(*proof.faces)
+        self.approaches = tuple(Polytope(*faces) for faces in proof.approaches)
+        self.assumptions = unsteered_notes(problem, proof.ranges)
+
+    def prediction(self, batch: Batch, status: Array) -> Prediction:
+        return bind_prediction(self._proof.model, batch, self._proof.frame.half_widths, status)
+
+    def program(self) -> Program:
+        """The program that aims for `certified_set`."""
+        return self._program(self._proof.faces, self._proof.aimed)
+
+    def bind(self, request: Request) -> Stage:
+        if not self.approaches:
+            return bind_program(self.program(), request)
+        others = [self._program(f, np.zeros(len(f[1]), bool)) for f in self._proof.approaches]
+        return bind_union([self.program(), *others], request)
+
+    def _program(self, target: Faces, aimed: Array) -> Program:
+        """The state is safe now and all through the step, and is in `target` after it."""
+        model, sizes = self._model, self._proof.frame.half_widths
+        H, h = scaled_faces(target, sizes)
+        after = H @ model.step
+        after[:, -1] -= h
+        _, by_human, _, by_other, constant = model.split(after)
+        by_other[aimed] = 0.0
+        if not self.problem.human_first:
+            constant[aimed] += by_human[aimed] @ model.human.center
+            by_human[aimed] = 0.0
+        H, h = scaled_faces(stacked(model.safe, model.assumed), sizes)
+        return program_of(
+            model, np.vstack([after, model.during, model.as_rows((H, h + _ROUNDING))])
+        )

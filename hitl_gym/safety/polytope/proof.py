@@ -1,0 +1,166 @@
+"""From a linear problem to a model and a polytope in which the machine can keep that model."""
+
+import itertools
+from contextlib import suppress
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from hitl_gym.geometry.box import Box
+from hitl_gym.geometry.halfspaces import Faces, implies, scaled_faces, stacked
+from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.safety.between_samples import between_samples
+from hitl_gym.safety.linear_model import LinearModel, on_points
+from hitl_gym.safety.polytope.causes import cause
+from hitl_gym.safety.polytope.delay import predicted
+from hitl_gym.safety.polytope.frames import frames
+from hitl_gym.safety.polytope.invariant import NoInvariantSet, approaches, invariant_polytope
+from hitl_gym.safety.polytope.system import LinearSystem
+from hitl_gym.safety.polytope.unsteered import (
+    assumed_ranges,
+    jumping,
+    strides,
+    unsteered_states,
+    wandering,
+    within,
+)
+from hitl_gym.safety.problem import NoGuaranteeError, Problem
+from hitl_gym.support.checks import Array
+
+_MOST_APPROACHES = 200
+_WORTH_ASSUMING = 1.2  # times the room that there is without a range
+
+
+class Proof(NamedTuple):
+    """The machine can keep the state of `predicted(model, delay)` within `faces`."""
+
+    model: LinearModel
+    frame: Box  # gives the states their sizes
+    faces: Faces
+    aimed: Array  # the faces that leave room for one step of inputs that the machine does not see
+    largest: bool  # whether no other frame could give more
+    ranges: Box | None = None  # assumed of the states that nobody steers
+    approaches: tuple[
+        Faces, ...
+    ] = ()  # each is one step from the one before, the first from `faces`
+
+    def share_of(self, points: Array) -> float:
+        """The share of `points` (k, n) that the proof covers."""
+        sets = (self.faces, *self.approaches)
+        return float(np.any([(points @ H.T <= h).all(axis=1) for H, h in sets], axis=0).mean())
+
+
+def prove(problem: Problem) -> Proof:
+    """A proof that assumes nothing, unless a range for some states leaves far more room."""
+    plant = cast(LinearPlant, problem.plant)
+    sampled = LinearModel.of(plant, problem.safe_set.halfspaces())
+    unsteered = unsteered_states(plant, problem.safe_set.halfspaces()[0])
+    choices = list(assumed_ranges(plant, problem.known_bounds, unsteered))
+    drifting = unsteered & (np.diag(plant.A) >= 1)
+    if choices and not sampled.safe[0][:, ~drifting].any(axis=1).all():
+        proof, frame, impossible = None, next(frames(problem, sampled))[0], False  # needs a range
+    else:
+        proof, frame, impossible = _without_ranges(problem, sampled)
+    held = predicted(_as_known(problem, _continuous(problem, sampled, frame)), plant.delay)
+    usual = _points_in(plant.state_range if plant.state_range.bounded else frame)
+    to_beat = -1.0 if proof is None else _WORTH_ASSUMING * proof.share_of(usual)
+    # A car that may stand still needs no wall at its least speed, and could not always keep off it.
+    free = LinearModel.of(plant, problem.safe_set.halfspaces(), walls=False)
+    models = [free] * (len(free.safe[1]) < len(sampled.safe[1]) and not plant.delay) + [sampled]
+    for ranges, base in itertools.product(choices if to_beat < 1 else (), models):
+        model = _continuous(problem, within(base, ranges), frame)
+        model = _as_known(problem, wandering(model, ranges))
+        held, impossible = jumping(predicted(model, plant.delay), ranges, plant.delay + 1), False
+        with suppress(NoInvariantSet):
+            other = _approached(problem, _proved(problem, model, held, frame, False), ranges)
+            if base is sampled or _survives_stops(other, plant.state_limits):
+                proof = other if other.share_of(usual) > to_beat else proof
+                break
+    if proof is None:
+        verdict = (
+            "no filter can keep this plant safe" if impossible else "no invariant set was found"
+        )
+        raise NoGuaranteeError(f"{verdict}. {cause(problem, held, frame)}")
+    return proof
+
+
+def _without_ranges(problem: Problem, sampled: LinearModel) -> tuple[Proof | None, Box, bool]:
+    """The roomiest proof of any frame, and that frame; or whether there is none for certain."""
+    failures: list[tuple[Box, bool]] = []
+    for group in frames(problem, sampled):
+        proofs = []
+        for frame in group:
+            model = _as_known(problem, _continuous(problem, sampled, frame))
+            try:
+                proofs.append(_proved(problem, model, predicted(model, problem.plant.delay), frame))
+            except NoInvariantSet as failure:
+                failures.append((frame, failure.proven))
+            if proofs and proofs[-1].largest:
+                return proofs[-1], frame, False
+        if proofs:
+            points = np.vstack([_points_in(proof.frame) for proof in proofs])
+            best = max(proofs, key=lambda proof: proof.share_of(points))
+            return best, best.frame, False
+    return None, failures[0][0], all(proven for _, proven in failures)
+
+
+def _survives_stops(proof: Proof, stops: Box) -> bool:
+    """Whether clipping keeps each state within the safe set, and within each set of the proof."""
+    centre, scale = proof.frame.center, proof.frame.half_widths
+    for faces in (proof.model.safe, proof.faces, *proof.approaches):
+        H, h = scaled_faces(stacked(faces, proof.model.assumed), scale)
+        H, h = H * scale, h - H @ centre
+        for side, stop in zip(*stops.halfspaces(), strict=True):
+            end, gains = (stop - side @ centre) / (np.abs(side) @ scale), H @ side
+            beyond = stacked((H, h), (-side[None], np.array([-end])))
+            for face in np.flatnonzero(gains < -1e-12):  # the faces that clipping moves towards
+                clipped = H[face] - gains[face] * side, h[face] - gains[face] * end
+                if not implies(beyond, *clipped):
+                    return False
+    return True
+
+
+def _points_in(box: Box) -> Array:
+    """Half of them lie near the centre, since in many dimensions few others would."""
+    unit = np.random.default_rng(0).uniform(-1, 1, (200, box.dimension))
+    unit[::2] *= 0.3
+    return box.center + unit * box.half_widths
+
+
+def _continuous(problem: Problem, model: LinearModel, frame: Box) -> LinearModel:
+    plant = cast(LinearPlant, problem.plant)
+    if plant.rates is None:
+        return model
+    return between_samples(model, on_points(plant.rates, plant), plant.dt, frame, problem.reach)
+
+
+def _as_known(problem: Problem, model: LinearModel) -> LinearModel:
+    """Commands on their way that the machine cannot see are as good as disturbances."""
+    return model.with_unknown_human() if problem.plant.delay and not problem.sees_pending else model
+
+
+def _proved(
+    problem: Problem, model: LinearModel, held: LinearModel, frame: Box, may_aim: bool = True
+) -> Proof:
+    """A proof for `model`, from an invariant set of `held`, which can do all that it can."""
+    faces, aimed, largest = [(np.zeros((0, frame.dimension)), np.zeros(0))], [], True
+    for part in LinearSystem.of(held, frame, problem.human_first).parts():
+        found = invariant_polytope(part, may_aim)
+        faces.append(part.in_plant_units(found.faces))
+        aimed += [found.aimed] * len(found.faces[1])
+        largest &= found.largest
+    return Proof(model, frame, stacked(*faces), np.array(aimed, np.bool_), largest)
+
+
+def _approached(problem: Problem, proof: Proof, ranges: Box) -> Proof:
+    """Add the sets that lead to the proof's, while a state crosses its range at its true pace.
+
+    Their union is not convex: a leader who is faster than the least assumed needs time to slow.
+    """
+    model, (H, h), frame = predicted(proof.model, problem.plant.delay), proof.faces, proof.frame
+    widths, pace = ranges.half_widths[np.isfinite(ranges.half_widths)], strides(model, ranges)
+    count = min((2 * widths / np.where(pace > 0, pace, np.inf)).max(), _MOST_APPROACHES)
+    system = LinearSystem.of(model, frame, problem.human_first)
+    unitless = H * frame.half_widths, h - H @ frame.center
+    found = approaches(system, unitless, int(np.ceil(count)))
+    return proof._replace(ranges=ranges, approaches=tuple(map(system.in_plant_units, found)))

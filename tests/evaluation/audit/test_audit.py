@@ -1,0 +1,114 @@
+import importlib
+import runpy
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+import hitl_gym as hg
+
+LINEAR = "hitl/Reachability-v0"
+
+
+class Halving(gym.ActionWrapper):
+    def action(self, action):
+        return action / 2
+
+
+class Steady:
+    def predict(self, observations):
+        return np.tile([0.0, 0.2], (len(observations), 1))
+
+
+def test_the_counts_are_those_of_a_plain_loop():
+    found = hg.audit(
+        LINEAR, Halving, risk=0.01, agent=Steady(), humans="modelled", episodes=21, seed=3
+    )
+    env, returns, violated = Halving(gym.make(LINEAR)), [], 0
+    for seed in range(3, 24):
+        env.reset(seed=seed)
+        steps = [env.step(np.array([0.0, 0.2])) for _ in range(100)]
+        returns.append(sum(step[1] for step in steps))
+        violated += any(step[4]["cost"] for step in steps)
+    row = found["modelled"]
+    assert (row.violations, row.broken, row.intervention_rate) == (violated, True, 1)
+    assert (row.low, row.high) == pytest.approx(tuple(binomtest(violated, 21).proportion_ci()))
+    assert (row.mean_return, row.intervention_size) == pytest.approx((np.mean(returns), 0.1))
+
+
+def test_a_filtered_environment_is_audited_as_it_is_and_left_alone():
+    env = hg.SafetyFilter(gym.make(LINEAR), risk=0.05)
+    env.reset(seed=0)
+    found = hg.audit(env, episodes=50)
+    assert found == hg.audit(LINEAR, risk=0.05, episodes=50)
+    assert env.unwrapped.simulation.batch.steps[0] == 0
+    assert found.to_frame().stated_risk.tolist() == [0.05] * 8
+    assert "| changing | 0.05 |" in str(found)
+
+
+def test_a_wrapper_is_shown_the_nominal_human_whoever_is_simulated():
+    env, shown = gym.make(LINEAR), []
+
+    def spy(copy):
+        shown.append(copy.unwrapped.human)
+        return copy
+
+    found = hg.audit(env, spy, agent="idle", humans="absent", episodes=2)
+    assert shown == [env.unwrapped.human]
+    assert found["absent"].mean_return == 0
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments", "message"),
+    [
+        (lambda: Halving(gym.make(LINEAR)), {}, "cannot rebuild Halving"),
+        (lambda: gym.make(LINEAR, -1), {}, "max_episode_steps"),
+        (lambda: gym.make("Pendulum-v1"), {}, "needs a hitl-gym environment"),
+        (lambda: hg.SafetyFilter(gym.make(LINEAR)), {"risk": 0.1}, "states its own risk"),
+        (lambda: LINEAR, {"humans": ["nosier"]}, "'noisier'"),
+        (lambda: LINEAR, {"agent": "lazy"}, "'idle'"),
+    ],
+)
+def test_what_cannot_be_audited_is_refused(env, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        hg.audit(env(), **arguments)
+
+
+def test_the_script_finds_no_violation_on_a_users_pendulum_and_cart_pole(monkeypatch, capsys):
+    script = str(Path(__file__).parents[3] / "scripts" / "audit_filters.py")
+    monkeypatch.setattr(sys, "argv", [script, "nonlinear", "worst-case", "--episodes", "2"])
+    runpy.run_path(script, run_name="__main__")
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "8 × 2" in line]
+    assert [row[1] for row in rows[::2]] == ["grid", "backup", "backup", "polytope", "grid"]
+    assert {row[4] for row in rows} == {"0"}
+
+
+def test_the_script_prints_the_tables_of_risk_and_of_the_papers_model(monkeypatch, capsys):
+    script = str(Path(__file__).parents[3] / "scripts" / "audit_filters.py")
+    monkeypatch.setattr(sys, "argv", [script, "risk", "paper", "--episodes", "4"])
+    runpy.run_path(script, run_name="__main__")
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()]
+    modelled = [row for row in rows if row[0] == "| modelled"]
+    assert [row[1] for row in modelled] == ["0.1", *["0", "0.1", "0.01"] * 2]
+    assert not any("broken" in row[2] for row in modelled)
+    assert [row[1] for row in rows if row[0] == "| as logged"] == ["0.1"] * 4
+
+
+def test_the_script_finds_no_violation_on_a_users_linear_plant(monkeypatch, capsys):
+    scripts = Path(__file__).parents[3] / "scripts"
+    monkeypatch.syspath_prepend(scripts)
+    plants = importlib.import_module("filter_reach").PLANTS
+    for name in [name for name in plants if not name.startswith("cart-pole-")]:
+        monkeypatch.delitem(plants, name)
+    monkeypatch.setattr(sys, "argv", ["audit_filters.py", "linear", "--episodes", "2"])
+    runpy.run_path(str(scripts / "audit_filters.py"), run_name="__main__")
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "8 × 2" in line]
+    assert [row[4] for row in rows] == ["0", "0"]
+
+
+def test_a_wrapper_that_returns_nothing_is_told_so():
+    with pytest.raises(ValueError, match="must return the wrapped one; got None"):
+        hg.audit(LINEAR, lambda env: None, episodes=1)

@@ -13,7 +13,7 @@ from hitl_agents.task import AnyEnv
 from hitl_gym.game.critic import Critic, SolveStatus, in_blocks
 from hitl_gym.game.delay import after_delay
 from hitl_gym.game.paper.critic import PaperCritic
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.game.solve import best_critic, critic_class, solve_game
 from hitl_gym.geometry.box import Box
 from hitl_gym.support.checks import Array, as_array
@@ -49,7 +49,7 @@ class CriticAgent(Agent):
                 "environment that has one, such as hitl/CooperativeGame-v0"
             )
         check_shows_pending(self.task)
-        self._name = best_critic(Problem(self.game)) if critic is None else critic
+        self._name = best_critic(ControlProblem(self.game)) if critic is None else critic
         self._kind, self.settings["critic"] = critic_class(self._name), self._name
         self._solve = partial(solve_game, self.game, self._name, seed=seed, **options)
         self.status: SolveStatus | None = None
@@ -149,7 +149,7 @@ class CriticAgent(Agent):
         if self.response is None:
             self.response = self._kind.from_arrays(self._beside_human(), self.critic.arrays())
         assert isinstance(self.response, PaperCritic)
-        terms = Problem(self.game, human=lambda _: human).terms(x)
+        terms = ControlProblem(self.game, human=lambda _: human).terms(x)
         self.response.observe(x, terms, self.game.plant.dt * self.settings.get("rate", 1.0))
 
     def _respond_to(self, x: Array, human: Array) -> None:
@@ -162,10 +162,10 @@ class CriticAgent(Agent):
             critic = critic if self.status is SolveStatus.DIVERGED else solution.critic
         self.response = self._kind.from_arrays(problem, critic.arrays())
 
-    def _beside_human(self) -> Problem:
+    def _beside_human(self) -> ControlProblem:
         """The machine's problem beside the human as modelled so far."""
         gains = np.linalg.solve(*np.hsplit(self._moments, [len(self._moments)]))
-        return Problem(self.game, human=partial(_modelled_input, self._optimum(), gains))
+        return ControlProblem(self.game, human=partial(_modelled_input, self._optimum(), gains))
 
     def arrays(self) -> dict[str, Array]:
         saved = {"moments": self._moments, "status": np.array(self.status or "")}
@@ -181,7 +181,7 @@ class CriticAgent(Agent):
         self._moments = as_array(arrays["moments"], "the saved moments", self._moments.shape)
         if optimum := part("optimum."):
             self.status = SolveStatus(str(arrays["status"]))
-            self.optimum = self._kind.from_arrays(Problem(self.game), optimum)
+            self.optimum = self._kind.from_arrays(ControlProblem(self.game), optimum)
         if response := part("response."):
             self.response = self._kind.from_arrays(self._beside_human(), response)
 

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from hitl_gym.envs.actions import ActionScale
-from hitl_gym.envs.base import Face
+from hitl_gym.envs.base import SimulationEnv
 from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.evaluation.wrapping import Wrapping
 from hitl_gym.plants.base import Plant
@@ -46,7 +46,7 @@ class Task:
     @classmethod
     def of(cls, env: AnyEnv) -> "Task":
         face = getattr(env, "unwrapped", None)
-        if not isinstance(face, Face):
+        if not isinstance(face, SimulationEnv):
             raise ValueError(
                 "env must be a hitl_gym environment, such as "
                 f"gymnasium.make('hitl/Reachability-v0'); got {env!r:.60}"

@@ -20,7 +20,7 @@ COMMANDS = {
     "train": "train an agent",
     "evaluate": "compare agents, filters and humans",
     "reproduce": "redraw a paper's figures",
-    "play": "take the human's seat and record logs",
+    "play": "take the controls and record logs",
 }
 _SPELLINGS = {"−": "-", "–": "-", "≤": "<=", "≥": ">=", "±": "+/-", "×": "x", "·": "*", "≈": "~"}
 _SPELLINGS |= {"→": "->", "∞": "inf", "²": "^2", "ᵀ": "^T", "‖": "|", "’": "'", "°": " deg"}

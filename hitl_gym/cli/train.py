@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from hitl_gym.evaluation.env_factory import Setting
+    from hitl_gym.evaluation.env_factory import EnvFactory
     from hitl_gym.evaluation.sweep.conditions import as_filters
 
     name, settings = arguments.agent, dict(arguments.settings)
@@ -47,20 +47,20 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
         raise ValueError(f"{name} must subclass hitl_agents.Agent to be trained here")
     if taken := settings.keys() & {"name", "env", "seed"}:
         raise ValueError(f"{taken.pop()} is no setting of an agent; it has an argument of its own")
-    setting = Setting.of(make_env(arguments))
-    ((label, shield),) = as_filters(arguments.filter, setting).items()
-    words = f"{setting.scenario.name}-{name}-{label}-{arguments.seed}"
+    factory = EnvFactory.of(make_env(arguments))
+    ((label, shield),) = as_filters(arguments.filter, factory).items()
+    words = f"{factory.scenario.name}-{name}-{label}-{arguments.seed}"
     folder = arguments.out or Path("hitl-gym-training", re.sub(r"[^\w.-]", "-", words))
 
-    agent = make_agent(name, setting.single(shield), arguments.seed, **settings)
+    agent = make_agent(name, factory.single(shield), arguments.seed, **settings)
     file = folder / "agent.npz"
     earlier = file.stat().st_mtime_ns if file.exists() else None
     agent.learn(arguments.steps, folder=folder, progress=True)
 
     last = agent.history[-1]
-    document = {"env": setting.name, "agent": name, "filter": label, "seed": arguments.seed}
+    document = {"env": factory.name, "agent": name, "filter": label, "seed": arguments.seed}
     document |= {"file": file, **last, "settings": agent.settings, "history": agent.history}
-    lines = [f"{name} on {setting.name}, filter {label}: {last['cpu_seconds']:.1f} CPU seconds"]
+    lines = [f"{name} on {factory.name}, filter {label}: {last['cpu_seconds']:.1f} CPU seconds"]
     if last["episodes"]:
         lines.append(
             f"{last['steps']:,} steps; violations in {last['violations']:,} of "

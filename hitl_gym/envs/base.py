@@ -24,7 +24,7 @@ _BUILT_IN = (
 )
 
 
-class Face:
+class SimulationEnv:
     """A Gymnasium face of one `Simulation`. Wrappers and agents reach it as `env.unwrapped`."""
 
     metadata: dict[str, Any]

@@ -13,7 +13,7 @@ from hitl_gym.envs.observation import LARGEST_OBSERVATION
 from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.envs.scenario import Scenario, build_scenario
 from hitl_gym.envs.single import SharedControlEnv
-from hitl_gym.humans.base import Human, Seat
+from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.support.checks import Array, as_choice, load_into
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.extras import require
@@ -155,7 +155,7 @@ class SharedControlParallelEnv(ParallelEnv[str, Array, Array]):
 class _AgentHuman(Human):
     """Plays the action in the batch's array "human_action"."""
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         limits = seat.limits
         rest = limits.clip(np.zeros(limits.dimension))
         ends = np.array([limits.low, limits.high])

@@ -10,7 +10,7 @@ from hitl_gym.envs.actions import ActionScale, input_of
 from hitl_gym.envs.observation import bind_observation, precision_of
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.geometry.polytope import SafeSet
-from hitl_gym.humans.base import seat_occupants
+from hitl_gym.humans.base import bind_inputs
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array, as_choice, as_points
@@ -38,8 +38,8 @@ class Simulation:
         self.episode_keys = np.zeros(size, np.uint64)
         self._restarting = np.zeros(size, np.bool_)
 
-        self.occupants = seat_occupants(batch, scenario.human, scenario.disturbance)
-        *disturbance, human = (occupant.stage for occupant in self.occupants)
+        self.bound_humans = bind_inputs(batch, scenario.human, scenario.disturbance)
+        *disturbance, human = (bound.stage for bound in self.bound_humans)
         observers = [observer(batch) for observer in scenario.observers]
         reward = scenario.reward(batch)
         prepare = [*observers, *([human] if scenario.human_first else [])]

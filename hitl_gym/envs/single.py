@@ -4,13 +4,13 @@ from typing import Any
 
 import gymnasium
 
-from hitl_gym.envs.base import RENDER_MODES, Face, checked_options
+from hitl_gym.envs.base import RENDER_MODES, SimulationEnv, checked_options
 from hitl_gym.envs.scenario import Scenario, build_scenario
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.support.checks import Array, load_into
 
 
-class SharedControlEnv(Face, gymnasium.Env[Array, Array]):
+class SharedControlEnv(SimulationEnv, gymnasium.Env[Array, Array]):
     """One plant, driven by a simulated human and by the agent, whose action is the machine's input.
 
     `scenario` is a `Scenario`, or the name `module:function` of a function that makes one from the

@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 from hitl_gym.envs.base import (
     NO_TIME_LIMIT,
     RENDER_MODES,
-    Face,
+    SimulationEnv,
     VectorStep,
     as_autoreset_mode,
     as_time_limit,
@@ -25,7 +25,7 @@ from hitl_gym.support.checks import Array, as_count, load_into
 from hitl_gym.support.limits import MAX_ENVIRONMENTS
 
 
-class SharedControlVectorEnv(Face, VectorEnv[Array, Array, Array]):
+class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
     """`num_envs` copies of `SharedControlEnv`, stepped together.
 
     Copy i of a vector seeded s replays the single environment seeded s + i. By default a copy whose

@@ -15,13 +15,13 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from hitl_gym.envs.base import Face
+from hitl_gym.envs.base import SimulationEnv
 from hitl_gym.envs.registry import SCENARIOS
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.envs.vector import SharedControlVectorEnv
 from hitl_gym.humans.base import Human
-from hitl_gym.wrappers.base import LayerWrapper, face_of, time_limit_of
+from hitl_gym.wrappers.base import LayerWrapper, simulation_env_of, time_limit_of
 from hitl_gym.wrappers.inner import rebuildable, wrappers_of
 from hitl_gym.wrappers.monitor import ReachabilityMonitor
 from hitl_gym.wrappers.safety_filter import SafetyFilter
@@ -31,7 +31,7 @@ Wrap = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
-class Setting:
+class EnvFactory:
     """`scenario.human` is the nominal human: the one that agents and filters are told about."""
 
     scenario: Scenario
@@ -42,8 +42,8 @@ class Setting:
     monitor: Any  # the one that it came in, or the default
 
     @classmethod
-    def of(cls, env: Any) -> "Setting":
-        face, limit = face_of(env, "evaluate"), time_limit_of(env)
+    def of(cls, env: Any) -> "EnvFactory":
+        face, limit = simulation_env_of(env, "evaluate"), time_limit_of(env)
         if limit is None:
             raise ValueError("the environment has no time limit; make it with max_episode_steps")
         remedy = (
@@ -136,7 +136,7 @@ def fixed_copies_of(env: Any) -> int | None:
     if isinstance(env, VectorEnv):
         return env.num_envs
     ours = all(isinstance(layer, (LayerWrapper, *BUILT_IN)) for layer in wrappers_of(env))
-    return None if ours and isinstance(env.unwrapped, Face) else 1
+    return None if ours and isinstance(env.unwrapped, SimulationEnv) else 1
 
 
 def vectorised(env: Any, copies: int) -> VectorEnv:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from hitl_gym.evaluation.env_factory import Setting, arguments_of, make_by_id
+from hitl_gym.evaluation.env_factory import EnvFactory, arguments_of, make_by_id
 from hitl_gym.evaluation.results import LABELS, Results, plain
-from hitl_gym.evaluation.sweep.agents import HUMAN_ALONE, MACHINE_ALONE, Named, as_entrants
+from hitl_gym.evaluation.sweep.agents import HUMAN_ALONE, MACHINE_ALONE, Named, as_agent_specs
 from hitl_gym.evaluation.sweep.conditions import ABSENT, NO_FILTER, as_filters, as_humans
 from hitl_gym.evaluation.sweep.run import LARGEST_SEED, Cell, Outcome, Sizes, Sweep
 from hitl_gym.evaluation.sweep.summary import exhibits, summarise
@@ -77,26 +77,30 @@ def evaluate(
     """
     seeds = _as_seeds(seeds, seed)
     confidence = as_probability(confidence, "confidence")
-    setting = Setting.of(_as_env(env, arguments))
-    sizes = _as_sizes(setting, episodes, probes, horizon)
-    shields, people = as_filters(filters, setting), as_humans(humans, setting)
-    entrants = as_entrants(agents, setting, seeds, steps, settings or {})
-    machine_alone = as_choice(machine_alone or next(iter(entrants)), "machine_alone", entrants)
+    factory = EnvFactory.of(_as_env(env, arguments))
+    sizes = _as_sizes(factory, episodes, probes, horizon)
+    shields, people = as_filters(filters, factory), as_humans(humans, factory)
+    agent_specs = as_agent_specs(agents, factory, seeds, steps, settings or {})
+    machine_alone = as_choice(
+        machine_alone or next(iter(agent_specs)), "machine_alone", agent_specs
+    )
 
-    count = len(entrants) * len(shields) * len(people) * len(seeds)
+    count = len(agent_specs) * len(shields) * len(people) * len(seeds)
     as_count(count, "the number of cells", 1, MAX_CELLS)
     rows = [
         *itertools.product([HUMAN_ALONE], {NO_FILTER: None} | shields, people),
         *itertools.product([MACHINE_ALONE], shields, [ABSENT]),
-        *itertools.product([label for label in entrants if label != HUMAN_ALONE], shields, people),
+        *itertools.product(
+            [label for label in agent_specs if label != HUMAN_ALONE], shields, people
+        ),
     ]
     total = len(rows) * len(seeds) * (sizes.episodes + sizes.probes)
     as_count(total, "the number of episodes in all", 1, MAX_SWEEP_EPISODES)
     sweep = Sweep(
-        setting,
-        entrants | {MACHINE_ALONE: entrants[machine_alone]},
+        factory,
+        agent_specs | {MACHINE_ALONE: agent_specs[machine_alone]},
         {NO_FILTER: None} | shields,
-        people | {ABSENT: Absent(setting.scenario.human)},
+        people | {ABSENT: Absent(factory.scenario.human)},
         sizes,
         _as_folder(folder),
         progress,
@@ -118,9 +122,9 @@ def evaluate(
         )
     used = {"seeds": seeds, **asdict(sizes), "confidence": confidence}
     return Results(
-        setting.name,
+        factory.name,
         used | {"machine_alone": machine_alone},
-        plain(_plane(setting)),
+        plain(_plane(factory)),
         [plain(_row(row, seeds, sweep, outcomes, confidence)) for row in rows],
         failures,
         {label: _assumed(label, cells, outcomes) for label in shields if shields[label]},
@@ -155,13 +159,13 @@ def _as_seeds(seeds: int | Iterable[int], first: int) -> list[int]:
     return listed
 
 
-def _as_sizes(setting: Setting, episodes: int, probes: int, horizon: int | None) -> Sizes:
-    as_count(setting.time_limit, "the time limit", 1, MAX_EPISODE_STEPS)
+def _as_sizes(factory: EnvFactory, episodes: int, probes: int, horizon: int | None) -> Sizes:
+    as_count(factory.time_limit, "the time limit", 1, MAX_EPISODE_STEPS)
     probes = as_count(probes, "probes", 0, MAX_PROBES)
     if horizon is None:
-        horizon = setting.monitor(setting.bare(1, None)).horizon if probes else 1
+        horizon = factory.monitor(factory.bare(1, None)).horizon if probes else 1
     # A probe needs one step before its horizon, within the episode.
-    horizon = min(as_count(horizon, "horizon", 1, MAX_HORIZON), setting.time_limit - 1)
+    horizon = min(as_count(horizon, "horizon", 1, MAX_HORIZON), factory.time_limit - 1)
     return Sizes(as_count(episodes, "episodes", 1, MAX_EPISODES), probes if horizon else 0, horizon)
 
 
@@ -187,7 +191,7 @@ def _row(
         return {seed: outcome for seed, outcome in found.items() if isinstance(outcome, dict)}
 
     agent, _, human = labels
-    first, *others = sweep.entrants[agent].values()
+    first, *others = sweep.agent_specs[agent].values()
     named = isinstance(first, Named)
     varies = (named and first.name not in _SAME_FOR_ANY_SEED) or any(
         other is not first for other in others
@@ -197,7 +201,7 @@ def _row(
     return {
         **dict(zip(LABELS, labels, strict=True)),
         **summarise(own, alone, named, varies, confidence),
-        **exhibits(own, sweep.setting.shown_states(), varies),
+        **exhibits(own, sweep.factory.shown_states(), varies),
         "agent_files": [f"agents/{file.name}" for file in files if file],
     }
 
@@ -216,8 +220,8 @@ def _assumed(label: str, cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome]
     return sentences
 
 
-def _plane(setting: Setting) -> dict[str, Any]:
-    scenario, shown = setting.scenario, setting.shown_states()
+def _plane(factory: EnvFactory) -> dict[str, Any]:
+    scenario, shown = factory.scenario, factory.shown_states()
     normals, offsets = scenario.safe_set.halfspaces()
     within = ~np.delete(normals, shown, axis=1).any(axis=1)
     return {

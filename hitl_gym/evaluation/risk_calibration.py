@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from hitl_gym.envs.scenario import Component
-from hitl_gym.evaluation.env_factory import Setting, Wrap
+from hitl_gym.evaluation.env_factory import EnvFactory, Wrap
 from hitl_gym.evaluation.episodes import play
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.batch import Batch
@@ -64,7 +64,7 @@ class _Unfinished:
 
 
 def probe(
-    setting: Setting,
+    factory: EnvFactory,
     agent: Any,
     shield: Wrap | None,
     human: Human | None,
@@ -77,14 +77,14 @@ def probe(
     The first probe with a horizon behind it also gives its tube: `tube_step`, `tube_path` (steps,
     n) from a horizon before until the end of the hold, and `tube_band` (4, horizon + 1, n).
     """
-    count, scenario = len(moments), setting.scenario
+    count, scenario = len(moments), factory.scenario
     within = np.zeros(count, np.bool_)  # where the coming step is one of a probe's horizon
     endless = replace(scenario, reward=_Unfinished(scenario.reward, within))
-    envs = _holding(replace(setting, scenario=endless).bare(count, human))
+    envs = _holding(replace(factory, scenario=endless).bare(count, human))
     envs.unwrapped.simulation.scenario = scenario
     hold = envs.layer
-    wrapped = setting.wrap(envs, shield)
-    monitor = setting.monitor(wrapped, horizon=horizon, in_observation=False, policy=None)
+    wrapped = factory.wrap(envs, shield)
+    monitor = factory.monitor(wrapped, horizon=horizon, in_observation=False, policy=None)
     stated, counted = np.full(count, np.nan), np.zeros(count)
     recent: collections.deque[Array] = collections.deque(maxlen=horizon + 1)
     tube: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hitl_gym.game.greedy import greedy_inputs
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.support.checks import Array
 from hitl_gym.support.immutable import Immutable
 
@@ -45,12 +45,12 @@ class Report(NamedTuple):
 
 
 class Critic(Immutable, ABC):
-    """V(x) for a `Problem`. Methods take checked states (k, n), in the plant's coordinates.
+    """V(x) for a `ControlProblem`. Methods take checked states (k, n), in the plant's coordinates.
 
     A critic knows no delay: its states are those at which its inputs act.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ControlProblem) -> None:
         self.problem = problem
 
     @property
@@ -60,7 +60,7 @@ class Critic(Immutable, ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, problem: Problem, seed: int) -> tuple[Self, Report]:
+    def fit(cls, problem: ControlProblem, seed: int) -> tuple[Self, Report]:
         """Solve `problem`; failure is a status. A critic's options are further named arguments."""
 
     @abstractmethod
@@ -91,7 +91,7 @@ class Critic(Immutable, ABC):
 
     @classmethod
     @abstractmethod
-    def from_arrays(cls, problem: Problem, arrays: Mapping[str, Array]) -> Self:
+    def from_arrays(cls, problem: ControlProblem, arrays: Mapping[str, Array]) -> Self:
         """The critic that gave `arrays`."""
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.game.closed_loop import play
 from hitl_gym.game.game import Game
-from hitl_gym.game.problem import NO_RESPONSE, Policy, Problem
+from hitl_gym.game.problem import NO_RESPONSE, ControlProblem, Policy
 from hitl_gym.game.solve import Solution, best_critic, solve_game
 from hitl_gym.support.checks import Array, as_count, as_positive
 from hitl_gym.support.limits import MAX_GAME_NUMBERS, MAX_LEVEL
@@ -56,7 +56,9 @@ def solve_ladder(
     if isinstance(game, Game):
         game.plant.refuse_delay(*NO_RESPONSE)
     optimum = solve_game(game, critic, seed=seed, **options)
-    solve = partial(solve_game, game, critic or best_critic(Problem(game)), seed=seed, **options)
+    solve = partial(
+        solve_game, game, critic or best_critic(ControlProblem(game)), seed=seed, **options
+    )
     below_human: Policy = partial(_absent, game.plant.n_human)
     below_machine: Policy = partial(_absent, game.plant.n_machine)
     human, machine = [], []

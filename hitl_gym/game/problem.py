@@ -39,7 +39,7 @@ class Linearisation(NamedTuple):
     Q: Array
 
 
-class Problem(Immutable):
+class ControlProblem(Immutable):
     """An optimal control problem in the free inputs u, whose weight and limits are `effort`.
 
     `free` is their place among the human's inputs and then the machine's, which have `all_effort`.

@@ -8,11 +8,11 @@ import numpy as np
 
 from hitl_gym.game.critic import Critic, Report, SolveStatus, everywhere, nowhere
 from hitl_gym.game.game import quadratic_form
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.support.checks import Array, as_array
 
 
-def solve_riccati(problem: Problem) -> Array | None:
+def solve_riccati(problem: ControlProblem) -> Array | None:
     """P of the linearisation's value xᵀPx, or None if no feedback stabilises it."""
     from scipy import linalg  # slow to import
 
@@ -29,7 +29,7 @@ def solve_riccati(problem: Problem) -> Array | None:
     return None
 
 
-def feedback_gain(problem: Problem, A: Array, B: Array, P: Array) -> Array:
+def feedback_gain(problem: ControlProblem, A: Array, B: Array, P: Array) -> Array:
     """K of the input u = −Kx that is best for the value xᵀPx."""
     if problem.game.discrete:
         return np.linalg.solve(problem.effort.weight + B.T @ P @ B, B.T @ P @ A)
@@ -39,13 +39,13 @@ def feedback_gain(problem: Problem, A: Array, B: Array, P: Array) -> Array:
 class RiccatiCritic(Critic):
     """V = xᵀPx and u = −Kx, clipped: exact for a linear plant where no limit or bound is near."""
 
-    def __init__(self, problem: Problem, P: Array) -> None:
+    def __init__(self, problem: ControlProblem, P: Array) -> None:
         super().__init__(problem)
         self.P = P
         self.K = feedback_gain(problem, *problem.linearisation[:2], P)
 
     @classmethod
-    def fit(cls, problem: Problem, seed: int) -> tuple[Self, Report]:
+    def fit(cls, problem: ControlProblem, seed: int) -> tuple[Self, Report]:
         P = solve_riccati(problem)
         if P is None:
             return cls(problem, problem.linearisation.Q), Report(SolveStatus.DIVERGED, 1, 1.0)
@@ -65,6 +65,6 @@ class RiccatiCritic(Critic):
         return {"P": self.P}
 
     @classmethod
-    def from_arrays(cls, problem: Problem, arrays: Mapping[str, Array]) -> Self:
+    def from_arrays(cls, problem: ControlProblem, arrays: Mapping[str, Array]) -> Self:
         n = problem.game.plant.n_states
         return cls(problem, as_array(arrays["P"], "P", (n, n)))

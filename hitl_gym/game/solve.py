@@ -14,7 +14,7 @@ from hitl_gym.game.check import AGREEMENT, payments
 from hitl_gym.game.critic import Critic, Region, SolveStatus, everywhere, in_blocks, nowhere
 from hitl_gym.game.delay import Arrival, Pending, after_delay, pull_back, with_pending
 from hitl_gym.game.game import Game
-from hitl_gym.game.problem import Policy, Problem
+from hitl_gym.game.problem import ControlProblem, Policy
 from hitl_gym.plants.integrator import LARGEST_STATE
 from hitl_gym.support.checks import Array, as_choice, as_count
 
@@ -159,7 +159,7 @@ def solve_game(
     for name, policy in (("human", human), ("machine", machine)):
         if policy is not None and not callable(policy):
             raise ValueError(f"{name} must be a function from states to inputs; got {policy!r:.60}")
-    problem = Problem(game, human, machine)
+    problem = ControlProblem(game, human, machine)
     fit = critic_class(best_critic(problem) if critic is None else critic).fit
     accepted = list(inspect.signature(fit).parameters)[2:]
     if unknown := [name for name in options if name not in accepted]:
@@ -172,7 +172,7 @@ def critic_class(name: str) -> type[Critic]:
     return resolve_name(CRITICS[as_choice(name, "critic", CRITICS)])
 
 
-def best_critic(problem: Problem) -> str:
+def best_critic(problem: ControlProblem) -> str:
     """Riccati's where it is exact, a grid up to three states, and a network beyond."""
     if problem.linear_quadratic:
         return "riccati"

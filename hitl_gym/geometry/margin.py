@@ -27,21 +27,23 @@ def _lower(depth: float, slack: float) -> float:
 
 @kernel
 def lower_to_depth(terms: Array, path: Array, scratch: Array, depth: Array, count: int) -> None:
-    """Lower `depth` to the least h − Hx over `path` (substeps, n, lanes). NaN counts as −∞."""
+    """Lower `depth` to the least h − Hx over `path` (substeps, n, columns). NaN counts as −∞."""
     begun = False
     for substep in range(len(path)):
         for term in range(len(terms)):
             x, weight = path[substep, int(terms[term, _STATE])], terms[term, _WEIGHT]
             offset = terms[term, _OFFSET]
             if math.isnan(offset):
-                for lane in range(count):
-                    scratch[lane] = weight * x[lane] + (scratch[lane] if begun else 0.0)
+                for column in range(count):
+                    scratch[column] = weight * x[column] + (scratch[column] if begun else 0.0)
             elif begun:
-                for lane in range(count):
-                    depth[lane] = _lower(depth[lane], offset - scratch[lane] - weight * x[lane])
+                for column in range(count):
+                    depth[column] = _lower(
+                        depth[column], offset - scratch[column] - weight * x[column]
+                    )
             else:
-                for lane in range(count):
-                    depth[lane] = _lower(depth[lane], offset - weight * x[lane])
+                for column in range(count):
+                    depth[column] = _lower(depth[column], offset - weight * x[column])
             begun = math.isnan(offset)
 
 

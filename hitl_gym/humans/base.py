@@ -1,4 +1,4 @@
-"""What a human is to the simulation: something that fills a seat's input at every step."""
+"""What a human is to the simulation: something that writes an input at every step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from hitl_gym.support.kernels import Stage
 
 
 @dataclass(frozen=True)
-class Seat:
+class InputChannel:
     """Where a `Human` writes: `out` is (inputs, batch), and what is executed is held to `limits`.
 
-    When the occupant's stage starts, `out` holds its previous input. A human with memory reads its
+    When the human's stage starts, `out` holds its previous input. A human with memory reads its
     past from there, so whoever overwrites `out` makes it follow another person's history.
     """
 
@@ -30,8 +30,8 @@ class Seat:
         """Those of the rows of `out`."""
         return self.limits.names or self.batch.plant.inputs
 
-    def behind(self) -> "Seat":
-        """A seat with its own output, for the human that a modifier wraps."""
+    def behind(self) -> "InputChannel":
+        """A channel with its own output, for the human that a modifier wraps."""
         return replace(self, out=self.batch.memory(len(self.out)))
 
 
@@ -66,7 +66,7 @@ class Human(ABC):
     open_loop = False
 
     @abstractmethod
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         """The stage that writes this human's next input to `seat.out`. It runs once a step.
 
         Take memory from `seat.batch.memory` and noise from `seat.batch.noise_slots`.
@@ -84,7 +84,7 @@ class Human(ABC):
         """The mean executed input (k, m) on a first step from each of `states` (k, n)."""
         states = as_points(states, "states", plant.n_states, names=plant.states)
         batch, limits = Batch(plant, len(states)), plant.human_limits
-        choose = take_seat(self.for_rollouts(), Seat(batch, batch.human_choice, limits))
+        choose = bind_human(self.for_rollouts(), InputChannel(batch, batch.human_choice, limits))
         total = np.zeros((len(states), plant.n_human))
         for draw in range(draws):
             # Every state gets the same noise, so that the mean is smooth in the state.
@@ -94,16 +94,16 @@ class Human(ABC):
         return total / draws
 
 
-def take_seat(human: Human, seat: Seat, name: str = "human") -> Stage:
+def bind_human(human: Human, channel: InputChannel, name: str = "human") -> Stage:
     """Bind `human`, once its sizes, time step and order of columns are seen to fit the plant."""
     if not isinstance(human, Human):
         raise ValueError(
             f"{name} must be a hitl_gym.Human; got {human!r:.60}. Wrap a function in "
             "ScriptedHuman, or open a file with load_human"
         )
-    plant = seat.batch.plant
+    plant = channel.batch.plant
     for what, made_for, found in (
-        ("number of inputs", human.n_inputs, len(seat.out)),
+        ("number of inputs", human.n_inputs, len(channel.out)),
         ("number of states", human.n_states, plant.n_states),
         ("time step", human.dt, plant.dt),
     ):
@@ -120,32 +120,35 @@ def take_seat(human: Human, seat: Seat, name: str = "human") -> Stage:
                 f"the {name} was made for the columns {list(learnt)}, but the plant has "
                 f"{offered}; put them in that order, or fit the model again on this plant"
             )
-    return human.bind(seat)
+    return human.bind(channel)
 
 
-class Occupant:
-    """A human in a seat, with the memory that a rollout must copy to carry on from here."""
+class BoundHuman:
+    """A human bound to a channel, with the memory that a rollout must copy to carry on."""
 
-    def __init__(self, human: Human, seat: Seat, name: str = "human") -> None:
-        earlier = len(seat.batch.memories)
-        self.human, self.seat = human, seat
-        self.stage = take_seat(human, seat, name)
-        self.memories = [seat.out, *seat.batch.memories[earlier:]]
+    def __init__(self, human: Human, channel: InputChannel, name: str = "human") -> None:
+        earlier = len(channel.batch.memories)
+        self.human, self.channel = human, channel
+        self.stage = bind_human(human, channel, name)
+        self.memories = [channel.out, *channel.batch.memories[earlier:]]
 
 
-def seat_occupants(batch: Batch, human: Human, disturbance: Human | None) -> list[Occupant]:
+def bind_inputs(batch: Batch, human: Human, disturbance: Human | None) -> list[BoundHuman]:
     """The disturbance, if there is one, and then the human.
 
     The disturbance takes its noise slots first, so that it is the same whoever the human is.
     """
-    plant, occupants = batch.plant, []
+    plant, bound_humans = batch.plant, []
     if disturbance is not None:
-        seat = Seat(batch, batch.disturbance_choice, plant.disturbance_limits)
-        occupants.append(Occupant(disturbance, seat, "disturbance"))
-    return [*occupants, Occupant(human, Seat(batch, batch.human_choice, plant.human_limits))]
+        channel = InputChannel(batch, batch.disturbance_choice, plant.disturbance_limits)
+        bound_humans.append(BoundHuman(disturbance, channel, "disturbance"))
+    return [
+        *bound_humans,
+        BoundHuman(human, InputChannel(batch, batch.human_choice, plant.human_limits)),
+    ]
 
 
-class Shadow(Occupant):
+class TrackingModel(BoundHuman):
     """Call `follow` after each reset and step. `memories` then suit a rollout from this moment.
 
     With `already_chosen`, the real person's coming input is known, and the rollout starts from it.
@@ -153,14 +156,16 @@ class Shadow(Occupant):
 
     def __init__(self, human: Human, batch: Batch, already_chosen: bool) -> None:
         plant = batch.plant
-        super().__init__(human, Seat(batch, batch.memory(plant.n_human), plant.human_limits))
+        super().__init__(
+            human, InputChannel(batch, batch.memory(plant.n_human), plant.human_limits)
+        )
         self._already_chosen = already_chosen
         self._live = self.memories
         if not already_chosen:  # the stage runs a step ahead of a rollout, so that gets a copy
             self.memories = [batch.memory(a.shape[:-1], dtype=a.dtype) for a in self._live]
 
     def follow(self) -> None:
-        batch, out = self.seat.batch, self.seat.out
+        batch, out = self.channel.batch, self.channel.out
         np.copyto(out, batch.human_input)
         if self._already_chosen:
             self.stage()
@@ -171,10 +176,10 @@ class Shadow(Occupant):
             self.stage()
 
 
-def can_carry_on(human: Human, occupant: Occupant) -> bool:
-    """Whether `human` keeps the same memory as `occupant`, and so can go on from a copy of it."""
-    batch = Batch(occupant.seat.batch.plant, 1)
-    twin = Occupant(human, Seat(batch, batch.human_choice, occupant.seat.limits))
+def can_carry_on(human: Human, bound: BoundHuman) -> bool:
+    """Whether `human` keeps the same memory as `bound`, and so can go on from a copy of it."""
+    batch = Batch(bound.channel.batch.plant, 1)
+    twin = BoundHuman(human, InputChannel(batch, batch.human_choice, bound.channel.limits))
     return [(a.shape[:-1], a.dtype) for a in twin.memories] == [
-        (a.shape[:-1], a.dtype) for a in occupant.memories
+        (a.shape[:-1], a.dtype) for a in bound.memories
     ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.humans.base import Human, Seat
+from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.humans.recordings import Recordings, begun_in
 from hitl_gym.logs.trials import Logs
 from hitl_gym.support.checks import Array, as_array, as_count, as_positive, frozen
@@ -38,7 +38,7 @@ class Waves(Immutable, Human):
                 f"periods must be positive and spread below 1; got {periods!r:.60} and {spread}"
             )
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         batch, count = seat.batch, len(self.periods)
         return stage(
             _add_waves,
@@ -146,7 +146,7 @@ class LoggedDisturbance(Immutable, Human):
         names = [logs.plant.disturbances[k] for k in np.flatnonzero(logged)]
         return cls(names, followed, table, lengths.tolist(), logs.states[firsts], logs.plant.dt)
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         batch, offered = seat.batch, seat.batch.plant.disturbances
         if seat.out is batch.human_choice or not set(self.columns) & set(offered):
             raise ValueError(
@@ -238,9 +238,9 @@ def _play(
     recordings: Recordings,
     episode: tuple[Array, Array, Array],
     playing: Array,
-    seat: tuple[Array, Array],
+    channel: tuple[Array, Array],
 ) -> None:
-    (steps, keys, state), (sources, out) = episode, seat
+    (steps, keys, state), (sources, out) = episode, channel
     for i in range(len(steps)):
         played = playing[0, i] if steps[i] > 0 else -1
         row = played + 1

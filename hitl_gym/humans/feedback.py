@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.humans.base import Human, Seat
+from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.plants.integrator import add_product
 from hitl_gym.support.checks import Array, as_array, as_positive, frozen
 from hitl_gym.support.immutable import Immutable
@@ -44,7 +44,7 @@ class FeedbackHuman(Immutable, Human):
             None if preview_gain is None else as_gain(preview_gain, "preview_gain", m)
         )
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         batch, m = seat.batch, len(seat.out)
         ahead = batch.named.get("preview", batch.disturbance_choice)
         preview_gain = np.zeros((m, len(ahead))) if self.preview_gain is None else self.preview_gain

@@ -8,9 +8,9 @@ from numba import int64
 from numpy.typing import ArrayLike
 
 from hitl_gym.game.game import Game
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.game.riccati import RiccatiCritic
-from hitl_gym.humans.base import Forecast, Human, Seat
+from hitl_gym.humans.base import Forecast, Human, InputChannel
 from hitl_gym.humans.belief import Belief, as_distribution
 from hitl_gym.humans.feedback import as_deviations, as_gain
 from hitl_gym.plants.batch import Batch
@@ -68,7 +68,7 @@ class GoalHuman(Immutable, Human):
         gain, noise = optimum.K[: plant.n_human], np.sqrt(np.diag(covariance))
         return cls(gain, by_name(goals, plant.states, "goals"), noise, prior, anticipates=True)
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         batch = seat.batch
         goal, draw = self.bind_goal(batch)
         feedback, offsets, seen = self._law(batch, seat.names)
@@ -125,7 +125,7 @@ def team_optimum(game: Game) -> RiccatiCritic:
     """
     if not isinstance(game, Game) or not isinstance(game.plant, LinearPlant):
         raise ValueError(f"game must be a Game on a LinearPlant; got {game!r:.60}")
-    optimum, report = RiccatiCritic.fit(Problem(game), 0)
+    optimum, report = RiccatiCritic.fit(ControlProblem(game), 0)
     if report.status != "converged":
         raise ValueError("no feedback brings this plant to rest; check its matrices and Q")
     return optimum

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.humans.base import Human, Seat, take_seat
+from hitl_gym.humans.base import Human, InputChannel, bind_human
 from hitl_gym.logs.trials import Logs, rows_of
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.step import bind_motion
@@ -58,7 +58,7 @@ def simulate_logs(
     machine, disturbances = (rows_of(a, rows) for a in (logs.machine_inputs, logs.disturbances))
 
     batch = Batch(plant, count)
-    act = take_seat(human, Seat(batch, batch.human_choice, plant.human_limits))
+    act = bind_human(human, InputChannel(batch, batch.human_choice, plant.human_limits))
     move = bind_motion(batch, plant.state_limits, False)
     batch.keys[:], batch.state[:] = rng.integers(1 << 63, size=count), logs.states[first].T
     on_their_way = first + np.minimum(np.arange(plant.delay)[:, None], logged - 1)

@@ -10,7 +10,7 @@ from hitl_gym.game.game import PAPER_START, Game, is_paper_plant, paper_game
 from hitl_gym.game.ladder import level_probabilities, solve_ladder
 from hitl_gym.game.levels import Levels, level_input, shipped_levels, table_nodes
 from hitl_gym.game.solve import CRITICS, GRID_STATES
-from hitl_gym.humans.base import Forecast, Human, Seat
+from hitl_gym.humans.base import Forecast, Human, InputChannel
 from hitl_gym.humans.belief import Belief
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
@@ -73,7 +73,7 @@ class LevelKHuman(Immutable, Human):
         """The chance of each level from 0 up, at each draw."""
         return self._chances(self.levels_on(plant))
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         batch, plant = seat.batch, seat.batch.plant
         drawing = (self.probabilities(plant).cumsum(), self._dwell(plant), batch.noise_slots(1))
         memory = (batch.steps, batch.keys, batch.memory(1, "level"))

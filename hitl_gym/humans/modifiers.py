@@ -12,7 +12,7 @@ from abc import abstractmethod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.humans.base import Human, Seat, take_seat
+from hitl_gym.humans.base import Human, InputChannel, bind_human
 from hitl_gym.humans.scripted import ConstantHuman
 from hitl_gym.support.checks import Array, as_array, as_choice, as_count, as_positive
 from hitl_gym.support.elementary import clamp
@@ -40,15 +40,15 @@ class Modifier(Immutable, Human):
         self.names = human.names
         self.dt, self.starts, self.disturbance = human.dt, human.starts, human.disturbance
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         inner = seat.behind()
-        intend = take_seat(self.human, inner)
+        intend = bind_human(self.human, inner)
         intent = (inner.out, seat.limits.low.copy(), seat.limits.high.copy())
         return in_order(intend, self._modify(intent, seat))
 
     @abstractmethod
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        """The stage that turns the intended input into `seat.out`."""
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        """The stage that turns the intended input into `channel.out`."""
 
     def for_rollouts(self) -> "Modifier":
         twin = copy.copy(self)
@@ -67,9 +67,9 @@ class Modifier(Immutable, Human):
             vars(self)["n_inputs"] = len(values)
         return values
 
-    def _for(self, seat: Seat, values: Array) -> Array:
-        """What `_for_each_input` gave, as one number for each of the seat's inputs."""
-        return self._labels.arrange(np.full(len(seat.out), values), seat.names)
+    def _for(self, channel: InputChannel, values: Array) -> Array:
+        """What `_for_each_input` gave, as one number for each of the channel's inputs."""
+        return self._labels.arrange(np.full(len(channel.out), values), channel.names)
 
 
 class Noisy(Modifier):
@@ -82,10 +82,10 @@ class Noisy(Modifier):
         if (self.std < 0).any():
             raise ValueError(f"std must be zero or positive; got {std!r:.60}")
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        std = self._for(seat, self.std)
-        slot = seat.batch.noise_slots(len(std))
-        return stage(_add_noise, intent, std, seat.batch.keys, slot, seat.out)
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        std = self._for(channel, self.std)
+        slot = channel.batch.noise_slots(len(std))
+        return stage(_add_noise, intent, std, channel.batch.keys, slot, channel.out)
 
 
 class Biased(Modifier):
@@ -96,15 +96,15 @@ class Biased(Modifier):
         self.open_loop = human.open_loop
         self.offset = self._for_each_input(offset, "offset")
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        return stage(_add_offset, intent, self._for(seat, self.offset), seat.out)
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        return stage(_add_offset, intent, self._for(channel, self.offset), channel.out)
 
 
 class Absent(Modifier):
     """No input at all. The wrapped human still runs, for a task that reads that person's goal."""
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        return ConstantHuman().bind(seat)
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        return ConstantHuman().bind(channel)
 
 
 class Delayed(Modifier):
@@ -117,13 +117,13 @@ class Delayed(Modifier):
         super().__init__(human)
         self.seconds = as_positive(seconds, "seconds", or_zero=True)
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        batch = seat.batch
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        batch = channel.batch
         whole, fraction = divmod(round(self.seconds / batch.plant.dt, 9), 1.0)
         delay = as_count(int(whole), "the delay in steps", 0, MAX_HORIZON)
         # A power of two, so that a mask finds a step's place in the ring.
-        ring = batch.memory((1 << (delay + 1).bit_length(), len(seat.out)))
-        return stage(_delay, intent, delay, fraction, ring, batch.steps, seat.out)
+        ring = batch.memory((1 << (delay + 1).bit_length(), len(channel.out)))
+        return stage(_delay, intent, delay, fraction, ring, batch.steps, channel.out)
 
 
 class Lagged(Modifier):
@@ -133,9 +133,9 @@ class Lagged(Modifier):
         super().__init__(human)
         self.time_constant = as_positive(time_constant, "time_constant", or_zero=True)
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        kept = math.exp(-seat.batch.plant.dt / self.time_constant) if self.time_constant else 0.0
-        return stage(_lag, intent, kept, seat.batch.steps, seat.out)
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        kept = math.exp(-channel.batch.plant.dt / self.time_constant) if self.time_constant else 0.0
+        return stage(_lag, intent, kept, channel.batch.steps, channel.out)
 
 
 class Distracted(Modifier):
@@ -155,14 +155,14 @@ class Distracted(Modifier):
         self.held = is_word and as_choice(meanwhile, "meanwhile", ("held", "zero")) == "held"
         self.value = self._for_each_input(0.0 if is_word else meanwhile, "meanwhile")
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        batch, dt = seat.batch, seat.batch.plant.dt
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        batch, dt = channel.batch, channel.batch.plant.dt
         # Attention then lasts 1/(rate·dt) steps on average, however coarse the step.
         chance = self.rate * dt / (1 + self.rate * dt)
         length = max(1.0, float(np.rint(self.duration / dt)))
-        spells = (chance, length, self.held, self._for(seat, self.value))
+        spells = (chance, length, self.held, self._for(channel, self.value))
         clock = (batch.steps, batch.keys, batch.noise_slots(1))
-        return stage(_drop_out, intent, spells, clock, batch.memory(1), seat.out)
+        return stage(_drop_out, intent, spells, clock, batch.memory(1), channel.out)
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.humans.base import Human, Seat
+from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.humans.disturbances import TRIAL_SLOT, LoggedDisturbance
 from hitl_gym.humans.recordings import Recordings, begun_in
 from hitl_gym.logs.trials import Logs
@@ -52,7 +52,7 @@ class ReplayHuman(Immutable, Human):
         origins = np.zeros((len(bounds) - 1, 0)) if self.starts is None else self.starts
         self._recordings = Recordings.of(bounds, origins)
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         batch = seat.batch
         recordings = (self._inputs, self._recordings, _ENDINGS.index(self.afterwards))
         slot = batch.noise_slots(1) if self.disturbance is None else TRIAL_SLOT

@@ -11,7 +11,7 @@ from types import FunctionType
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.humans.base import Human, Seat
+from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.support.checks import Array, as_array, by_name
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, kernel, stage
@@ -33,7 +33,7 @@ class ScriptedHuman(Immutable, Human):
     def __init__(self, script: Script) -> None:
         self._script = _as_script(script, "t", "x", "rng")
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         return _ScriptRunner(self._script, seat)
 
     def for_rollouts(self) -> ScriptedHuman:
@@ -52,7 +52,7 @@ class BatchScriptedHuman(Immutable, Human):
     def __init__(self, script: Callable[[Array, Array], ArrayLike]) -> None:
         self._script = _as_script(script, "t", "x")
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         return partial(_run_batch, self._script, seat)
 
 
@@ -67,26 +67,26 @@ def _as_script(script: Callable[..., ArrayLike], *arguments: str) -> Portable:
     return held
 
 
-def _run_batch(script: Portable, seat: Seat) -> None:
-    batch, shape = seat.batch, seat.out.shape[::-1]
+def _run_batch(script: Portable, channel: InputChannel) -> None:
+    batch, shape = channel.batch, channel.out.shape[::-1]
     chosen = script.function(batch.time[0].copy(), batch.state.copy().T)
-    chosen = by_name(chosen, seat.names, "the script's result")
+    chosen = by_name(chosen, channel.names, "the script's result")
     if (found := np.shape(chosen)) != shape and (*found, 1) != shape:
         raise ValueError(f"the script must return a row for each state, {shape}; got {found}")
-    seat.out[:] = np.reshape(chosen, shape).T
+    channel.out[:] = np.reshape(chosen, shape).T
 
 
 class _ScriptRunner:
-    def __init__(self, script: Portable, seat: Seat) -> None:
-        batch, size = seat.batch, seat.batch.size
-        self._script, self._names = script, seat.names
+    def __init__(self, script: Portable, channel: InputChannel) -> None:
+        batch, size = channel.batch, channel.batch.size
+        self._script, self._names = script, channel.names
         self._copies = [script] * size
         # Each is given its state when an episode begins, so one seed serves to make them.
         seed = np.random.SeedSequence(0)
         self._generators = [np.random.Generator(np.random.PCG64(seed)) for _ in range(size)]
         # Of the copies that are not idle: which they are, their times, states and inputs.
         self._active, self._times = np.zeros(size, np.int64), np.zeros(size)
-        self._states, self._chosen = (np.zeros((size, len(a))) for a in (batch.state, seat.out))
+        self._states, self._chosen = (np.zeros((size, len(a))) for a in (batch.state, channel.out))
         self._fresh = np.zeros((size, 2), np.uint64)  # a copy, and the bits that seed it
         self._gather = stage(
             _gather,
@@ -94,7 +94,7 @@ class _ScriptRunner:
             (batch.keys, np.zeros(size, np.uint64), batch.noise_slots(1)),
             (self._active, self._times, self._states, self._fresh),
         )
-        self._scatter = stage(_scatter, self._chosen, batch.idle, seat.out)
+        self._scatter = stage(_scatter, self._chosen, batch.idle, channel.out)
 
     def __call__(self) -> None:
         count, begun = self._gather()
@@ -173,7 +173,7 @@ class ConstantHuman(Immutable, Human):
         self.value = None if value is None else as_array(value, "value").ravel()
         self.n_inputs = None if self.value is None else len(self.value)
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         value = np.zeros(len(seat.out)) if self.value is None else self.value
         return stage(_hold, self._labels.arrange(value, seat.names), seat.out)
 

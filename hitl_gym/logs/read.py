@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from hitl_gym.logs.diagnostics.check import check_explained
-from hitl_gym.logs.diagnostics.residuals import Misfit
+from hitl_gym.logs.diagnostics.residuals import StepResiduals
 from hitl_gym.logs.formats.header import Wanted
 from hitl_gym.logs.gaps import Reading
 from hitl_gym.logs.options import Options
@@ -79,10 +79,10 @@ def best_explained(candidates: Sequence[Reading], share: float = 0.8) -> int:
 def _error(reading: Reading) -> float:
     """The plant's error, in which a step across a gap has its share of the miss at the end."""
     logs = reading.bridged()
-    rows = logs.telling_rows()
+    rows = logs.recorded_steps()
     if reading.gaps is not None:
         rows = np.union1d(rows, np.flatnonzero(reading.gaps & (logs.rows_after > 0)))
-    return float(np.linalg.norm(Misfit(logs, rows).shares())) if len(rows) else np.inf
+    return float(np.linalg.norm(StepResiduals(logs, rows).shares())) if len(rows) else np.inf
 
 
 def as_logs(logs: Any, plant: Plant | None) -> Logs:

@@ -106,7 +106,7 @@ class Logs:
 
         Both are zero for a state that the plant explains up to the rounding of float64.
         """
-        lows, highs = self.group_ranges(self.telling_rows(), self.residuals)
+        lows, highs = self.group_ranges(self.recorded_steps(), self.residuals)
         low, high = lows.min(axis=0), highs.max(axis=0)
         rounding = 1e-12 * np.maximum(self.states.max(axis=0), -self.states.min(axis=0))
         exact = np.maximum(-low, high) <= rounding
@@ -131,7 +131,7 @@ class Logs:
         least, greatest = np.hsplit(peaks, 2)
         return -least, greatest
 
-    def telling_rows(self) -> Array:
+    def recorded_steps(self) -> Array:
         """The rows whose step to the next was recorded; if those are few, all that have a next."""
         usable = np.ones(len(self), np.bool_)
         usable[self.bounds[1:] - 1] = False

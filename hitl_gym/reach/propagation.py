@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import as_box
-from hitl_gym.humans.base import Human, seat_occupants
+from hitl_gym.humans.base import Human, bind_inputs
 from hitl_gym.humans.fitted.model import MixtureHuman
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
@@ -99,8 +99,8 @@ class Propagator:
         else:
             driver = disturbance.for_rollouts() if isinstance(disturbance, Human) else disturbance
         self._plant, self._human, self._batch = plant, human, Batch(plant, _SAMPLES)
-        seated = human.for_rollouts() if isinstance(human, Human) else human
-        self._occupants = seat_occupants(self._batch, seated, driver)
+        bound_model = human.for_rollouts() if isinstance(human, Human) else human
+        self._bound_humans = bind_inputs(self._batch, bound_model, driver)
         self._move = bind_motion(self._batch, as_box(None, "anywhere", plant.n_states), False)
 
     def tube(
@@ -188,5 +188,5 @@ class Propagator:
         return paths.transpose(2, 0, 1)
 
     def _choose(self) -> None:
-        for occupant in self._occupants:
-            occupant.stage()
+        for bound in self._bound_humans:
+            bound.stage()

@@ -14,7 +14,7 @@ from hitl_gym.safety.backup.filter import BackupCertificate
 from hitl_gym.safety.grid.filter import GridCertificate
 from hitl_gym.safety.polytope.filter import PolytopeCertificate
 from hitl_gym.safety.polytope.unsteered import unsteered_states
-from hitl_gym.safety.problem import WHAT_HELPS, Certificate, NoGuaranteeError, Problem
+from hitl_gym.safety.problem import WHAT_HELPS, Certificate, NoGuaranteeError, SafetyProblem
 from hitl_gym.support.checks import as_choice
 from hitl_gym.support.limits import MAX_GRID_STATES
 
@@ -23,7 +23,7 @@ _REMEMBERED = 16
 _built: dict[bytes, Certificate] = {}
 
 
-def certify(problem: Problem, method: str | None = None) -> Certificate:
+def certify(problem: SafetyProblem, method: str | None = None) -> Certificate:
     """The certificate of `method`, or of the first that suits the plant and can be built."""
     methods = _suited(problem) if method is None else [as_choice(method, "method", METHODS)]
     if (key := _fingerprint(problem, methods)) is None:
@@ -34,7 +34,7 @@ def certify(problem: Problem, method: str | None = None) -> Certificate:
     return certificate
 
 
-def _suited(problem: Problem) -> list[str]:
+def _suited(problem: SafetyProblem) -> list[str]:
     plant = problem.plant
     linear, fits_grid = isinstance(plant, LinearPlant), plant.n_states <= MAX_GRID_STATES
     if linear and plant.delay:
@@ -50,7 +50,7 @@ def _suited(problem: Problem) -> list[str]:
     return ["grid" if fits_grid else "backup"]
 
 
-def _meets_stops(problem: Problem) -> bool:
+def _meets_stops(problem: SafetyProblem) -> bool:
     """Whether a safe state can rest against a stop, where a linear plant ceases to be linear.
 
     The stops of a state that nobody steers only give its range.
@@ -61,13 +61,13 @@ def _meets_stops(problem: Problem) -> bool:
     return any(support(safe, normal) >= offset for normal, offset in stops)
 
 
-def _certified(problem: Problem, methods: list[str]) -> Certificate:
+def _certified(problem: SafetyProblem, methods: list[str]) -> Certificate:
     certificate = _first_built(problem, methods)
     certificate.assumptions = (*problem.assumptions, *certificate.assumptions)
     return certificate
 
 
-def _first_built(problem: Problem, methods: list[str]) -> Certificate:
+def _first_built(problem: SafetyProblem, methods: list[str]) -> Certificate:
     try:
         return _build(problem, methods[0])
     except NoGuaranteeError:
@@ -77,7 +77,7 @@ def _first_built(problem: Problem, methods: list[str]) -> Certificate:
         raise
 
 
-def _build(problem: Problem, method: str) -> Certificate:
+def _build(problem: SafetyProblem, method: str) -> Certificate:
     plant = problem.plant
     if method == "polytope":
         if not isinstance(plant, LinearPlant):
@@ -109,7 +109,7 @@ def _build(problem: Problem, method: str) -> Certificate:
     return BackupCertificate(problem, plant.backup)
 
 
-def _fingerprint(problem: Problem, methods: list[str]) -> bytes | None:
+def _fingerprint(problem: SafetyProblem, methods: list[str]) -> bytes | None:
     """What the problem is made of, and how its plant moves. None if it cannot be told."""
     plant, region = problem.plant, problem.region
     sight = problem.human_first, problem.sees_pending

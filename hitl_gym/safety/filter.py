@@ -7,14 +7,14 @@ from hitl_gym.humans.base import Human
 from hitl_gym.plants.batch import Batch
 from hitl_gym.safety.certify import certify
 from hitl_gym.safety.chance.filter import Chance
-from hitl_gym.safety.problem import Problem, Request
+from hitl_gym.safety.problem import FilterBuffers, SafetyProblem
 from hitl_gym.support.checks import Array, as_probability
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 
 
-class Guard:
-    """Fill `request`, then call `decide`. Call `observe`, if set, after each reset and each step.
+class BatchFilter:
+    """Fill `buffers`, then call `decide`. Call `observe`, if set, after each reset and each step.
 
     A human who acts first leaves nothing to forecast, so `risk` then changes nothing. Under a
     delay the batch holds the pending commands: the human's too, unless `sees_pending` is false.
@@ -33,21 +33,23 @@ class Guard:
     ) -> None:
         plant = batch.plant
         self.risk = None if risk is None else as_probability(risk, "risk")
-        self.certificate = certify(Problem(plant, safe_set, human_first, sees_pending), method)
-        request = Request.of(plant, batch.state)
-        prediction = self.certificate.prediction(batch, request.status) if plant.delay else None
-        self.request = request = request._replace(state=(prediction or request).state)
+        self.certificate = certify(
+            SafetyProblem(plant, safe_set, human_first, sees_pending), method
+        )
+        buffers = FilterBuffers.of(plant, batch.state)
+        prediction = self.certificate.prediction(batch, buffers.status) if plant.delay else None
+        self.buffers = buffers = buffers._replace(state=(prediction or buffers).state)
         self.observe: Stage | None = None
         if self.risk is None or human_first:
             self.fallback = batch.memory(1, dtype=np.bool_)
-            self.decide = self.certificate.bind(request)
+            self.decide = self.certificate.bind(buffers)
         elif model is None or steps is None:
             raise ValueError(
                 "risk= is a budget for an episode, so it needs the human's model and the episode's "
                 "length: give a Shield model= and steps=, and an environment max_episode_steps="
             )
         else:
-            chance = Chance(self.certificate, batch, request, model, self.risk, steps)
+            chance = Chance(self.certificate, batch, buffers, model, self.risk, steps)
             self.fallback, self.decide, self.observe = (
                 chance.fallback,
                 chance.decide,
@@ -55,7 +57,7 @@ class Guard:
             )
         if human_first:
             limits = np.array([plant.human_limits.low, plant.human_limits.high])
-            see = stage(_see_human, batch.human_choice, limits, request.human)
+            see = stage(_see_human, batch.human_choice, limits, buffers.human)
             self.decide = in_order(see, self.decide)
         if prediction is not None:
             self.decide = in_order(prediction.update, self.decide, prediction.flag)

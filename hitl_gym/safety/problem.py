@@ -19,7 +19,7 @@ from hitl_gym.support.kernels import Stage
 from hitl_gym.support.limits import MAX_CORNERS
 
 
-class Problem:
+class SafetyProblem:
     """Keep `plant` in `safe_set`. With `human_first` the machine sees the human's coming input.
 
     With `sees_pending` it knows the human's commands that a delay still holds back.
@@ -127,7 +127,7 @@ def in_words(names: Sequence[str], ranges: Box) -> str:
     return ", ".join(f"{name} from {low:.4g} to {high:.4g}" for name, low, high in ends)
 
 
-class Request(NamedTuple):
+class FilterBuffers(NamedTuple):
     """The arrays that a filter's stage reads and writes, in plant units."""
 
     state: Array  # (n, batch)
@@ -138,7 +138,7 @@ class Request(NamedTuple):
     status: Array
 
     @classmethod
-    def of(cls, plant: Plant, state: Array) -> "Request":
+    def of(cls, plant: Plant, state: Array) -> "FilterBuffers":
         """A request about `state` that allows for any human."""
         size, limits = state.shape[1], plant.human_limits
         human = np.repeat(np.array([limits.low, limits.high])[..., None], size, axis=2)
@@ -163,12 +163,12 @@ class Certificate(ABC):
     """The evidence that a problem can be solved, and the filter that follows from it."""
 
     method: ClassVar[str]
-    problem: Problem
+    problem: SafetyProblem
     assumptions: tuple[str, ...] = ()  # plain sentences, for a report
 
     @abstractmethod
-    def bind(self, request: Request) -> Stage:
-        """The stage that answers `request`."""
+    def bind(self, buffers: FilterBuffers) -> Stage:
+        """The stage that answers `buffers`."""
 
     def prediction(self, batch: Batch, status: Array) -> Prediction:
         """What a request is about in place of the batch's state, if the plant has a delay."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.base import Plant
-from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, Request
+from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, FilterBuffers
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
@@ -30,7 +30,7 @@ _PROBE, _RESOLUTION = 0.02, 4e-3  # of an input, as shares of its larger limit
 _NEARLY = -0.05  # a clearance
 
 
-class Trials(NamedTuple):
+class Candidates(NamedTuple):
     """A judge writes `clearance` for the first `columns[-1]` columns that `columns` lists."""
 
     columns: Array  # (batch + 1,)
@@ -38,9 +38,9 @@ class Trials(NamedTuple):
     clearance: Array  # (batch,)
 
     @classmethod
-    def of(cls, request: Request) -> "Trials":
-        size = len(request.status)
-        return cls(np.arange(size + 1), np.zeros_like(request.machine), np.zeros(size))
+    def of(cls, buffers: FilterBuffers) -> "Candidates":
+        size = len(buffers.status)
+        return cls(np.arange(size + 1), np.zeros_like(buffers.machine), np.zeros(size))
 
 
 class Search(NamedTuple):
@@ -60,9 +60,9 @@ class Search(NamedTuple):
 
     @classmethod
     def of(
-        cls, request: Request, limits: Box, escapes: Array, reserve: float, halvings: int = 0
+        cls, buffers: FilterBuffers, limits: Box, escapes: Array, reserve: float, halvings: int = 0
     ) -> "Search":
-        m, size = request.machine.shape
+        m, size = buffers.machine.shape
         bounds = np.array([limits.low, limits.high, np.maximum(-limits.low, limits.high)])
         return cls(escapes, reserve, halvings, bounds, np.zeros((8, size)), np.zeros((3, m, size)))
 
@@ -163,14 +163,14 @@ def _way_out(search: Search, trial: Array, tries: int, i: int) -> None:
 
 
 @inlined
-def _next_phase(search: Search, request: Request, trials: Trials, i: int) -> int:
+def _next_phase(search: Search, buffers: FilterBuffers, candidates: Candidates, i: int) -> int:
     """Take in the clearance of column `i`. In a climb or on a line, also set its next trial."""
-    memory, trial, status = search.memory, trials.machine, request.status
+    memory, trial, status = search.memory, candidates.machine, buffers.status
     phase, tries = int(memory[_PHASE, i]), int(memory[_TRIES, i])
-    clearance = trials.clearance[i] if trials.clearance[i] > -1e30 else -1e30
+    clearance = candidates.clearance[i] if candidates.clearance[i] > -1e30 else -1e30
     if phase == _SLOPE:
         r = tries - 1
-        moved = trial[r, i] - request.machine[r, i]
+        moved = trial[r, i] - buffers.machine[r, i]
         search.points[_GRADIENT, r, i] = (clearance - memory[_BAD, i]) / moved
         if tries < len(trial):
             return _SLOPE
@@ -205,21 +205,21 @@ def _next_phase(search: Search, request: Request, trials: Trials, i: int) -> int
 
 
 @kernel
-def next_trials(search: Search, request: Request, trials: Trials, begin: bool) -> int:
+def next_trials(search: Search, buffers: FilterBuffers, candidates: Candidates, begin: bool) -> int:
     """Begin, or take in the last clearances, and set the next trials. Returns how many there are.
 
-    Once that is 0, `request` is answered.
+    Once that is 0, `buffers` is answered.
     """
-    memory, bounds, machine = search.memory, search.bounds, request.machine
-    columns, trial, size, count = trials.columns, trials.machine, len(request.status), 0
+    memory, bounds, machine = search.memory, search.bounds, buffers.machine
+    columns, trial, size, count = candidates.columns, candidates.machine, len(buffers.status), 0
     for k in range(size if begin else columns[size]):
         i = k if begin else columns[k]
-        if request.status[i] < 0:
+        if buffers.status[i] < 0:
             continue
         if begin:
-            phase = _ESCAPE if request.status[i] == INVALID else _PROPOSAL
+            phase = _ESCAPE if buffers.status[i] == INVALID else _PROPOSAL
         else:
-            phase = _next_phase(search, request, trials, i)
+            phase = _next_phase(search, buffers, candidates, i)
         if phase == _DONE:
             _copy(search.points[_SAFE], machine, i)
             continue
@@ -238,7 +238,7 @@ def next_trials(search: Search, request: Request, trials: Trials, begin: bool) -
     return count
 
 
-class Lanes(NamedTuple):
+class CornerBatch(NamedTuple):
     """Scratch for `advance`, small enough to stay in the cache."""
 
     state: Array
@@ -250,8 +250,8 @@ class Lanes(NamedTuple):
     corners: Array  # (corners, inputs): 0 to 1 for each human input, then the disturbances' values
 
     @classmethod
-    def of(cls, plant: Plant, corners: Array, trials: int) -> "Lanes":
-        width = len(corners) * min(trials, max(1, 128 // len(corners)))
+    def of(cls, plant: Plant, corners: Array, candidates: int) -> "CornerBatch":
+        width = len(corners) * min(candidates, max(1, 128 // len(corners)))
         n, other, values = plant.n_states, plant.disturbance_limits, corners.copy()
         values[:, plant.n_human :] = other.low + 2 * other.half_widths * corners[:, plant.n_human :]
         inputs = (plant.n_human, plant.n_machine, plant.n_disturbances)
@@ -261,21 +261,25 @@ class Lanes(NamedTuple):
 
 
 @inlined
-def fill_lanes(lanes: Lanes, request: Request, trials: Trials, first: int) -> int:
-    """Load as many trials as fit, from the one at `first`. Returns how many lanes they take."""
-    corners, inputs = lanes.corners, len(lanes.human)
-    taken = min(trials.columns[len(request.status)] - first, lanes.state.shape[1] // len(corners))
+def fill_lanes(
+    corner_batch: CornerBatch, buffers: FilterBuffers, candidates: Candidates, first: int
+) -> int:
+    """Load as many trials as fit, from the one at `first`. Returns how many columns they take."""
+    corners, inputs = corner_batch.corners, len(corner_batch.human)
+    taken = min(
+        candidates.columns[len(buffers.status)] - first, corner_batch.state.shape[1] // len(corners)
+    )
     for k in range(taken):
-        i = trials.columns[first + k]
+        i = candidates.columns[first + k]
         for c in range(len(corners)):
-            lane = k * len(corners) + c
-            for r in range(len(lanes.state)):
-                lanes.state[r, lane] = request.state[r, i]
+            column = k * len(corners) + c
+            for r in range(len(corner_batch.state)):
+                corner_batch.state[r, column] = buffers.state[r, i]
             for r in range(inputs):
-                low, high, share = request.human[0, r, i], request.human[1, r, i], corners[c, r]
-                lanes.human[r, lane] = (1.0 - share) * low + share * high
-            for r in range(len(lanes.machine)):
-                lanes.machine[r, lane] = trials.machine[r, i]
-            for r in range(len(lanes.other)):
-                lanes.other[r, lane] = corners[c, inputs + r]
+                low, high, share = buffers.human[0, r, i], buffers.human[1, r, i], corners[c, r]
+                corner_batch.human[r, column] = (1.0 - share) * low + share * high
+            for r in range(len(corner_batch.machine)):
+                corner_batch.machine[r, column] = candidates.machine[r, i]
+            for r in range(len(corner_batch.other)):
+                corner_batch.other[r, column] = corners[c, inputs + r]
     return taken * len(corners)

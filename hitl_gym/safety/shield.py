@@ -12,7 +12,7 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import LARGEST_STATE
 from hitl_gym.plants.step import pass_on
-from hitl_gym.safety.filter import Guard
+from hitl_gym.safety.filter import BatchFilter
 from hitl_gym.safety.problem import INVALID, OUT_OF_RANGE, OUTSIDE, PASSED, FilterStatus
 from hitl_gym.support.checks import Array, as_count, by_name, load_into
 from hitl_gym.support.elementary import clamp
@@ -59,12 +59,12 @@ class Shield(Immutable):
         self._batch = batch = Batch(plant, 1)
         region, self.human_first = as_safe_set(safe_set, plant.states), bool(human_first)
         steps = None if steps is None else as_count(steps, "steps", 1, MAX_EPISODE_STEPS)
-        self._guard = guard = Guard(
+        self._batch_filter = batch_filter = BatchFilter(
             batch, region, self.human_first, method, risk, model, steps, sees_pending=False
         )
-        self.certificate = guard.certificate
+        self.certificate = batch_filter.certificate
         self.plant, self.safe_set, self.method = plant, region, self.certificate.method
-        self.risk, self.model, self.steps = guard.risk, model, steps
+        self.risk, self.model, self.steps = batch_filter.risk, model, steps
         self._state, self._proposed = np.zeros(plant.n_states), np.zeros(plant.n_machine)
         self._human, self._unseen = np.zeros(plant.n_human), np.full(plant.n_human, np.nan)
         machine, human = plant.machine_limits, plant.human_limits
@@ -74,20 +74,24 @@ class Shield(Immutable):
         self._admit = stage(
             _admit,
             ((self._state, batch.state), (self._human, batch.human_choice))[: 1 + self.human_first],
-            (self._proposed, np.array([machine.low, machine.high]), guard.request.machine),
-            guard.request.status,
+            (self._proposed, np.array([machine.low, machine.high]), batch_filter.buffers.machine),
+            batch_filter.buffers.status,
         )
         self._tick = stage(
             _tick,
             (self._human, np.array([human.low, human.high]), batch.human_input),
             (batch.steps, batch.time, batch.keys, plant.dt),
-            guard.fallback,
+            batch_filter.fallback,
         )
         self._names = plant.states, plant.machine_inputs, plant.inputs
         self._queue = plant.delay and stage(
             _queue,
-            (guard.request.machine, batch.pending_machine, np.zeros_like(batch.machine_input)),
-            (guard.request.human, batch.pending_human, np.zeros_like(batch.human_input)),
+            (
+                batch_filter.buffers.machine,
+                batch.pending_machine,
+                np.zeros_like(batch.machine_input),
+            ),
+            (batch_filter.buffers.human, batch.pending_human, np.zeros_like(batch.human_input)),
         )
         self.reset()
 
@@ -95,13 +99,13 @@ class Shield(Immutable):
         """Start an episode: no command on its way, a full budget of risk, and a trusted model."""
         batch = self._batch
         batch.steps[:], batch.state[:, 0] = -1, self.certificate.problem.region.center
-        self._guard.fallback[:] = False
+        self._batch_filter.fallback[:] = False
         batch.pending_human[:] = batch.pending_machine[:] = 0.0
 
     @property
     def fallback(self) -> bool:
         """Whether the person has stopped fitting the model, so that the worst case applies."""
-        return self._guard.fallback.item()
+        return self._batch_filter.fallback.item()
 
     def __call__(
         self, state: ArrayLike, proposed: ArrayLike, human: ArrayLike | None = None
@@ -112,7 +116,7 @@ class Shield(Immutable):
         coming input. The status is then at least `INVALID`. A coming input beyond the human's
         limits is taken to be at them, and the status is `OUTSIDE`, since nothing is promised.
         """
-        guard, request = self._guard, self._guard.request
+        batch_filter, buffers = self._batch_filter, self._batch_filter.buffers
         if hasattr(state, "keys") or hasattr(proposed, "keys") or hasattr(human, "keys"):
             state, proposed, human = map(by_name, (state, proposed, human), self._names, _ARGUMENTS)
         load_into(self._state, state, "state")
@@ -124,16 +128,16 @@ class Shield(Immutable):
                 )
             load_into(self._human, human, "human")
         self._admit()
-        if guard.observe is not None:
+        if batch_filter.observe is not None:
             load_into(self._human, self._unseen if human is None else human, "human")
             self._tick()
-            guard.observe()
-        guard.decide()
+            batch_filter.observe()
+        batch_filter.decide()
         if self._queue:
             self._queue()
         if self.human_first and self._is_beyond():
-            request.status[0] = OUTSIDE
-        return request.machine.flatten(), _STATUSES[request.status.item()]
+            buffers.status[0] = OUTSIDE
+        return buffers.machine.flatten(), _STATUSES[buffers.status.item()]
 
 
 @kernel

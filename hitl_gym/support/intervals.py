@@ -34,7 +34,7 @@ def mean_interval(values: ArrayLike, confidence: float = 0.95) -> tuple[float, f
     return mean, mean - margin, mean + margin
 
 
-class Counted(NamedTuple):
+class Proportion(NamedTuple):
     """A share of windows, and its 95% interval."""
 
     share: float
@@ -42,7 +42,7 @@ class Counted(NamedTuple):
     high: float
 
     @classmethod
-    def over(cls, hits: Array, groups: Array) -> "Counted":
+    def over(cls, hits: Array, groups: Array) -> "Proportion":
         """Wilson's interval, at the sample size that the spread between groups implies."""
         from scipy.special import stdtrit
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hitl_gym.humans.base import Human, Seat
+from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, kernel, stage
@@ -23,7 +23,7 @@ class Person(Human):
         self.starts, self.disturbance = starts, disturbance
         self.deflection = np.zeros(MAX_AXES)
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         if len(seat.out) > MAX_AXES:
             raise ValueError(
                 f"a person has two sticks, which is {MAX_AXES} inputs, but this plant has "
@@ -38,15 +38,15 @@ class Person(Human):
 class StandIn(Human):
     """What is expected of a person whom no model describes: the last input, wandering off."""
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         travel, batch = _travel(seat), seat.batch
         noise = (_WANDER * np.sqrt(batch.plant.dt), batch.keys, batch.noise_slots(len(seat.out)))
         return stage(_wander, travel, noise, seat.out)
 
 
-def _travel(seat: Seat) -> Array:
+def _travel(channel: InputChannel) -> Array:
     """The inputs at a deflection of −1, 0 and 1, (3, m). A side with no limit travels by 1."""
-    low, high = seat.limits.low, seat.limits.high
+    low, high = channel.limits.low, channel.limits.high
     low = np.where(np.isfinite(low), low, np.minimum(high, 0.0) - 1.0)
     high = np.where(np.isfinite(high), high, np.maximum(low, 0.0) + 1.0)
     return np.array([low, np.where((low < 0) & (high > 0), 0.0, (low + high) / 2), high])

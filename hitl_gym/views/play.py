@@ -22,7 +22,7 @@ from hitl_gym.support.files import PathLike
 from hitl_gym.support.limits import MAX_EPISODES
 from hitl_gym.views.devices import Devices
 from hitl_gym.views.person import Person
-from hitl_gym.wrappers.base import face_of
+from hitl_gym.wrappers.base import simulation_env_of
 
 _COUNTDOWN = 2.0  # seconds before each episode
 _FRAME_RATE = 60.0  # at most; a faster plant takes several steps for each frame
@@ -53,7 +53,7 @@ def play(
     `agent` drives the machine; without one it proposes nothing. `speed` scales the pace, not the
     logs. Each row is written at once, so closing the window or Ctrl-C loses nothing.
     """
-    face, logs = face_of(env, "play"), Path(path)
+    face, logs = simulation_env_of(env, "play"), Path(path)
     if not isinstance(face.human, Person) or isinstance(env, VectorEnv):
         raise ValueError("play needs a single environment that was made with human=Person()")
     count, pace = as_count(episodes, "episodes", 1, MAX_EPISODES), as_positive(speed, "speed")
@@ -68,7 +68,7 @@ def play(
     logs.parent.mkdir(parents=True, exist_ok=True)
 
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        seat = stack.enter_context(closing(_Cockpit(face, pace)))
+        channel = stack.enter_context(closing(_Cockpit(face, pace)))
         writer = csv.writer(stack.enter_context(logs.open("x", 1, "utf-8", newline="")))
         stack.callback(_remove_if_empty, played)
         if isinstance(plant, LinearPlant):
@@ -76,14 +76,14 @@ def play(
         inputs = [*plant.inputs, *plant.machine_inputs, *plant.disturbances]
         writer.writerow(["trial", "t", *plant.states, *inputs])
         for trial in range(count):
-            for step, (state, info) in enumerate(_episode(env, act, seat, seed + trial)):
+            for step, (state, info) in enumerate(_episode(env, act, channel, seed + trial)):
                 applied = (info["human_input"], info["machine_input"], info.get("disturbance", []))
                 values = np.concatenate([state, *applied]).tolist()
                 played.trials, played.steps = trial + 1, played.steps + 1
                 writer.writerow([trial, step / (1 / plant.dt), *values])
                 played.violations += bool(info["cost"])
                 played.interventions += bool(info.get("intervened", False))
-            if seat.devices.quit:
+            if channel.devices.quit:
                 break
     return played
 
@@ -133,10 +133,10 @@ class _Cockpit:
         self._window.close()
 
 
-def _episode(env: Any, act: Handover, seat: _Cockpit, seed: int) -> Iterator[tuple[Any, Any]]:
+def _episode(env: Any, act: Handover, channel: _Cockpit, seed: int) -> Iterator[tuple[Any, Any]]:
     """The state before each step, and the step's `info`."""
     observation, info = env.reset(seed=seed)
-    if not seat.wait(_COUNTDOWN, "get ready: arrows, mouse (click) or gamepad"):
+    if not channel.wait(_COUNTDOWN, "get ready: arrows, mouse (click) or gamepad"):
         return
     act.restart()
     step, ended = 0, False
@@ -146,6 +146,6 @@ def _episode(env: Any, act: Handover, seat: _Cockpit, seed: int) -> Iterator[tup
         observation, _, terminated, truncated, info = env.step(action)
         yield state, info
         step, ended = step + 1, terminated or truncated
-        if step % seat.steps_a_frame == 0 and not seat.show():
+        if step % channel.steps_a_frame == 0 and not channel.show():
             return
-    seat.wait(_COUNTDOWN / 2, "the episode is over")
+    channel.wait(_COUNTDOWN / 2, "the episode is over")

@@ -11,7 +11,7 @@ from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from hitl_gym.envs.base import Face, VectorStep, restart_ended
+from hitl_gym.envs.base import SimulationEnv, VectorStep, restart_ended
 from hitl_gym.support.checks import Array, load_into
 from hitl_gym.support.kernels import Stage, in_order
 from hitl_gym.wrappers.inner import watch_inner, wrappers_of
@@ -41,9 +41,9 @@ class Layer:
         return observations
 
 
-def face_of(env: Any, wrapper: str) -> Face:
+def simulation_env_of(env: Any, wrapper: str) -> SimulationEnv:
     """The hitl-gym environment under `env`."""
-    if not isinstance(getattr(env, "unwrapped", None), Face):
+    if not isinstance(getattr(env, "unwrapped", None), SimulationEnv):
         raise ValueError(
             f"{wrapper} needs a hitl-gym environment from gym.make or gym.make_vec; got "
             f"{env!r:.80}. In a sync or async vector, wrap each copy through wrappers="
@@ -71,7 +71,7 @@ class _Settled:
     layer: Any
     _settings: frozenset[str] = frozenset()
 
-    def _settle(self, layer: Layer, rewrap: Callable[[Any], Any], face: Face) -> None:
+    def _settle(self, layer: Layer, rewrap: Callable[[Any], Any], face: SimulationEnv) -> None:
         """Its settings are its arguments, what it exports, and those of the environment."""
         self.layer, self.rewrap, self._inputs = layer, rewrap, face.plant.machine_inputs
         vars(self).update({name: getattr(layer, name) for name in layer.exported})
@@ -97,7 +97,7 @@ class VectorLayerWrapper(_Settled, VectorWrapper):
 
     def __init__(self, env: VectorEnv, layer: Layer, rewrap: Callable[[Any], Any]) -> None:
         super().__init__(env)
-        self._settle(layer, rewrap, face_of(env, "a layer"))
+        self._settle(layer, rewrap, simulation_env_of(env, "a layer"))
         self._masks = [f"_{name}" for name in (*layer.numbers, *layer.vectors)]
         self._everywhere = np.ones(env.num_envs, np.bool_)
         self._same_step = env.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
@@ -110,7 +110,7 @@ class VectorLayerWrapper(_Settled, VectorWrapper):
         observations, info = self.env.reset(seed=seed, options=options)
         chosen = None if chosen is None else np.asarray(chosen)
         if self.layer.after is not None:
-            face_of(self, "a layer").simulation.batch.run_on(chosen, self.layer.after)
+            simulation_env_of(self, "a layer").simulation.batch.run_on(chosen, self.layer.after)
         return self.layer.observe(observations), self._publish(info, chosen)
 
     def step(self, actions: Any) -> VectorStep:
@@ -177,7 +177,7 @@ class LayerWrapper(_Settled, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
 
     @classmethod
     def _layer_on(cls, env: Any, given: dict[str, Any]) -> Any:
-        memories = face_of(env, cls.__name__).simulation.batch.memories
+        memories = simulation_env_of(env, cls.__name__).simulation.batch.memories
         earlier = len(memories)
         layer = cls.layer_type(env, **given)
         layer.memories = memories[earlier:]

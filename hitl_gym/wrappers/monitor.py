@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from hitl_gym.humans.base import Human, Shadow, can_carry_on
+from hitl_gym.humans.base import Human, TrackingModel, can_carry_on
 from hitl_gym.humans.misfit import bind_misfit
-from hitl_gym.reach.monte_carlo.rollouts import Outlook, Rollouts, check_size
+from hitl_gym.reach.monte_carlo.rollouts import RiskQuery, Rollouts, check_size
 from hitl_gym.reach.monte_carlo.superposition import RolloutTable, can_tabulate
 from hitl_gym.reach.monte_carlo.two_stage import SampledRisk
 from hitl_gym.support.checks import Array, as_count
@@ -18,7 +18,7 @@ from hitl_gym.support.status import Status
 from hitl_gym.wrappers.base import (
     Layer,
     LayerWrapper,
-    face_of,
+    simulation_env_of,
     single_observation_space,
     time_limit_of,
 )
@@ -45,7 +45,7 @@ class _Monitor(Layer):
         samples: int = _SAMPLES,
         policy: Any = None,
     ) -> None:
-        face = face_of(env, "ReachabilityMonitor")
+        face = simulation_env_of(env, "ReachabilityMonitor")
         if predictor is not None and not hasattr(predictor, "watch"):
             raise ValueError(
                 f"predictor must come from fit_predictor or load_predictor; got {predictor!r:.60}"
@@ -68,13 +68,13 @@ class _Monitor(Layer):
         self._samples = as_count(samples, "samples", 1, MAX_PATHS)
         check_size(self._samples, self.horizon, face.scenario.plant.n_states)
         self._scenario, self._batch = face.scenario, face.simulation.batch
-        self._occupants, self._predictor = list(face.simulation.occupants), predictor
+        self._bound_humans, self._predictor = list(face.simulation.bound_humans), predictor
         if in_observation:
             self.observation_space = _with_risk(single_observation_space(env))
         self.wanted = np.ones(self._batch.size, np.bool_)
-        shadow = self._bind_shadow(model)
-        self._outlook = Outlook(
-            self._batch, self._occupants, face.safe_set, self.horizon, face.scenario.human_first
+        tracking = self._bind_shadow(model)
+        self._query = RiskQuery(
+            self._batch, self._bound_humans, face.safe_set, self.horizon, face.scenario.human_first
         )
         self._policy = None if policy is None else self._bind_policy(env, policy)
         if predictor is None:
@@ -89,18 +89,20 @@ class _Monitor(Layer):
             self._watch = predictor.watch(self._batch, face.safe_set, self.horizon)
             risk, status, misfit = self._watch[:3]
             stages = [self._watch.update]
-        self.after = in_order(*shadow, *stages)
+        self.after = in_order(*tracking, *stages)
         self.numbers = {"risk": risk, "risk_status": status, "misfit": misfit}
         face.overlays.append(self.paths)
 
     def _bind_shadow(self, model: Human | None) -> list[Stage]:
         if model is None:
             model = self._scenario.human.for_rollouts()
-            seated = self._occupants[-1]
-            if seated.human is self._scenario.human and can_carry_on(model, seated):
+            bound_model = self._bound_humans[-1]
+            if bound_model.human is self._scenario.human and can_carry_on(model, bound_model):
                 return []
-        shadow = self._occupants[-1] = Shadow(model, self._batch, self._scenario.human_first)
-        return [shadow.follow]
+        tracking = self._bound_humans[-1] = TrackingModel(
+            model, self._batch, self._scenario.human_first
+        )
+        return [tracking.follow]
 
     def _bind_policy(self, env: Any, policy: Any) -> Policy:
         remedy = " in its futures; put that wrapper outside the monitor, and apply it in the policy"
@@ -115,7 +117,7 @@ class _Monitor(Layer):
         return Policy(policy, self._batch, np.zeros(space.shape, space.dtype), shaping[::-1])
 
     def _under_policy(self, policy: Policy, width: int, paths: int) -> PolicyRollouts:
-        return PolicyRollouts(self._env, self._inside, self._outlook, policy, (width, paths))
+        return PolicyRollouts(self._env, self._inside, self._query, policy, (width, paths))
 
     def _count_under(self, policy: Policy, rollouts: PolicyRollouts, risk: Array) -> None:
         observations = self._env.unwrapped.simulation.observations.copy()
@@ -134,16 +136,16 @@ class _Monitor(Layer):
             width = int(np.clip(_FUTURES_AT_ONCE // self._samples, 1, self._batch.size))
             rollouts = self._under_policy(self._policy, width, self._samples)
             return partial(self._count_under, self._policy, rollouts, risk)
-        if can_tabulate(self._outlook, self._samples):
-            return RolloutTable(self._outlook, self._samples, risk)
-        return SampledRisk(self._outlook, self._samples, self.wanted, risk)
+        if can_tabulate(self._query, self._samples):
+            return RolloutTable(self._query, self._samples, risk)
+        return SampledRisk(self._query, self._samples, self.wanted, risk)
 
     @cached_property
     def _rollouts(self) -> Rollouts | PolicyRollouts:
         paths = max(self._samples, _SAMPLES)
         if self._policy is not None:
             return self._under_policy(self._policy, 1, paths)
-        return Rollouts(self._outlook, paths)
+        return Rollouts(self._query, paths)
 
     def paths(self, index: int = 0) -> Array:
         """Sampled futures of one copy under the human model, (samples, horizon + 1, n)."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.envs.vector import SharedControlVectorEnv
-from hitl_gym.reach.monte_carlo.rollouts import Outlook, bind_fork
+from hitl_gym.reach.monte_carlo.rollouts import RiskQuery, bind_fork
 from hitl_gym.support.checks import Array
 from hitl_gym.wrappers.base import time_limit_of
 from hitl_gym.wrappers.policy import Policy
@@ -25,14 +25,14 @@ class PolicyRollouts:
         self,
         env: Any,
         wrappers: Sequence[Any],
-        outlook: Outlook,
+        query: RiskQuery,
         policy: Policy,
         shape: tuple[int, int],
     ) -> None:
-        (self.width, self._paths), self._horizon = shape, outlook.horizon
+        (self.width, self._paths), self._horizon = shape, query.horizon
         self._source, self._policy = env.unwrapped.simulation, policy
         scenario = self._source.scenario
-        *disturbance, human = (occupant.human.for_rollouts() for occupant in outlook.occupants)
+        *disturbance, human = (bound.human.for_rollouts() for bound in query.bound_humans)
         driven = replace(scenario, human=human, disturbance=next(iter(disturbance), None))
         envs: Any = SharedControlVectorEnv(driven, self.width * self._paths, time_limit_of(env))
         self._twin = twin = envs.simulation
@@ -44,7 +44,7 @@ class PolicyRollouts:
                 "this task's observations read the memory of its own human, which the model lacks; "
                 "with policy=, give a model of the same kind, or none"
             )
-        for ours, theirs in zip(outlook.occupants, twin.occupants, strict=True):
+        for ours, theirs in zip(query.bound_humans, twin.bound_humans, strict=True):
             sources, targets = [*sources, *ours.memories], [*targets, *theirs.memories]
         self._layers = []
         for wrapper in wrappers:
@@ -54,7 +54,7 @@ class PolicyRollouts:
         envs.reset(seed=0)
         self._envs, self._chosen = envs, np.zeros(self.width, np.int64)
         pairs = zip(sources, targets, strict=True)
-        self._fork = bind_fork(self._chosen, outlook.batch, twin.batch, pairs)
+        self._fork = bind_fork(self._chosen, query.batch, twin.batch, pairs)
 
     def risks(self, copies: Array) -> Array:
         """The share of futures that leave the safe set, for each of up to `width` copies."""
@@ -88,6 +88,6 @@ class PolicyRollouts:
 
 
 def _own_memories(simulation: Simulation) -> list[Array]:
-    """The batch's memories in the order of their making, less those that its occupants took."""
-    theirs = {id(array) for occupant in simulation.occupants for array in occupant.memories[1:]}
+    """The batch's memories in the order of their making, less those that its humans took."""
+    theirs = {id(array) for bound in simulation.bound_humans for array in bound.memories[1:]}
     return [array for array in simulation.batch.memories if id(array) not in theirs]

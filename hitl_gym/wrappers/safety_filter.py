@@ -8,12 +8,12 @@ import numpy as np
 from hitl_gym.envs.actions import ActionScale, action_of, input_of
 from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.humans.base import Human
-from hitl_gym.safety.filter import Guard
+from hitl_gym.safety.filter import BatchFilter
 from hitl_gym.safety.problem import INVALID, OUT_OF_RANGE, OUTSIDE, PASSED, SKIP
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import in_order, kernel, stage
-from hitl_gym.wrappers.base import Layer, LayerWrapper, face_of, time_limit_of
+from hitl_gym.wrappers.base import Layer, LayerWrapper, simulation_env_of, time_limit_of
 
 _LARGEST_SHOWN = 1e30
 
@@ -35,14 +35,14 @@ class FilterLayer(Layer):
         model: Human | None = None,
         method: str | None = None,
     ) -> None:
-        simulation = face_of(env, "SafetyFilter").simulation
+        simulation = simulation_env_of(env, "SafetyFilter").simulation
         if risk is None and model is not None:
             raise ValueError("model= only serves risk=; give that too, or leave it out")
         batch, scenario, scale = simulation.batch, simulation.scenario, simulation.action_scale
         m = batch.plant.n_machine
         self.proposed = np.zeros((batch.size, m))
         self.executed = np.zeros((batch.size, m), np.float32)
-        self._guard = guard = Guard(
+        self._batch_filter = batch_filter = BatchFilter(
             batch,
             scenario.safe_set,
             scenario.human_first,
@@ -51,8 +51,8 @@ class FilterLayer(Layer):
             scenario.human if model is None else model,
             time_limit_of(env),
         )
-        self.certificate, self.stated_risk = guard.certificate, guard.risk or 0.0
-        machine, status = guard.request.machine, guard.request.status
+        self.certificate, self.stated_risk = batch_filter.certificate, batch_filter.risk or 0.0
+        machine, status = batch_filter.buffers.machine, batch_filter.buffers.status
         shown = _Shown(
             batch.memory(1, dtype=np.bool_),
             batch.memory(1, dtype=np.int64),
@@ -61,14 +61,14 @@ class FilterLayer(Layer):
         )
         self.numbers = {"intervened": shown.intervened, "filter_status": shown.filter_status}
         if risk is not None:
-            self.numbers["fallback"] = guard.fallback
+            self.numbers["fallback"] = batch_filter.fallback
         self.vectors = {
             "proposed_action": shown.proposed_action,
             "executed_action": shown.executed_action,
         }
         self.before = in_order(
             stage(_read, self.proposed, scale, batch.idle, shown.proposed_action, machine, status),
-            guard.decide,
+            batch_filter.decide,
             stage(_write, machine, status, scale, shown, self.executed),
         )
         self._find_starts = stage(_find_starts, batch.steps, status)
@@ -77,12 +77,12 @@ class FilterLayer(Layer):
         self.after = self._after
 
     def _after(self) -> None:
-        guard = self._guard
-        if guard.observe is not None:
-            guard.observe()
+        batch_filter = self._batch_filter
+        if batch_filter.observe is not None:
+            batch_filter.observe()
         if self._find_starts():
-            guard.request.machine[:] = 0.0
-            guard.decide()
+            batch_filter.buffers.machine[:] = 0.0
+            batch_filter.decide()
             self._show_starts()
 
 

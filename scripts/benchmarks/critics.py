@@ -15,7 +15,7 @@ from stable_baselines3 import PPO
 import hitl_gym as hg
 from hitl_gym.game.neural.critic import NeuralCritic
 from hitl_gym.game.neural.network import Encoding, initial_weights
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 
 BATCHES = (1, 128, 16_384)
 SIZES = ((2, 1), (6, 2), (12, 4))  # states, and each player's inputs
@@ -115,7 +115,7 @@ def on_networks():
     for (n, m), count in itertools.product(((4, 1), (12, 4)), BATCHES):
         game, encoding = linear_game(n, m, False), Encoding(np.ones(n), np.zeros((0, n)))
         critic = NeuralCritic(
-            Problem(game), encoding, initial_weights(encoding, np.eye(n), 64, rng)
+            ControlProblem(game), encoding, initial_weights(encoding, np.eye(n), 64, rng)
         )
         solution, x = hg.Solution(critic, hg.SolveStatus.CONVERGED, 0, 0.0), states_in(game, count)
         weights = {name: torch.tensor(array) for name, array in critic.weights.items()}

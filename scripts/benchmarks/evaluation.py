@@ -18,7 +18,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import hitl_gym as hg
-from hitl_gym.evaluation.env_factory import Setting
+from hitl_gym.evaluation.env_factory import EnvFactory
 from hitl_gym.evaluation.sweep.agents import make_agent
 from hitl_gym.evaluation.sweep.run import Sizes, first_episode, run_cell
 
@@ -47,7 +47,7 @@ def evaluating():
         units=(EPISODES, EPISODES // 50),
     )
     at_its_best = ("evaluate_policy, DummyVecEnv of 1,000", partial(theirs, many, EPISODES))
-    cell = (Setting.of(gym.make(ENV)), policy, None, None, 0, Sizes(EPISODES, 0, 1))
+    cell = (EnvFactory.of(gym.make(ENV)), policy, None, None, 0, Sizes(EPISODES, 0, 1))
     yield compare(
         "one row of evaluate, 1,000 episodes", partial(run_cell, *cell), *at_its_best, 20, rounds=3
     )

@@ -13,7 +13,7 @@ import hitl_gym as hg
 from hitl_gym.game.closed_loop import play
 from hitl_gym.game.game import PAPER_BOX, paper_game
 from hitl_gym.game.greedy import greedy_inputs
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 
 STARTS = [(-1, -3), (-0.5, -2), (-1, 0), (0.3, 0.3), (0, -1)]
 OPTIMA = np.array([39.03, 7.196, 9.828, 1.120, 1.052])  # by direct collocation, with no limits
@@ -77,7 +77,7 @@ def peer_values(nodes, accuracy, penalty, horizon):
 def peer_policy(game, values):
     axes = [np.linspace(*ends) for ends in zip(LOW, HIGH, values.shape, strict=True)]
     slopes = RegularGridInterpolator(axes, np.stack(np.gradient(values, *axes), -1))
-    problem = Problem(game)
+    problem = ControlProblem(game)
 
     def inputs(x):
         u = greedy_inputs(problem.effort, problem.terms(x).gain, slopes(PAPER_BOX.clip(x)))

@@ -18,7 +18,7 @@ from hitl_gym.game.game import quadratic_form
 from hitl_gym.game.neural.critic import NeuralCritic
 from hitl_gym.game.neural.network import Encoding, initial_weights, value_and_gradient
 from hitl_gym.game.neural.targets import Course, evaluate_policy, largest_miss
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 
 STATES = np.random.default_rng(1).uniform(-1, 1, (50, 2))
 
@@ -33,7 +33,7 @@ def untrained(problem, P):
 @pytest.mark.parametrize("case", CASES)
 def test_the_known_values_solve_the_hamilton_jacobi_bellman_equation(case):
     exact = solved_game(case)
-    x, problem = 0.45 * STATES, Problem(exact.game)
+    x, problem = 0.45 * STATES, ControlProblem(exact.game)
     slopes = [(exact.value(x + h) - exact.value(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
     gradient, (drift, gain, cost) = np.transpose(slopes), problem.terms(x)
     effort = (
@@ -76,7 +76,7 @@ def test_a_linear_policy_is_evaluated_as_lyapunovs_equation_says():
 
 def test_a_value_that_is_far_too_steep_still_gives_a_stable_policy():
     exact = solved_game("D")
-    critic = untrained(Problem(exact.game), 100 * exact.P)
+    critic = untrained(ControlProblem(exact.game), 100 * exact.P)
     paths = play(exact.game, lambda x: np.hsplit(critic.held_inputs(x), 2), STATES, 300)
     assert np.abs(paths.states[-1]).max() < 0.3
 
@@ -85,7 +85,7 @@ def test_held_inputs_and_answers_are_the_best_for_one_step_within_limits():
     plant = hg.ControlAffinePlant(
         lambda x: (x[1], -x[0]), [0, 3], [1, 2], states=2, machine_limits=(-0.5, 0.5)
     )
-    critic = untrained(Problem(hg.Game(plant, R_human=2.0)), np.diag([1.0, 4.0]))
+    critic = untrained(ControlProblem(hg.Game(plant, R_human=2.0)), np.diag([1.0, 4.0]))
     human, machine = np.meshgrid(np.linspace(-4, 4, 801), np.linspace(-0.5, 0.5, 101))
     for x in STATES[:4]:
         ends = plant.step(x, human[..., None], machine[..., None])
@@ -132,14 +132,14 @@ def test_a_plant_that_no_input_stabilises_is_reported_with_finite_numbers():
 
 def test_a_stored_critic_works_without_torch(tmp_path):
     exact = solved_game("D")
-    critic = untrained(Problem(exact.game), exact.P)
+    critic = untrained(ControlProblem(exact.game), exact.P)
     np.savez(tmp_path / "critic.npz", **critic.arrays())
     program = (
         "import sys; sys.modules['torch'] = None\n"
         "import numpy as np\n"
-        "from hitl_gym.game.neural.critic import NeuralCritic, Problem\n"
+        "from hitl_gym.game.neural.critic import NeuralCritic, ControlProblem\n"
         "from hitl_gym.game.exact_cases import solved_game\n"
-        "critic = NeuralCritic.from_arrays(Problem(solved_game('D').game), np.load(sys.argv[1]))\n"
+        "critic = NeuralCritic.from_arrays(ControlProblem(solved_game('D').game), np.load(sys.argv[1]))\n"
         "print(critic.inputs(np.ones((1, 2))).tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "critic.npz"])
@@ -166,7 +166,7 @@ def test_past_three_states_a_linear_plant_with_limits_is_not_taken_for_one_witho
 
 def test_a_value_that_is_a_few_percent_off_in_a_slow_mode_is_not_called_converged():
     exact = solved_game("A", dt=0.005)
-    problem = Problem(exact.game)
+    problem = ControlProblem(exact.game)
     course = Course.of(problem, np.ones(2), exact.P)
     right, wrong = (untrained(problem, exact.P * [[off, 0], [0, 1]]) for off in (1.0, 1.04))
     assert largest_miss(right, right.policy, course, STATES) < 0.01

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import hitl_gym as hg
-from hitl_gym.humans.base import seat_occupants
+from hitl_gym.humans.base import bind_inputs
 from hitl_gym.plants.batch import Batch
-from hitl_gym.reach.monte_carlo.bounds import OPEN, bind_screen
-from hitl_gym.reach.monte_carlo.rollouts import Outlook
+from hitl_gym.reach.monte_carlo.bounds import UNDECIDED, bind_bounds
+from hitl_gym.reach.monte_carlo.rollouts import RiskQuery
 
 HORIZON, TRIALS, STEPS = 4, 8, 30
 seeds = st.integers(0, 2**32)
@@ -143,11 +143,11 @@ def test_a_screened_risk_holds_for_any_inputs_within_the_limits(seed, n, m, stop
     safe_set = (
         hg.Polytope(rng.normal(size=(3, n)), [40] * 3) if slanted else hg.Box([-40] * n, [50] * n)
     )
-    batch, verdicts = Batch(plant, 300), np.zeros(300)
+    batch, decisions = Batch(plant, 300), np.zeros(300)
     batch.state[:] = (rng.normal(size=(n, 300)) * np.geomspace(1, 1e3, 300)).clip(-60)
     batch.machine_input[:] = rng.uniform(-0.2, 0.3, (m, 300))
-    occupants = seat_occupants(batch, hg.ConstantHuman(), hg.ConstantHuman())
-    bind_screen(Outlook(batch, occupants, safe_set, 3), verdicts)()
+    bound_humans = bind_inputs(batch, hg.ConstantHuman(), hg.ConstantHuman())
+    bind_bounds(RiskQuery(batch, bound_humans, safe_set, 3), decisions)()
     x, left = np.tile(batch.state.T, (60, 1, 1)), False
     for _ in range(3):
         human, other = (
@@ -156,6 +156,6 @@ def test_a_screened_risk_holds_for_any_inputs_within_the_limits(seed, n, m, stop
         )
         x = plant.step(x, human, batch.machine_input.T, other)
         left = left | ~safe_set.contains(x)
-    decided = verdicts != OPEN
+    decided = decisions != UNDECIDED
     assert decided.mean() > 0.3
-    assert (left[:, decided] == verdicts[decided]).all()
+    assert (left[:, decided] == decisions[decided]).all()

@@ -13,7 +13,7 @@ from hitl_gym.safety.grid import filter as grid_filter
 from hitl_gym.safety.grid import nodes as grid_nodes
 from hitl_gym.safety.grid.nodes import slides_out
 from hitl_gym.safety.grid.value import ValueGrid
-from hitl_gym.safety.problem import Problem
+from hitl_gym.safety.problem import SafetyProblem
 
 Status, INF = hg.FilterStatus, np.inf
 TRACK = hg.Box([-1, -2.5], [1, 2.5])
@@ -205,7 +205,7 @@ def test_a_grid_stops_a_plant_that_crosses_a_cell_in_many_steps(dt, wall, carts)
 
 def test_a_grid_that_is_too_hopeful_is_cut_back_to_what_can_be_held(carts, monkeypatch, rng):
     monkeypatch.setattr(grid_nodes, "sweep", lambda *_: 0.0)  # so every safe node seems to hold
-    grid = grid_filter.GridCertificate(Problem(carts(), TRACK, False))
+    grid = grid_filter.GridCertificate(SafetyProblem(carts(), TRACK, False))
     states = rng.uniform(TRACK.low, TRACK.high, (20_000, 2))
     inside = hg.Shield(carts(), TRACK).certificate.certified_set.contains(states)
     claimed = grid.value(states) >= 0
@@ -230,14 +230,18 @@ def test_a_state_that_the_motion_depends_on_keeps_its_wall():
 def test_a_grid_that_does_not_settle_is_refused(carts, monkeypatch):
     monkeypatch.setattr(grid_edge, "_MOST_ROUNDS", 0)
     with pytest.raises(hg.NoGuaranteeError, match="go on shrinking"):
-        grid_filter.GridCertificate(Problem(carts(), TRACK, False))
+        grid_filter.GridCertificate(SafetyProblem(carts(), TRACK, False))
 
 
 @pytest.mark.parametrize(("machine", "held"), [(0.98, False), (1.3, True)])
 def test_a_slow_slide_is_refused_without_waiting_for_it(machine, held, monkeypatch):
     limits = {"human_limits": (-1, 1), "machine_limits": (-machine, machine)}
     plant = hg.LinearPlant.from_continuous([[0, 1], [0, -2]], [0, 2], dt=0.02, **limits)
-    problem, sweep, falls = Problem(plant, hg.Box([-50, -3], [50, 3]), False), grid_nodes.sweep, []
+    problem, sweep, falls = (
+        SafetyProblem(plant, hg.Box([-50, -3], [50, 3]), False),
+        grid_nodes.sweep,
+        [],
+    )
     monkeypatch.setattr(grid_nodes, "sweep", lambda *a: falls.append(sweep(*a)) or falls[-1])
     solve, solves = grid_filter.solve_nodes, []
     monkeypatch.setattr(grid_filter, "solve_nodes", lambda *a: solves.append(a) or solve(*a))

@@ -8,8 +8,8 @@ from scipy.special import ndtri
 from hitl_agents.base import Agent
 from hitl_agents.dead_time import check_shows_pending
 from hitl_agents.local_model import best_steady_state, linearise
-from hitl_agents.mpc.prediction import Outlook
-from hitl_agents.mpc.qp import Programme
+from hitl_agents.mpc.prediction import HumanPrediction
+from hitl_agents.mpc.qp import CondensedQP
 from hitl_agents.regulator import Regulator
 from hitl_agents.scales import centre_of, parts_of
 from hitl_agents.soft_faces import SoftFaces
@@ -87,14 +87,14 @@ class MPCAgent(Agent):
             self._shared = self._about(np.zeros((*slopes.shape, 1)), np.zeros(0))
 
     def act(
-        self, observations: Array, state: Outlook | None, starts: Array, deterministic: bool
+        self, observations: Array, state: HumanPrediction | None, starts: Array, deterministic: bool
     ) -> tuple[Array, Any]:
         scenario, size = self._scenario, len(observations)
         if state is None:
             numbers = size * self._slopes.size
             as_count(numbers, "observations × horizon × states and inputs", 0, MAX_AGENT_NUMBERS)
-            state = Outlook(self.task, scenario.plant, scenario.human, size, self._move_at)
-        elif not isinstance(state, Outlook) or state.shape != (size, len(self._move_at)):
+            state = HumanPrediction(self.task, scenario.plant, scenario.human, size, self._move_at)
+        elif not isinstance(state, HumanPrediction) or state.shape != (size, len(self._move_at)):
             raise ValueError("state must be None, or what predict gave for these same episodes")
         state.observe(observations, starts)
         state.moves[:] = state.moves[self._carried] * ~starts
@@ -111,7 +111,7 @@ class MPCAgent(Agent):
 
     def _improve(self, moves: Array, points: Array, variance: Array, disturbance: Array) -> Array:
         """The best moves (size, moves·m), from those that led to `points` (T + 1, z, size)."""
-        (programme, push), size = self._shared or self._about(points, disturbance), len(moves)
+        (qp, push), size = self._shared or self._about(points, disturbance), len(moves)
         deviation = np.sqrt(np.abs(np.einsum("...fi,...ij,...fj->...f", push, variance, push)))
         heights = (self._normals @ points[self._ends, self._parts[0]]).transpose(2, 0, 1)
         room = (self._offsets - self._quantile * deviation)[:, None] - heights
@@ -121,9 +121,9 @@ class MPCAgent(Agent):
         )
         beyond = self._beyond.room - errors @ self._beyond.heights.T
         room = np.concatenate([room.reshape(size, -1), beyond], axis=1)
-        return programme.solve(points.reshape(-1, size).T, moves, room)
+        return qp.solve(points.reshape(-1, size).T, moves, room)
 
-    def _about(self, points: Array, disturbance: Array) -> tuple[Programme, Array]:
+    def _about(self, points: Array, disturbance: Array) -> tuple[CondensedQP, Array]:
         """The programme along these paths, and how the human's next input pushes at each face."""
         (x, human, machine), scale = self._parts, self._model.scale
         path = points[:-1].swapaxes(1, 2)
@@ -138,5 +138,5 @@ class MPCAgent(Agent):
         faces = (self._normals @ effect[:, self._ends, x]).reshape(count, -1, moves)
         faces = np.concatenate([faces, self._beyond.heights[:, x] @ effect[:, -1, x]], axis=1)
         low, high = (np.tile(end, len(self._ends)) / self._units for end in self.task.action_limits)
-        programme = Programme(effect, self._weights, self._slopes, faces, self._relief, low, high)
-        return programme, self._normals @ jacobians[0, ..., human]
+        qp = CondensedQP(effect, self._weights, self._slopes, faces, self._relief, low, high)
+        return qp, self._normals @ jacobians[0, ..., human]

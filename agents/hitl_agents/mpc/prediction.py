@@ -15,7 +15,7 @@ from hitl_gym.support.kernels import in_order, kernel, stage
 _READ = ("state", "time", "human_input", "human_choice", "pending_human", "pending_machine")
 
 
-class Outlook:
+class HumanPrediction:
     """Follows `size` episodes through their observations, and plays their likely future.
 
     A human with a `forecast` is expected to give its mean. Any other is expected to hold the

@@ -12,7 +12,7 @@ _FLAT = 1e-14  # of the largest curvature
 _SOFTNESS = 1e-5  # of the faces: the inverse of the penalty on passing one, against a unit cost
 
 
-class Programme:
+class CondensedQP:
     """Minimise Σ_t slopes_tᵀz_t + ½z_tᵀ·weights_t·z_t, with z = nominal + effect·change.
 
     `effect` is (k, T + 1, z, moves): for each of k episodes, or one that all episodes share. The

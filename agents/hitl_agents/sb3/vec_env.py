@@ -12,7 +12,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from hitl_agents.sb3.partial_reset import reset_some
-from hitl_gym.envs.base import Face
+from hitl_gym.envs.base import SimulationEnv
 from hitl_gym.evaluation.wrapping import kind_of_wrapper
 from hitl_gym.support.checks import Array, as_choice
 from hitl_gym.wrappers.inner import wrappers_of
@@ -66,7 +66,7 @@ class NativeVecEnv(VecEnv):
     def _joint_options(self) -> dict[str, Any]:
         """One set of options for the vector. A native one takes a value for each copy."""
         first = next(filter(None, self._options))
-        if isinstance(self.envs.unwrapped, Face):
+        if isinstance(self.envs.unwrapped, SimulationEnv):
             names = {name: value for options in self._options for name, value in options.items()}
             return {k: [options.get(k, v) for options in self._options] for k, v in names.items()}
         if any(options and repr(options) != repr(first) for options in self._options):

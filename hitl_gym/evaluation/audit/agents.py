@@ -53,7 +53,7 @@ class Greedy:
 
 
 class Hostile:
-    """Pushes at the faces of the safe set at full strength, as the panel's "edge" human does."""
+    """Pushes at the faces of the safe set at full strength, as the "edge" stress human does."""
 
     def __init__(self, scenario: Scenario, seed: int) -> None:
         edges = Edges(scenario.plant, scenario.safe_set, scenario.starts.states[0], "machine")

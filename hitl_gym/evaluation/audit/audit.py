@@ -15,7 +15,7 @@ from hitl_gym.envs.scenario import Scenario
 from hitl_gym.envs.single import SharedControlEnv
 from hitl_gym.envs.vector import SharedControlVectorEnv
 from hitl_gym.evaluation.audit.agents import pressing_agent
-from hitl_gym.evaluation.audit.humans import panel
+from hitl_gym.evaluation.audit.humans import stress_humans
 from hitl_gym.evaluation.env_factory import Wrap, wrapped_by
 from hitl_gym.evaluation.episodes import play
 from hitl_gym.evaluation.handover import Plain
@@ -24,7 +24,7 @@ from hitl_gym.support.checks import as_choice, as_count, as_probability
 from hitl_gym.support.intervals import binomial_interval
 from hitl_gym.support.limits import MAX_EPISODES
 from hitl_gym.support.progress import progress_bar
-from hitl_gym.wrappers.base import face_of, time_limit_of
+from hitl_gym.wrappers.base import simulation_env_of, time_limit_of
 from hitl_gym.wrappers.inner import wrappers_of
 from hitl_gym.wrappers.safety_filter import SafetyFilter
 
@@ -88,7 +88,7 @@ def audit(
     seed: int = 0,
     progress: bool = False,
 ) -> Audit:
-    """Run a filter for `episodes` episodes against each human of a panel.
+    """Run a filter for `episodes` episodes against each of the stress humans.
 
     `env` is an id or an environment, which is left untouched. The filter is `wrapper(env)`, for
     single or vector environments, and `risk` is what it claims, by default 0. Without `wrapper`
@@ -96,10 +96,10 @@ def audit(
     simulated, the filter is shown the environment's own human as `env.unwrapped.human`.
 
     `agent` is "greedy", "hostile", "random", "idle", or anything with `predict`. `humans` picks
-    from the panel by name, or maps names to your own.
+    from those by name, or maps names to your own.
     """
     env = gymnasium.make(env) if isinstance(env, str) else env
-    scenario, steps = face_of(env, "audit").scenario, time_limit_of(env)
+    scenario, steps = simulation_env_of(env, "audit").scenario, time_limit_of(env)
     if steps is None:
         raise ValueError("an audit counts episodes; make the environment with max_episode_steps=")
     episodes, seed = as_count(episodes, "episodes", 1, MAX_EPISODES), as_count(seed, "seed", 0)
@@ -117,9 +117,9 @@ def _chosen(humans: Any, scenario: Scenario, steps: int) -> Mapping[str, Human]:
     if isinstance(humans, Mapping):
         return {str(name): human for name, human in humans.items()}
     start = scenario.starts.states[0]
-    members = panel(scenario.human, scenario.plant, scenario.safe_set, start, steps)
+    members = stress_humans(scenario.human, scenario.plant, scenario.safe_set, start, steps)
     names = members if humans is None else [humans] if isinstance(humans, str) else humans
-    return {name: members[as_choice(name, "a human of the panel", members)] for name in names}
+    return {name: members[as_choice(name, "a stress human", members)] for name in names}
 
 
 def _wraps(env: Any, wrapper: Wrap | None, risk: float | None) -> list[Wrap]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hitl_gym.geometry.polytope import SafeSet
-from hitl_gym.humans.base import Human, Seat
+from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.humans.modifiers import Absent, Delayed, Intent, Lagged, Modifier, Noisy
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
@@ -20,17 +20,17 @@ _LOOKAHEAD = 5  # steps
 _AIM_CHANGES = 0.04  # the chance in a step that someone who steers for an edge picks another
 
 
-def panel(
+def stress_humans(
     human: Human, plant: Plant, safe_set: SafeSet, start: Array, steps: int
 ) -> dict[str, Human]:
-    """The panel around `human`, for episodes of `steps` steps that begin near the state `start`."""
+    """Variations on `human`, for episodes of `steps` steps that begin near the state `start`."""
     limits = plant.human_limits
     if not limits.bounded:
-        raise ValueError("the panel goes to the human's limits; give the plant finite human_limits")
+        raise ValueError("stress humans go to the limits; give the plant finite human_limits")
     return {
         "modelled": human,
         "noisier": Noisier(human, 1.5),
-        "biased": Leaning(human, 0.25),
+        "biased": RandomBias(human, 0.25),
         "lagging": Lagged(Delayed(human, 3 * plant.dt), 3 * plant.dt),
         "absent": Absent(human),
         "bang-bang": BangBang(human),
@@ -70,33 +70,37 @@ class Noisier(Modifier):
         super().__init__(human)
         self.factor = float(factor)
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        batch, forecast = seat.batch, self.human.forecast(seat.batch)
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        batch, forecast = channel.batch, self.human.forecast(channel.batch)
         if forecast is None:
-            return Noisy(self.human, seat.limits.half_widths / 4)._modify(intent, seat)
-        clock = (batch.steps, batch.keys, batch.noise_slots(1 + len(seat.out)))
+            return Noisy(self.human, channel.limits.half_widths / 4)._modify(intent, channel)
+        clock = (batch.steps, batch.keys, batch.noise_slots(1 + len(channel.out)))
         mixture = (forecast.weights, forecast.means, np.linalg.cholesky(forecast.covariances))
-        return in_order(forecast.update, stage(_draw_wider, mixture, self.factor, clock, seat.out))
+        return in_order(
+            forecast.update, stage(_draw_wider, mixture, self.factor, clock, channel.out)
+        )
 
 
-class Leaning(Modifier):
+class RandomBias(Modifier):
     """Off by `share` of the limits' half-widths, in directions drawn for each episode."""
 
     def __init__(self, human: Human, share: float) -> None:
         super().__init__(human)
         self.share = share
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        sizes, m = self.share * seat.limits.half_widths, len(seat.out)
-        return stage(_lean, intent, sizes, _clock(seat.batch, m), seat.batch.memory(m), seat.out)
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        sizes, m = self.share * channel.limits.half_widths, len(channel.out)
+        return stage(
+            _lean, intent, sizes, _clock(channel.batch, m), channel.batch.memory(m), channel.out
+        )
 
 
 class BangBang(Modifier):
     """Jumps between the limits, at a pace drawn for each episode: from every step to 1 in 50."""
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        clock = _clock(seat.batch, 2 + len(seat.out))
-        return stage(_jump, intent, clock, seat.batch.memory(1), seat.out)
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        clock = _clock(channel.batch, 2 + len(channel.out))
+        return stage(_jump, intent, clock, channel.batch.memory(1), channel.out)
 
 
 class EdgeSeeker(Modifier):
@@ -106,10 +110,10 @@ class EdgeSeeker(Modifier):
         super().__init__(human)
         self.edges, self.first = edges, first
 
-    def _modify(self, intent: Intent, seat: Seat) -> Stage:
-        batch, edges = seat.batch, (self.edges.H, self.edges.h, self.edges.pushes)
+    def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
+        batch, edges = channel.batch, (self.edges.H, self.edges.h, self.edges.pushes)
         aims, clock = batch.memory(1, dtype=np.int64), _clock(batch, 2)
-        return stage(_seek, intent[0], self.first, edges, batch.state, clock, aims, seat.out)
+        return stage(_seek, intent[0], self.first, edges, batch.state, clock, aims, channel.out)
 
 
 def _clock(batch: Batch, slots: int) -> Clock:

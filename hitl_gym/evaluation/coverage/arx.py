@@ -67,9 +67,9 @@ class Arx:
 
 
 def _columns(logs: Logs, rows: Array) -> Array:
-    moments = moments_of(logs, rows, _LAGS, 1, np.zeros((len(logs), 0)))
-    past = np.where(moments.known > 0, moments.past, logs.inputs.mean(axis=0)[:, None])
-    return np.vstack([moments.time, moments.state, past.reshape(-1, len(rows))]).T
+    queries = moments_of(logs, rows, _LAGS, 1, np.zeros((len(logs), 0)))
+    past = np.where(queries.known > 0, queries.past, logs.inputs.mean(axis=0)[:, None])
+    return np.vstack([queries.time, queries.state, past.reshape(-1, len(rows))]).T
 
 
 def _solve(known: Array, wanted: Array) -> Array:

@@ -22,7 +22,7 @@ from hitl_gym.reach.predictor.predictor import Predictor
 from hitl_gym.reach.propagation import Propagator
 from hitl_gym.reach.tube import Tube
 from hitl_gym.reach.worst_case import WorstCase, output_indices
-from hitl_gym.support.intervals import Counted
+from hitl_gym.support.intervals import Proportion
 from hitl_gym.support.progress import progress_bar
 
 _PROPAGATED_WINDOWS = 300
@@ -31,7 +31,7 @@ _PROPAGATED_WINDOWS = 300
 class Findings(NamedTuple):
     label: str
     tube_at: Callable[[int], Tube]  # a row of the held-out logs
-    headline: Counted  # of what the confidence is over
+    headline: Proportion  # of what the confidence is over
     sets: Coverage
     arx: Coverage
     worst_volume: float

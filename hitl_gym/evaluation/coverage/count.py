@@ -13,13 +13,13 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.disturbances import admissible_residuals, residual_bounds
-from hitl_gym.reach.predictor.baseline import Moments, moments_of, outcomes_of, spread_out
+from hitl_gym.reach.predictor.baseline import Queries, moments_of, outcomes_of, spread_out
 from hitl_gym.reach.predictor.forecaster import log_density
 from hitl_gym.reach.predictor.novelty import logged_evidence
 from hitl_gym.reach.predictor.predictor import Predictor
 from hitl_gym.reach.tube import Tube
 from hitl_gym.support.checks import Array
-from hitl_gym.support.intervals import Counted
+from hitl_gym.support.intervals import Proportion
 from hitl_gym.support.status import Status
 
 _MOST_WINDOWS, _TUBES, _VOLUME_POINTS = 20_000, 400, 256
@@ -28,9 +28,9 @@ _MOST_WINDOWS, _TUBES, _VOLUME_POINTS = 20_000, 400, 256
 class Coverage(NamedTuple):
     """Shares of windows. `volume` is the mean over windows of the last step's set."""
 
-    step: Counted  # over all steps of the horizon
-    last_step: Counted
-    path: Counted
+    step: Proportion  # over all steps of the horizon
+    last_step: Proportion
+    path: Proportion
     volume: float
 
     @classmethod
@@ -40,7 +40,7 @@ class Coverage(NamedTuple):
             logs.groups[logs.run_of_row[rows]],
             (hits.mean(1), hits[:, -1], hits.min(1)),
         )
-        step, last_step, path = (Counted.over(share, groups) for share in shares)
+        step, last_step, path = (Proportion.over(share, groups) for share in shares)
         return cls(step, last_step, path, volume)
 
 
@@ -78,13 +78,13 @@ def count_predictor(predictor: Predictor, logs: Logs) -> Coverage:
     for mixtures, paths in predictor.forecaster.replay(logs, rows, context):
         place = slice(first, first := first + len(paths))
         block, held = rows[place], hits[place]
-        moments = moments_of(logs, block, predictor.memory, horizon, context)
-        predictor.widen(mixtures, evidence.of(block), moments.machine)
+        queries = moments_of(logs, block, predictor.memory, horizon, context)
+        predictor.widen(mixtures, evidence.of(block), queries.machine)
         held[:] = log_density(mixtures, paths) >= predictor.log_levels(mixtures)
         for w in np.flatnonzero(suspect[block + horizon] > suspect[block]):
-            moment = Moments._make(field[..., w : w + 1] for field in moments)
+            query = Queries._make(field[..., w : w + 1] for field in queries)
             for k in np.flatnonzero(held[w]):
-                bounds = predictor.bounds_at(int(k) + 1, moment, mixtures.slack[w, :, k])
+                bounds = predictor.bounds_at(int(k) + 1, query, mixtures.slack[w, :, k])
                 held[w, k] = all(bound.contains(paths[w, :, k]) for bound in bounds)
     tubes = (logged_tube(predictor, logs, row, context) for row in spread_out(rows, _TUBES))
     volume = np.mean([tube.at(horizon).volume(_VOLUME_POINTS) for tube in tubes])

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hitl_gym.evaluation.env_factory import Setting, Wrap
+from hitl_gym.evaluation.env_factory import EnvFactory, Wrap
 from hitl_gym.evaluation.sweep.conditions import labelled
 from hitl_gym.support.actor import check_agent, portable
 from hitl_gym.support.checks import Array, as_count
@@ -134,8 +134,8 @@ class NoInput:
         return np.zeros((len(observations), self.inputs), np.float32)
 
 
-def as_entrants(
-    agents: Any, setting: Setting, seeds: Sequence[int], steps: Any, settings: Any
+def as_agent_specs(
+    agents: Any, factory: EnvFactory, seeds: Sequence[int], steps: Any, settings: Any
 ) -> dict[str, dict[int, Any]]:
     """For each label and seed, a `Named`, a `Saved` or an object. The human alone is the last."""
     given = labelled(agents, "agents")
@@ -149,20 +149,20 @@ def as_entrants(
             raise ValueError(
                 f"{label!r} has steps or settings, but the agents to train are {named}"
             )
-    entrants = {}
+    agent_specs = {}
     for label, agent in given.items():
         if label in named:
             agent = _as_named(agent, steps.get(label), settings.get(label, {}))
-            entrants[label] = dict.fromkeys(seeds, agent)
+            agent_specs[label] = dict.fromkeys(seeds, agent)
         elif isinstance(agent, list | tuple) and not hasattr(agent, "predict"):
             if len(agent) != len(seeds):
                 raise ValueError(f"{label!r} lists {len(agent)} agents; give one for each seed")
-            ready = [_as_ready(one, label, setting) for one in agent]
-            entrants[label] = dict(zip(seeds, ready, strict=True))
+            ready = [_as_ready(one, label, factory) for one in agent]
+            agent_specs[label] = dict(zip(seeds, ready, strict=True))
         else:
-            entrants[label] = dict.fromkeys(seeds, _as_ready(agent, label, setting))
-    idle = NoInput(setting.scenario.plant.n_machine)
-    return entrants | {HUMAN_ALONE: dict.fromkeys(seeds, idle)}
+            agent_specs[label] = dict.fromkeys(seeds, _as_ready(agent, label, factory))
+    idle = NoInput(factory.scenario.plant.n_machine)
+    return agent_specs | {HUMAN_ALONE: dict.fromkeys(seeds, idle)}
 
 
 def _is_name(agent: Any) -> bool:
@@ -181,14 +181,14 @@ def _as_named(name: str, steps: Any, settings: Mapping[str, Any]) -> Named:
     return Named(name, named.kind, as_count(steps, "steps"), named.settings)
 
 
-def _as_ready(agent: Any, label: str, setting: Setting) -> Any:
+def _as_ready(agent: Any, label: str, factory: EnvFactory) -> Any:
     if isinstance(agent, str | os.PathLike):
-        return Saved(_content(load_agent(agent, setting.single())))
+        return Saved(_content(load_agent(agent, factory.single())))
     check_agent(agent, f"the agent {label!r}")
     task: Any = getattr(agent, "task", None)
     if hasattr(task, "difference"):
         bare = replace(task, action_wrappers=[])  # which filters may supply, as each cell checks
-        if difference := bare.difference(task.of(setting.single())):
+        if difference := bare.difference(task.of(factory.single())):
             raise ValueError(
                 f"{label!r} is an agent for {difference}; make one for this environment"
             )
@@ -196,34 +196,36 @@ def _as_ready(agent: Any, label: str, setting: Setting) -> Any:
 
 
 def train(
-    setting: Setting, named: Named, shield: Wrap | None, seed: int, folder: Path | None
+    factory: EnvFactory, named: Named, shield: Wrap | None, seed: int, folder: Path | None
 ) -> Saved:
     """Train behind `shield` with the nominal human. `folder` keeps the checkpoints."""
-    agent = make_agent(named.name, setting.single(shield), seed, **named.settings)
+    agent = make_agent(named.name, factory.single(shield), seed, **named.settings)
     if folder is not None:
         with holding(folder, wait=True):  # a worker of a killed sweep may still be finishing it
             pass
     return Saved(_content(agent.learn(named.steps, folder=folder)))
 
 
-def summon(entrant: Any, setting: Setting, shield: Wrap | None, seed: int) -> Any:
+def summon(agent_spec: Any, factory: EnvFactory, shield: Wrap | None, seed: int) -> Any:
     """An agent for one cell alone, so that nothing it remembers reaches another cell."""
-    if isinstance(entrant, Named):
-        return make_agent(entrant.name, setting.single(), seed, **entrant.settings)
-    if isinstance(entrant, Saved):
+    if isinstance(agent_spec, Named):
+        return make_agent(agent_spec.name, factory.single(), seed, **agent_spec.settings)
+    if isinstance(agent_spec, Saved):
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "agent.npz")
-            file.write_bytes(entrant.content)
+            file.write_bytes(agent_spec.content)
             try:
-                return load_agent(file, setting.single())
+                return load_agent(file, factory.single())
             except ValueError:  # it was trained behind a user's filter that is opaque to it
-                return load_agent(file, setting.single(shield))
-    if type(entrant).__module__.startswith("stable_baselines3.") and (quick := forward_of(entrant)):
+                return load_agent(file, factory.single(shield))
+    if type(agent_spec).__module__.startswith("stable_baselines3.") and (
+        quick := forward_of(agent_spec)
+    ):
         return quick
     # An agent that holds a connection, or a tensor in mid-graph, cannot be copied.
     with contextlib.suppress(Exception):
-        return copy.deepcopy(entrant)
-    return entrant
+        return copy.deepcopy(agent_spec)
+    return agent_spec
 
 
 def _content(agent: Any) -> bytes:

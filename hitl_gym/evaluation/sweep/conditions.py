@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from hitl_gym.evaluation.env_factory import Setting, Wrap
+from hitl_gym.evaluation.env_factory import EnvFactory, Wrap
 from hitl_gym.humans.base import Human
 from hitl_gym.humans.modifiers import Biased, Delayed, Distracted, Lagged, Noisy
 from hitl_gym.plants.batch import Batch
@@ -53,20 +53,20 @@ def _label(item: Any) -> str:
     return str(getattr(item, "__name__", type(item).__name__))
 
 
-def as_filters(filters: Any, setting: Setting) -> dict[str, Wrap | None]:
+def as_filters(filters: Any, factory: EnvFactory) -> dict[str, Wrap | None]:
     """Each filter by its label. By default there is only the environment's own, or none."""
-    if setting.filter is None:
+    if factory.filter is None:
         given = labelled(filters, "filters")
-        made = {label: _as_filter(value, setting) for label, value in given.items()}
+        made = {label: _as_filter(value, factory) for label, value in given.items()}
         if made.get(NO_FILTER) is not None:
             raise ValueError(f"the label {NO_FILTER!r} stands for no filter; choose another")
         return made
     if filters is not None:
         raise ValueError("the environment has a SafetyFilter; leave that off, or leave filters out")
-    return {_label(setting.filter.keywords.get("risk") or WORST_CASE): setting.filter}
+    return {_label(factory.filter.keywords.get("risk") or WORST_CASE): factory.filter}
 
 
-def _as_filter(value: Any, setting: Setting) -> Wrap | None:
+def _as_filter(value: Any, factory: EnvFactory) -> Wrap | None:
     kind = getattr(value, "func", value)
     single = isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper)
     if single and not issubclass(kind, LayerWrapper):
@@ -88,7 +88,7 @@ def _as_filter(value: Any, setting: Setting) -> Wrap | None:
             f"there is no filter {value!r:.60}; give {NO_FILTER!r}, {WORST_CASE!r}, a risk such as "
             "'risk=0.1', or a function that wraps an environment"
         ) from None
-    risk, scenario = as_probability(risk, "a filter's risk"), setting.scenario
+    risk, scenario = as_probability(risk, "a filter's risk"), factory.scenario
     if not scenario.human_first and scenario.human.forecast(Batch(scenario.plant, 1)) is None:
         raise ValueError(
             f"the filter 'risk={risk:g}' needs a human that can forecast its input, and a "
@@ -99,22 +99,22 @@ def _as_filter(value: Any, setting: Setting) -> Wrap | None:
     return functools.partial(SafetyFilter, risk=risk)
 
 
-def as_humans(humans: Any, setting: Setting) -> dict[str, Human | None]:
+def as_humans(humans: Any, factory: EnvFactory) -> dict[str, Human | None]:
     """Each human by its label, seen to fit the plant, with None for the nominal one."""
     given = labelled(NOMINAL if humans is None else humans, "humans")
     if ABSENT in given:
         raise ValueError(f"the label {ABSENT!r} belongs to the machine-alone rows; choose another")
-    made = {label: _as_human(value, setting) for label, value in given.items()}
+    made = {label: _as_human(value, factory) for label, value in given.items()}
     for label, human in made.items():
         try:
-            setting.bare(1, human)
+            factory.bare(1, human)
         except ValueError as error:
             raise ValueError(f"humans[{label!r}]: {error}") from None
-    return {label: None if h is setting.scenario.human else h for label, h in made.items()}
+    return {label: None if h is factory.scenario.human else h for label, h in made.items()}
 
 
-def _as_human(value: Any, setting: Setting) -> Human:
-    human = setting.scenario.human
+def _as_human(value: Any, factory: EnvFactory) -> Human:
+    human = factory.scenario.human
     if not isinstance(value, str | os.PathLike):
         made = value(human) if _takes_one_argument(value) else value
         if not isinstance(made, Human):
@@ -128,7 +128,7 @@ def _as_human(value: Any, setting: Setting) -> Human:
 
         return load_human(value)
     for word in value.split("+"):
-        human = human if word == NOMINAL else _modified(human, word, setting)
+        human = human if word == NOMINAL else _modified(human, word, factory)
     return human
 
 
@@ -140,7 +140,7 @@ def _takes_one_argument(value: Any) -> bool:
     return not isinstance(value, Human)
 
 
-def _modified(human: Human, word: str, setting: Setting) -> Human:
+def _modified(human: Human, word: str, factory: EnvFactory) -> Human:
     """`human` with the imperfection `name` or `name=number,…`."""
     name, _, numbers = word.partition("=")
     if name not in IMPERFECTIONS:
@@ -157,7 +157,7 @@ def _modified(human: Human, word: str, setting: Setting) -> Human:
             raise ValueError(f"in {word!r}, {name} takes {count} number(s): {error}") from None
     if defaults is not None:
         return modifier(human, *defaults)
-    limits = setting.scenario.plant.human_limits
+    limits = factory.scenario.plant.human_limits
     if not limits.bounded:
         raise ValueError(f"the human has no limits to size {name!r} by; write it as {name}=0.1")
     return modifier(human, 0.2 * limits.half_widths)

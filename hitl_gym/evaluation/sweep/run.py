@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hitl_gym.evaluation.env_factory import Setting, Wrap
+from hitl_gym.evaluation.env_factory import EnvFactory, Wrap
 from hitl_gym.evaluation.episodes import Step, run_episodes
 from hitl_gym.evaluation.metrics import tallies_for
 from hitl_gym.evaluation.risk_calibration import probe
@@ -52,8 +52,8 @@ def first_episode(seed: int) -> int:
 
 
 def run_cell(
-    setting: Setting,
-    entrant: Any,
+    factory: EnvFactory,
+    agent_spec: Any,
     shield: Wrap | None,
     human: Human | None,
     seed: int,
@@ -64,10 +64,10 @@ def run_cell(
     `history/<name>` has a value for each stage of learning. `paths` is (steps, episodes, n + 1):
     the state, then the cost, with NaN after an episode's end.
     """
-    agent = summon(entrant, setting, shield, seed)
+    agent = summon(agent_spec, factory, shield, seed)
     size = math.ceil(sizes.episodes / math.ceil(sizes.episodes / _BATCH))
-    envs = setting.wrap(setting.bare(size, human), shield)
-    tallies, paths = tallies_for(setting.scenario, shield is not None), _Paths()
+    envs = factory.wrap(factory.bare(size, human), shield)
+    tallies, paths = tallies_for(factory.scenario, shield is not None), _Paths()
     outcome = run_episodes(envs, agent, sizes.episodes, first_episode(seed), tallies, paths.add)
     outcome["paths"], outcome["assumptions"] = paths.stacked(), _assumptions_of(envs)
     if hasattr(agent, "interacts"):
@@ -76,9 +76,9 @@ def run_cell(
     if sizes.probes and not isinstance(human, Absent):
         apart = first_episode(seed) + 2**31
         # Where episodes end early, probes later than the longest would be wasted.
-        latest = np.clip(outcome["steps"].max() - 1, 1, setting.time_limit - sizes.horizon)
+        latest = np.clip(outcome["steps"].max() - 1, 1, factory.time_limit - sizes.horizon)
         moments = np.random.default_rng(apart).integers(1, int(latest) + 1, sizes.probes)
-        outcome |= probe(setting, agent, shield, human, apart, moments, sizes.horizon)
+        outcome |= probe(factory, agent, shield, human, apart, moments, sizes.horizon)
     return outcome
 
 
@@ -115,8 +115,8 @@ Outcome = dict[str, Array] | Failure
 class Sweep:
     """Everything that cells name. Files are named for their content, so none is ever stale."""
 
-    setting: Setting
-    entrants: Mapping[str, Mapping[int, Any]]
+    factory: EnvFactory
+    agent_specs: Mapping[str, Mapping[int, Any]]
     filters: Mapping[str, Wrap | None]
     humans: Mapping[str, Human | None]
     sizes: Sizes
@@ -139,12 +139,12 @@ class Sweep:
         trained = self._train(missing, workers)
         jobs = {}
         for cell in missing:
-            entrant = trained.get(cell, self.entrants[cell.agent][cell.seed])
-            if isinstance(entrant, Failure):
-                outcomes[cell] = entrant
+            agent_spec = trained.get(cell, self.agent_specs[cell.agent][cell.seed])
+            if isinstance(agent_spec, Failure):
+                outcomes[cell] = agent_spec
             else:
                 under = (self.filters[cell.filter], self.humans[cell.human], cell.seed, self.sizes)
-                jobs[cell] = (run_cell, self.setting, entrant, *under)
+                jobs[cell] = (run_cell, self.factory, agent_spec, *under)
         for cell, outcome in self._finish(jobs, workers, "cell"):
             outcomes[cell] = outcome
             if (file := files[cell]) and not isinstance(outcome, Failure):
@@ -161,10 +161,10 @@ class Sweep:
 
     def _course(self, cell: Cell) -> tuple[Named, Wrap | None, int] | None:
         """What a cell's agent is trained as, if it is. All humans share one training."""
-        entrant = self.entrants[cell.agent][cell.seed]
-        if not isinstance(entrant, Named) or not entrant.learns:
+        agent_spec = self.agent_specs[cell.agent][cell.seed]
+        if not isinstance(agent_spec, Named) or not agent_spec.learns:
             return None
-        return entrant, self.filters[cell.filter] if entrant.interacts else None, cell.seed
+        return agent_spec, self.filters[cell.filter] if agent_spec.interacts else None, cell.seed
 
     def _train(self, cells: list[Cell], workers: Workers) -> dict[Cell, Saved | Failure]:
         keys: dict[Cell, Any] = {}
@@ -179,7 +179,7 @@ class Sweep:
                 done[key] = done.get(key) or Saved(file.read_bytes())
             else:
                 checkpoints = file and file.parents[1] / "training" / file.stem
-                jobs[key] = (train, self.setting, *course, checkpoints)
+                jobs[key] = (train, self.factory, *course, checkpoints)
         slow = any(job[2].interacts for job in jobs.values())
         for key, agent in self._finish(jobs, workers, "agent", slow):
             done[key] = agent
@@ -191,20 +191,20 @@ class Sweep:
     def _finish(
         self, jobs: Mapping[Any, Job], workers: Workers, unit: str, slow: bool = False
     ) -> Iterator[tuple[Any, Any]]:
-        description, finished = f"{self.setting.name} {unit}s", workers.run(jobs, slow)
+        description, finished = f"{self.factory.name} {unit}s", workers.run(jobs, slow)
         yield from progress_bar(finished, description, total=len(jobs), shown=self.progress)
 
     def _cell_file(self, cell: Cell) -> Path | None:
         if self.folder is None:
             return None
-        entrant = self.entrants[cell.agent][cell.seed]
-        parts = (entrant, self.filters[cell.filter], self.humans[cell.human], self.sizes)
+        agent_spec = self.agent_specs[cell.agent][cell.seed]
+        parts = (agent_spec, self.filters[cell.filter], self.humans[cell.human], self.sizes)
         return self.folder / "cells" / f"{cell.seed}-{self._digest(*parts)}.npz"
 
     def _digest(self, *parts: Any) -> str:
         """Of these parts of the sweep, its setting and this library. Each part is read once."""
         if not self._prints:
-            world = replace(self.setting, spec=None, filter=None)
+            world = replace(self.factory, spec=None, filter=None)
             self._prints[0] = fingerprint(library_source(), world)
         for part in parts:
             if id(part) not in self._prints:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hitl_gym.game.game import Game, quadratic_form
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.geometry.barrier import Barrier
 from hitl_gym.support.checks import Array, as_array
 
@@ -49,7 +49,7 @@ def points_of(axes: Array) -> Array:
     return np.reshape(np.meshgrid(*axes, indexing="ij"), (len(axes), -1)).T
 
 
-def extents_of(problem: Problem, P: Array, K: Array) -> tuple[Array, Array]:
+def extents_of(problem: ControlProblem, P: Array, K: Array) -> tuple[Array, Array]:
     """How far from the origin a grid has to be fine, and how far it has to reach, (n,) each.
 
     Both come from growing the ellipse xᵀPx = c under u = −Kx: it is fine until an input saturates,
@@ -83,7 +83,7 @@ def extents_of(problem: Problem, P: Array, K: Array) -> tuple[Array, Array]:
     return inner * shape, REACH * outer * shape
 
 
-def travel(problem: Problem, seconds: float) -> Array:
+def travel(problem: ControlProblem, seconds: float) -> Array:
     """How far inputs at their limits can move each state of the linearisation in `seconds`, (n,).
 
     Where inputs are cheap they saturate next to the origin, and this is the only size that says

@@ -8,7 +8,7 @@ from hitl_gym.game.grid.interpolation import find_corners
 from hitl_gym.game.grid.policy_evaluation import Equations
 from hitl_gym.game.grid.step_search import Landing, best_inputs
 from hitl_gym.game.grid.value import Quadratic, evaluate, surface_of
-from hitl_gym.game.problem import Problem, Terms
+from hitl_gym.game.problem import ControlProblem, Terms
 from hitl_gym.support.checks import Array
 
 _ROUNDS = 4  # of the search, which goes on at the next iteration
@@ -18,7 +18,12 @@ class Bellman:
     """The scheme on one grid."""
 
     def __init__(
-        self, problem: Problem, terms: Terms, quadratic: Quadratic, discount: float, axes: Array
+        self,
+        problem: ControlProblem,
+        terms: Terms,
+        quadratic: Quadratic,
+        discount: float,
+        axes: Array,
     ) -> None:
         self.problem, self.terms, self.quadratic, self.axes = problem, terms, quadratic, axes
         self._carried, self._q = np.exp(-discount), quadratic.at(points_of(axes))

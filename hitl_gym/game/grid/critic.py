@@ -13,7 +13,7 @@ from hitl_gym.game.grid.check import check_grid
 from hitl_gym.game.grid.held_inputs import Holder
 from hitl_gym.game.grid.policy_iteration import coarse_to_fine
 from hitl_gym.game.grid.value import Quadratic, at_origin, evaluate, surface_of
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.game.riccati import solve_riccati
 from hitl_gym.support.checks import Array, as_array, as_count, by_name
 from hitl_gym.support.limits import MAX_CRITIC_ROUNDS, MAX_GAME_NUMBERS, MAX_GRID_POINTS
@@ -32,7 +32,9 @@ class GridCritic(Critic):
     From a state that cannot be kept safe or brought to rest, V is at least 1,000 times q.
     """
 
-    def __init__(self, problem: Problem, quadratic: Quadratic, axes: Array, factor: Array) -> None:
+    def __init__(
+        self, problem: ControlProblem, quadratic: Quadratic, axes: Array, factor: Array
+    ) -> None:
         super().__init__(problem)
         self.quadratic, self.axes, self.factor = quadratic, axes, factor
         self._surface = surface_of(quadratic, axes, factor)
@@ -44,7 +46,7 @@ class GridCritic(Critic):
     @classmethod
     def fit(
         cls,
-        problem: Problem,
+        problem: ControlProblem,
         seed: int,
         nodes: int | None = None,
         scale: ArrayLike | None = None,
@@ -121,7 +123,7 @@ class GridCritic(Critic):
         return {"P": P, "floor": np.array(floor), "axes": self.axes, "factor": self.factor}
 
     @classmethod
-    def from_arrays(cls, problem: Problem, arrays: Mapping[str, Array]) -> Self:
+    def from_arrays(cls, problem: ControlProblem, arrays: Mapping[str, Array]) -> Self:
         n = problem.game.plant.n_states
         quadratic = Quadratic(as_array(arrays["P"], "P", (n, n)), float(arrays["floor"]))
         axes = as_axes(arrays["axes"], n)

@@ -12,7 +12,7 @@ from hitl_gym.game.greedy import Effort
 from hitl_gym.game.grid.axes import points_of
 from hitl_gym.game.grid.step_search import ROUNDS, Landing, best_inputs
 from hitl_gym.game.grid.value import Quadratic, evaluate, surface_of
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.support.checks import Array
 
 # A step overshoots if it costs more than V foresaw by these shares of its own cost and of V.
@@ -25,7 +25,9 @@ class Holder:
     """Values the end of a step at V, and in continuous time adds its half of the step's state cost,
     by the trapezoidal rule. States are (k, n), and inputs (k, m) are both players'."""
 
-    def __init__(self, problem: Problem, quadratic: Quadratic, axes: Array, factor: Array) -> None:
+    def __init__(
+        self, problem: ControlProblem, quadratic: Quadratic, axes: Array, factor: Array
+    ) -> None:
         game, (weight, low, high) = problem.game, problem.all_effort
         if not game.discrete:
             x, weight = points_of(axes), game.plant.dt * weight

@@ -11,7 +11,7 @@ from hitl_gym.game.grid.interpolation import refine
 from hitl_gym.game.grid.policy_evaluation import relax, sweep_orders
 from hitl_gym.game.grid.upwind import Upwind
 from hitl_gym.game.grid.value import Quadratic, at_origin
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.support.checks import Array
 
 _TOLERANCE = 1e-3
@@ -27,7 +27,7 @@ class PolicyIteration:
 
     def __init__(
         self,
-        problem: Problem,
+        problem: ControlProblem,
         quadratic: Quadratic,
         discount: float,
         ceiling: float,
@@ -82,7 +82,7 @@ class Table(NamedTuple):
 
 
 def coarse_to_fine(
-    problem: Problem, grids: Sequence[Array], ceiling: float, iterations: int
+    problem: ControlProblem, grids: Sequence[Array], ceiling: float, iterations: int
 ) -> Table:
     """Solve on each of the `grids` from the one before, settling in at most `iterations`."""
     (quadratic, K, discount), solver, total = at_origin(problem), None, 0

@@ -13,7 +13,7 @@ from hitl_gym.game.greedy import Effort, greedy_inputs
 from hitl_gym.game.grid.axes import points_of
 from hitl_gym.game.grid.policy_evaluation import Equations
 from hitl_gym.game.grid.value import Quadratic
-from hitl_gym.game.problem import Problem, Terms
+from hitl_gym.game.problem import ControlProblem, Terms
 from hitl_gym.support.checks import Array
 
 _BLOCK = 4096  # nodes whose temporary arrays stay in the processor's cache
@@ -23,7 +23,12 @@ class Upwind:
     """The scheme on one grid. It is of first order until `sharpen` is called."""
 
     def __init__(
-        self, problem: Problem, terms: Terms, quadratic: Quadratic, discount: float, axes: Array
+        self,
+        problem: ControlProblem,
+        terms: Terms,
+        quadratic: Quadratic,
+        discount: float,
+        axes: Array,
     ) -> None:
         (n, nodes), x, stops = axes.shape, points_of(axes), problem.game.plant.state_limits
         self.effort, self.terms, self.axes, self.discount = problem.effort, terms, axes, discount

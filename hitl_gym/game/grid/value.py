@@ -11,7 +11,7 @@ import numpy as np
 
 from hitl_gym.game.game import quadratic_form
 from hitl_gym.game.grid.interpolation import look_up
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.game.riccati import feedback_gain, solve_riccati
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined, kernel
@@ -37,7 +37,7 @@ class Surface(NamedTuple):
     table: Array  # (nodes, 1 + n): log w and its gradient
 
 
-def at_origin(problem: Problem) -> tuple[Quadratic, Array, float]:
+def at_origin(problem: ControlProblem) -> tuple[Quadratic, Array, float]:
     """A positive definite q, the feedback K that goes with it, and a discount rate.
 
     The rate and q's floor are zero unless staying at the origin costs something, as it does beside

@@ -13,7 +13,7 @@ from hitl_gym.game.neural.held_inputs import fill_best_inputs
 from hitl_gym.game.neural.network import Encoding, initial_weights, layers, value_and_gradient
 from hitl_gym.game.neural.targets import MOST_STEPS, Course, evaluate_policy, largest_miss
 from hitl_gym.game.neural.training import Trainer
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.game.riccati import solve_riccati
 from hitl_gym.geometry.box import Box, Limits, as_box
 from hitl_gym.support.checks import Array, as_array, as_count
@@ -52,14 +52,16 @@ class NeuralCritic(Critic):
     go and that cost's gradient. Fitting needs torch; a fitted critic does not.
     """
 
-    def __init__(self, problem: Problem, encoding: Encoding, weights: dict[str, Array]) -> None:
+    def __init__(
+        self, problem: ControlProblem, encoding: Encoding, weights: dict[str, Array]
+    ) -> None:
         super().__init__(problem)
         self.encoding, self.weights = encoding, weights
 
     @classmethod
     def fit(
         cls,
-        problem: Problem,
+        problem: ControlProblem,
         seed: int,
         region: Limits = None,
         rounds: int = 20,
@@ -136,7 +138,7 @@ class NeuralCritic(Critic):
         return self.encoding._asdict() | self.weights
 
     @classmethod
-    def from_arrays(cls, problem: Problem, arrays: Mapping[str, Array]) -> Self:
+    def from_arrays(cls, problem: ControlProblem, arrays: Mapping[str, Array]) -> Self:
         n, width = problem.game.plant.n_states, len(arrays["first_bias"])
         scale, faces = as_array(arrays["scale"], "scale", (n,)), arrays["faces"]
         encoding = Encoding(scale, as_array(faces, "faces", (None, n)))

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from hitl_gym.game.greedy import minimise_in_limits
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.support.checks import Array
 
 _NUDGE = 1e-2  # of an input that costs 1
 
 
 def fill_best_inputs(
-    problem: Problem,
+    problem: ControlProblem,
     root: Callable[[Array], Array],
     x: Array,
     inputs: Array,

@@ -7,7 +7,7 @@ import numpy as np
 
 from hitl_gym.game.critic import Critic
 from hitl_gym.game.game import quadratic_form
-from hitl_gym.game.problem import Problem
+from hitl_gym.game.problem import ControlProblem
 from hitl_gym.game.riccati import feedback_gain
 from hitl_gym.support.checks import Array
 
@@ -24,13 +24,13 @@ HeldPolicy = Callable[[Array, float], Array]
 class Course(NamedTuple):
     """Where and for how long a policy is tried."""
 
-    problem: Problem
+    problem: ControlProblem
     scale: Array  # (n,), the size of each state
     penalty: float  # on the square of how far a face is passed
     holds: Array  # (steps,), the seconds of each step
 
     @classmethod
-    def of(cls, problem: Problem, scale: Array, P: Array) -> "Course":
+    def of(cls, problem: ControlProblem, scale: Array, P: Array) -> "Course":
         """Paths that last two time constants of the linearised optimum's slowest mode.
 
         A round corrects only what a path sees of that mode. So where the plant's own steps are too

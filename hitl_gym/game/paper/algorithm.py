@@ -12,7 +12,7 @@ from hitl_gym.game.game import Game, quadratic_form
 from hitl_gym.game.ladder import Ladder, level_errors, level_probabilities, solve_ladder
 from hitl_gym.game.paper.critic import as_start
 from hitl_gym.game.paper.integration import integrate
-from hitl_gym.game.problem import Policy, Problem
+from hitl_gym.game.problem import ControlProblem, Policy
 from hitl_gym.game.solve import Solution, solve_game
 from hitl_gym.support.checks import Array, as_count, as_positive
 
@@ -64,7 +64,7 @@ def algorithm_1(
     options = {"stack": _STACK} | options | {"start": start, "seed": seed}
     ladder = solve_ladder(game, as_count(levels, "levels"), "paper", **options)
     split, policies = game.plant.n_human, [rung.critic.inputs for rung in ladder.human[1:]]
-    beside = Problem(game, human or (lambda x: ladder.optimum.critic.inputs(x)[:, :split]))
+    beside = ControlProblem(game, human or (lambda x: ladder.optimum.critic.inputs(x)[:, :split]))
     interactions = [_run(beside, rung.critic.inputs, start, _DURATION) for rung in ladder.machine]
     errors = np.array([_errors_along(path, policies, split) for path in interactions])
     probabilities = np.mean([level_probabilities(r, temperature) for r in errors], axis=0)
@@ -87,7 +87,7 @@ def follow(solution: Solution, start: ArrayLike, duration: float = _DURATION) ->
     return _run(critic.problem, critic.inputs, start, as_positive(duration, "duration"))
 
 
-def _run(problem: Problem, policy: Policy, start: ArrayLike, duration: float) -> Path:
+def _run(problem: ControlProblem, policy: Policy, start: ArrayLike, duration: float) -> Path:
     """The path on which `policy` gives the problem's free inputs."""
     game = problem.game
 

@@ -11,7 +11,7 @@ from hitl_gym.game.critic import Critic, Report, SolveStatus
 from hitl_gym.game.game import Game
 from hitl_gym.game.paper.integration import integrate
 from hitl_gym.game.paper.learning_law import LearningLaw, Records
-from hitl_gym.game.problem import Problem, Terms
+from hitl_gym.game.problem import ControlProblem, Terms
 from hitl_gym.game.riccati import solve_riccati
 from hitl_gym.support.checks import Array, as_array, as_count, as_positive, by_name
 from hitl_gym.support.limits import MAX_GAME_NUMBERS, MAX_STACK
@@ -29,7 +29,7 @@ class PaperCritic(Critic):
     holds the model's states at the first of those times, while the critic drove it.
     """
 
-    def __init__(self, problem: Problem, weights: Array, stack: Array) -> None:
+    def __init__(self, problem: ControlProblem, weights: Array, stack: Array) -> None:
         super().__init__(problem)
         self.law, self.weights, self.stack = LearningLaw(problem), weights, stack
         self._stacked = self.law.records(stack)
@@ -58,7 +58,7 @@ class PaperCritic(Critic):
     @classmethod
     def fit(
         cls,
-        problem: Problem,
+        problem: ControlProblem,
         seed: int,
         stack: int | ArrayLike | None = None,
         weights: ArrayLike | None = None,
@@ -164,7 +164,7 @@ class PaperCritic(Critic):
         return {"weights": self.weights, "stack": self.stack}
 
     @classmethod
-    def from_arrays(cls, problem: Problem, arrays: Mapping[str, Array]) -> Self:
+    def from_arrays(cls, problem: ControlProblem, arrays: Mapping[str, Array]) -> Self:
         return cls(problem, arrays["weights"], _inside(problem.game, arrays["stack"], "stack"))
 
 

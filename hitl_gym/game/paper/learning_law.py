@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.game.game import quadratic_form
-from hitl_gym.game.problem import Problem, Terms
+from hitl_gym.game.problem import ControlProblem, Terms
 from hitl_gym.geometry.barrier import Barrier
 from hitl_gym.support.checks import Array
 from hitl_gym.support.immutable import Immutable
@@ -26,7 +26,7 @@ class LearningLaw(Immutable):
     the best input has a closed form, and ω = φ(x⁺) − φ(x).
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ControlProblem) -> None:
         game = problem.game
         self.problem = problem
         self.coordinates = Barrier.identity(game.plant.n_states) if game.discrete else game.barrier

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import int64  # a bare 0 would compile each callee once more, for that literal
 
-from hitl_gym.humans.base import Forecast, Seat
+from hitl_gym.humans.base import Forecast, InputChannel
 from hitl_gym.mixtures.regression import Regression, condition_batch
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array
@@ -37,14 +37,14 @@ class MixtureStages:
         # By the number of past inputs there are: an episode starts with none.
         self._covariances = covariances[times + states :: slopes.shape[2]].copy()
 
-    def act(self, seat: Seat, limits: Array) -> Stage:
+    def act(self, channel: InputChannel, limits: Array) -> Stage:
         """The stage that draws each copy's input and holds it to `limits` (2, m)."""
-        batch, size = seat.batch, len(seat.out)
+        batch, size = channel.batch, len(channel.out)
         pairs, width = (size + 1) // 2, min(batch.size, _WIDTH)
         noise, chosen = np.zeros((2 * pairs + 1, width)), np.zeros(width, np.uint64)
         drawing = (batch.keys, batch.noise_slots(1 + pairs), noise, chosen)
         roots = np.linalg.cholesky(self._covariances).transpose(0, 2, 3, 1).copy()
-        return stage(_act, *self._arguments(batch, seat.out), drawing, roots, limits)
+        return stage(_act, *self._arguments(batch, channel.out), drawing, roots, limits)
 
     def forecast(self, batch: Batch) -> Forecast:
         """It has a set of components for each number of past inputs. All but one set weigh 0."""

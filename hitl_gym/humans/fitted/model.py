@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.humans.base import Forecast, Human, Seat
+from hitl_gym.humans.base import Forecast, Human, InputChannel
 from hitl_gym.humans.disturbances import LoggedDisturbance
 from hitl_gym.humans.fitted.kernels import MixtureStages
 from hitl_gym.humans.fitted.prediction import InputBelief
@@ -125,7 +125,7 @@ class MixtureHuman(Immutable, Human):
         mixture = Mixture.unchecked(weights, means, covariances)
         return InputBelief(mixture, self.limits, censored, status)
 
-    def bind(self, seat: Seat) -> Stage:
+    def bind(self, seat: InputChannel) -> Stage:
         own = np.array([self.limits.low, self.limits.high])
         return self._stages.act(seat, seat.limits.clip(own))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.logs.diagnostics.residuals import Misfit, rms
+from hitl_gym.logs.diagnostics.residuals import StepResiduals, rms
 from hitl_gym.support.checks import Array
 
 _UNITS = {
@@ -27,16 +27,16 @@ _FEW_COLUMNS = 16  # up to so many, pairs and triples of them are tried too
 
 class Repair(NamedTuple):
     cause: str
-    shares: Array  # of the error that is left, as `Misfit.shares` gives them
+    shares: Array  # of the error that is left, as `StepResiduals.shares` gives them
 
 
-def shifts(misfit: Misfit, farthest: int) -> Iterator[Repair]:
+def shifts(misfit: StepResiduals, farthest: int) -> Iterator[Repair]:
     """Columns that were logged some rows early or late."""
     for columns, shift, before, after in _shifted(misfit, _column_sets(misfit, 1), farthest):
         yield Repair(_shifted_rows(misfit, columns, shift), misfit.shares(before, after))
 
 
-def refitted_shifts(misfit: Misfit, farthest: int) -> Iterator[Repair]:
+def refitted_shifts(misfit: StepResiduals, farthest: int) -> Iterator[Repair]:
     """Inputs that are early or late, where the plant was fitted to them and must be fitted anew."""
     sets = [some for some in _column_sets(misfit, 1) if some[0] >= misfit.states.stop]
     error = _fitted_error(misfit.before, misfit.after[:, misfit.states])
@@ -56,7 +56,9 @@ def refitted_shifts(misfit: Misfit, farthest: int) -> Iterator[Repair]:
             yield Repair(_shifted_rows(misfit, columns, shift), shares)
 
 
-def _acts_like_a_cause(misfit: Misfit, columns: list[int], before: Array, after: Array) -> bool:
+def _acts_like_a_cause(
+    misfit: StepResiduals, columns: list[int], before: Array, after: Array
+) -> bool:
     """Whether later inputs, moved into `before`, drive the step and are no reaction to it.
 
     A reaction goes with the state that the step ends in, not with its change. One to the change
@@ -87,7 +89,7 @@ def _fitted_error(known: Array, following: Array) -> Array:
 
 
 def _shifted(
-    misfit: Misfit, sets: list[list[int]], farthest: int
+    misfit: StepResiduals, sets: list[list[int]], farthest: int
 ) -> Iterator[tuple[list[int], int, Array, Array]]:
     """Each set of columns and shift, with the steps' two rows after that move."""
     bounds, rows = misfit.logs.bounds, misfit.rows
@@ -103,7 +105,7 @@ def _shifted(
             yield columns, shift, before, after
 
 
-def _shifted_rows(misfit: Misfit, columns: list[int], shift: int) -> str:
+def _shifted_rows(misfit: StepResiduals, columns: list[int], shift: int) -> str:
     plant, logged = misfit.logs.plant, np.flatnonzero(misfit.before.any(axis=0))
     commands = [k for k in logged if 0 <= k - plant.n_states < plant.n_human + plant.n_machine]
     cause = (
@@ -115,7 +117,7 @@ def _shifted_rows(misfit: Misfit, columns: list[int], shift: int) -> str:
     return cause
 
 
-def rescalings(misfit: Misfit) -> Iterator[Repair]:
+def rescalings(misfit: StepResiduals) -> Iterator[Repair]:
     """The columns that, times one factor, fit best; and time running at another rate."""
     before, after, states = misfit.before, misfit.after, misfit.states
     errors = after[:, states] - misfit.predicted
@@ -154,7 +156,7 @@ def rescalings(misfit: Misfit) -> Iterator[Repair]:
         )
 
 
-def swaps(misfit: Misfit) -> Iterator[Repair]:
+def swaps(misfit: StepResiduals) -> Iterator[Repair]:
     """Two columns under each other's names."""
     for pair in _column_sets(misfit, 2):
         if len(pair) == 2:
@@ -164,7 +166,7 @@ def swaps(misfit: Misfit) -> Iterator[Repair]:
             yield Repair(f"swapped columns: {_listed(misfit, pair)}", shares)
 
 
-def _column_sets(misfit: Misfit, most: int) -> list[list[int]]:
+def _column_sets(misfit: StepResiduals, most: int) -> list[list[int]]:
     """Sets of up to `most` logged columns, smaller ones first, and all the inputs together."""
     fixed = np.append(np.zeros(len(misfit.names) - len(misfit.logs.fixed), bool), misfit.logs.fixed)
     logged = np.flatnonzero(misfit.before.any(axis=0) & ~fixed).tolist()
@@ -178,7 +180,7 @@ def _column_sets(misfit: Misfit, most: int) -> list[list[int]]:
     return sets
 
 
-def _listed(misfit: Misfit, columns: Sequence[int]) -> str:
+def _listed(misfit: StepResiduals, columns: Sequence[int]) -> str:
     return " and ".join(repr(misfit.names[column]) for column in columns)
 
 

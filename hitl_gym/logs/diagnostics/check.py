@@ -8,7 +8,7 @@ import numpy as np
 
 from hitl_gym.logs.diagnostics.causes import Repair, refitted_shifts, rescalings, shifts, swaps
 from hitl_gym.logs.diagnostics.outliers import find_glitch, find_wrap
-from hitl_gym.logs.diagnostics.residuals import BLOCK, Misfit, rms
+from hitl_gym.logs.diagnostics.residuals import BLOCK, StepResiduals, rms
 from hitl_gym.logs.trials import Logs
 from hitl_gym.support.checks import Array
 
@@ -23,10 +23,10 @@ def check_explained(logs: Logs, fitted: bool = False) -> None:
 
     A plant that was `fitted` to them has taken up any units and offsets, but not shifted rows.
     """
-    rows, plant = logs.telling_rows(), logs.plant
+    rows, plant = logs.recorded_steps(), logs.plant
     if len(rows) < _ROWS_FOR_A_COLUMN * (plant.n_states + plant.n_human + 1):
         return
-    misfit = Misfit(logs, rows)
+    misfit = StepResiduals(logs, rows)
     if glitch := find_glitch(misfit, fitted):
         raise ValueError(
             f"{glitch}, and the plant's motion does not account for that. The likely cause is a "
@@ -45,7 +45,7 @@ def check_explained(logs: Logs, fitted: bool = False) -> None:
     _check_limits(misfit)
 
 
-def _check_dynamics(misfit: Misfit, shares: Array, fitted: bool) -> None:
+def _check_dynamics(misfit: StepResiduals, shares: Array, fitted: bool) -> None:
     farthest = 12 if shares.max() > _MODEST else 3
     repairs = [(repair, _NEGLIGIBLE) for repair in shifts(misfit, farthest)]
     if fitted:
@@ -75,7 +75,7 @@ def _check_dynamics(misfit: Misfit, shares: Array, fitted: bool) -> None:
     )
 
 
-def _systematic(misfit: Misfit) -> Array:
+def _systematic(misfit: StepResiduals) -> Array:
     """The states whose error is large, and mostly a linear function of the state and inputs."""
     before = misfit.before
     errors = misfit.errors(misfit.after, misfit.predicted)
@@ -89,7 +89,7 @@ def _systematic(misfit: Misfit) -> Array:
     return wrong & (misfit.shares() > _NEGLIGIBLE)
 
 
-def _unrelated(misfit: Misfit) -> Array:
+def _unrelated(misfit: StepResiduals) -> Array:
     """The states that move smoothly, as noise does not, while the plant moves them elsewhere."""
     if len(misfit.rows) < 8 * BLOCK:
         return np.zeros_like(misfit.judged)
@@ -101,7 +101,7 @@ def _unrelated(misfit: Misfit) -> Array:
     return plain & (missed > 0.9 * drift)
 
 
-def _all_noise(misfit: Misfit) -> Array:
+def _all_noise(misfit: StepResiduals) -> Array:
     """Every judged state, if the plant predicts none of them better than its mean would."""
     spread = misfit.after[:, misfit.states].std(axis=0)
     lost = rms(misfit.errors(misfit.after, misfit.predicted)) > spread
@@ -120,7 +120,7 @@ def _regression(values: Array, on: Array) -> Array:
     return known @ np.linalg.lstsq(known, values, rcond=1e-9)[0]
 
 
-def _check_limits(misfit: Misfit) -> None:
+def _check_limits(misfit: StepResiduals) -> None:
     """A linear plant explains logs that are in other units throughout, but its limits do not."""
     plant = misfit.logs.plant
     limits, inputs = plant.human_limits, misfit.before[:, plant.n_states :][:, : plant.n_human]

@@ -6,7 +6,7 @@ leaves the plant's usual error as it was.
 
 import numpy as np
 
-from hitl_gym.logs.diagnostics.residuals import Misfit
+from hitl_gym.logs.diagnostics.residuals import StepResiduals
 from hitl_gym.support.checks import Array
 
 _WILD, _ORDINARY = 50.0, 5.0  # times a column's usual change in a step
@@ -14,7 +14,7 @@ _LONGEST = 20  # rows until a wild value is back
 _MOST = 1000  # leaps that are looked at, in a column
 
 
-def find_glitch(misfit: Misfit, fitted: bool) -> str | None:
+def find_glitch(misfit: StepResiduals, fitted: bool) -> str | None:
     """Where a column first leaps away and back while the plant has no cause to, if it does."""
     logs, usual = misfit.logs, _usual_changes(misfit)
     ends = logs.bounds[1:-1] - 1
@@ -46,7 +46,7 @@ def find_glitch(misfit: Misfit, fitted: bool) -> str | None:
     return None
 
 
-def find_wrap(misfit: Misfit) -> str | None:
+def find_wrap(misfit: StepResiduals) -> str | None:
     """Where a state first leaps across its whole range with no cause, as a counter does."""
     logs, usual = misfit.logs, _usual_changes(misfit)
     for index, column in enumerate(logs.states.T):
@@ -61,14 +61,16 @@ def find_wrap(misfit: Misfit) -> str | None:
     return None
 
 
-def _usual_changes(misfit: Misfit) -> Array:
+def _usual_changes(misfit: StepResiduals) -> Array:
     """The change that a tenth of each column's moves exceed."""
     changes = np.sort(np.abs(misfit.after - misfit.before).T)
     moves = np.count_nonzero(changes, axis=1)
     return np.where(moves, changes[np.arange(len(changes)), -1 - moves // 10], np.inf)
 
 
-def _without_cause(misfit: Misfit, index: int, rows: Array, usual: Array, fitted: bool) -> Array:
+def _without_cause(
+    misfit: StepResiduals, index: int, rows: Array, usual: Array, fitted: bool
+) -> Array:
     """For each leap of a column: the plant does not explain a state's, or ignores an input's."""
     logs, states = misfit.logs, misfit.states
     before, after = misfit.values(rows), misfit.values(rows + 1)

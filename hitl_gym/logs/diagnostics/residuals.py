@@ -12,7 +12,7 @@ BLOCK = 16  # consecutive steps, over which sensor noise averages out
 _BLOCKS = 256
 
 
-class Misfit:
+class StepResiduals:
     """The plant's error on an even sample of the logs' steps, so any size takes the same time.
 
     `before` and `after` are each step's two rows: states, then all the inputs as they act.

@@ -210,7 +210,7 @@ def _bounded(steps: Steps, findings: Findings) -> Logs:
 
 def _unexplained(logs: Logs) -> Array:
     """A bound on the size of each state's residual, in these trials and in others like them."""
-    rows = logs.telling_rows()
+    rows = logs.recorded_steps()
     low, high = logs.group_ranges(rows, logs.residuals)
     if len(low) == 1:  # a lone trial's stretches stand in for groups
         parts = np.array_split(rows, min(_STRETCHES, len(rows)))
@@ -220,7 +220,7 @@ def _unexplained(logs: Logs) -> Array:
 
 def _share_of_motion(logs: Logs) -> Array:
     """How much of each residual's spread may be no sensor noise, which the next step takes back."""
-    residuals = logs.residuals(stretches(logs.telling_rows(), 16_384, 256))
+    residuals = logs.residuals(stretches(logs.recorded_steps(), 16_384, 256))
     together = np.vecdot(residuals[1:].T, residuals[:-1].T) / (
         np.square(residuals).sum(axis=0) + 1e-300
     )

@@ -12,55 +12,55 @@ from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.plants.step import mark_violations
 from hitl_gym.reach.between_samples import MOST_PARTS, checks_of, parts_of
-from hitl_gym.reach.monte_carlo.rollouts import Outlook
+from hitl_gym.reach.monte_carlo.rollouts import RiskQuery
 from hitl_gym.reach.worst_case import has_stops, responses, sum_bounds
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, inlined, kernel, stage
 
-OPEN = -1.0  # the verdict where the risk is not decided
+UNDECIDED = -1.0  # in place of a risk that the limits do not decide
 _MOST_GAINS = 1 << 20
 Known = tuple[Array, Array, Array, Array]
 
 
-def bind_screen(outlook: Outlook, verdicts: Array) -> Stage | None:
-    """The stage that writes each copy's risk, or `OPEN`, to `verdicts`. None if it has none."""
-    batch, plant = outlook.batch, outlook.batch.plant
+def bind_bounds(query: RiskQuery, decided: Array) -> Stage | None:
+    """The stage that writes each copy's risk, or `UNDECIDED`, to `decided`. None if it has none."""
+    batch, plant = query.batch, query.batch.plant
     if not isinstance(plant, LinearPlant):
         return None
-    if len(outlook.occupants) == 1 and plant.n_disturbances:  # nobody drives them
+    if len(query.bound_humans) == 1 and plant.n_disturbances:  # nobody drives them
         resting = plant.disturbance_limits.clip(np.zeros(plant.n_disturbances))
         other = np.array([resting, resting])
     else:
         other = np.array([plant.disturbance_limits.low, plant.disturbance_limits.high])
     limits = np.hstack([[plant.human_limits.low, plant.human_limits.high], other])
-    if not is_superposable(outlook):
+    if not is_superposable(query):
         simple = not plant.delay and plant.rates is None
-        return _bind_boxes(outlook, plant, limits, verdicts) if simple else None
-    _, human, _, pushed = _responses(outlook)
+        return _bind_boxes(query, plant, limits, decided) if simple else None
+    _, human, _, pushed = _responses(query)
     bounds = sum_bounds(np.dstack([_later(human, plant.delay), pushed]), limits)
-    gains, copies = slack_gains(outlook), known_of(batch)
+    gains, copies = slack_gains(query), known_of(batch)
     bounds = np.ascontiguousarray(bounds.reshape(2, -1))
-    return stage(_by_superposition, gains, bounds, copies, np.zeros(gains.shape[1]), verdicts)
+    return stage(_by_superposition, gains, bounds, copies, np.zeros(gains.shape[1]), decided)
 
 
-def is_superposable(outlook: Outlook) -> bool:
+def is_superposable(query: RiskQuery) -> bool:
     """Whether `slack_gains` hold, and are small enough in number and in size."""
-    plant = outlook.batch.plant
+    plant = query.batch.plant
     return (
         isinstance(plant, LinearPlant)
         and not has_stops(plant)
         and parts_of(plant) <= MOST_PARTS
-        and outlook.horizon * len(step_checks(outlook)[1]) * sum(map(len, known_of(outlook.batch)))
+        and query.horizon * len(step_checks(query)[1]) * sum(map(len, known_of(query.batch)))
         <= _MOST_GAINS
-        and np.abs(np.linalg.eigvals(plant.A)).max() < 1e3 ** (1 / outlook.horizon)
+        and np.abs(np.linalg.eigvals(plant.A)).max() < 1e3 ** (1 / query.horizon)
     )
 
 
-def step_checks(outlook: Outlook) -> tuple[Array, Array]:
+def step_checks(query: RiskQuery) -> tuple[Array, Array]:
     """`checks_of` its linear plant and its safe set."""
-    plant = outlook.batch.plant
+    plant = query.batch.plant
     assert isinstance(plant, LinearPlant)
-    return checks_of(plant, outlook.safe_set.halfspaces())
+    return checks_of(plant, query.safe_set.halfspaces())
 
 
 def known_of(batch: Batch) -> Known:
@@ -72,20 +72,20 @@ def _later(responses: Array, steps: int) -> Array:
     return np.concatenate([np.zeros((steps, *responses.shape[1:])), responses])[: len(responses)]
 
 
-def _responses(outlook: Outlook) -> list[Array]:
+def _responses(query: RiskQuery) -> list[Array]:
     """How each step's checks, (horizon, checks, ·), answer to the first state, and to the human's,
     the machine's and the disturbances' inputs that act in the first step."""
-    plant, checks = outlook.batch.plant, step_checks(outlook)[0]
+    plant, checks = query.batch.plant, step_checks(query)[0]
     assert isinstance(plant, LinearPlant)
-    later = responses(plant, checks[:, : plant.n_states], outlook.horizon)[:-1] @ plant.model.matrix
+    later = responses(plant, checks[:, : plant.n_states], query.horizon)[:-1] @ plant.model.matrix
     sizes = np.cumsum([plant.n_states, plant.n_human, plant.n_machine])
     return np.split(np.concatenate([checks[None], later]), sizes, axis=2)
 
 
-def slack_gains(outlook: Outlook) -> Array:
+def slack_gains(query: RiskQuery) -> Array:
     """The room left in each step's checks with no human, as gains on 1 and `known_of`."""
-    plant, (state, human, machine, _) = outlook.batch.plant, _responses(outlook)
-    constant = np.broadcast_to(step_checks(outlook)[1][:, None], (*state.shape[:2], 1))
+    plant, (state, human, machine, _) = query.batch.plant, _responses(query)
+    constant = np.broadcast_to(step_checks(query)[1][:, None], (*state.shape[:2], 1))
     pending = [_later(each, k) for each in (human, machine) for k in range(plant.delay)]
     held = _later(machine.cumsum(axis=0), plant.delay)
     gains = np.dstack([constant, -np.dstack([state, held, *pending])])
@@ -94,7 +94,7 @@ def slack_gains(outlook: Outlook) -> Array:
 
 @inlined
 def decide(gains: Array, bounds: Array, copies: Known, i: int, slack: Array) -> float:
-    """Write copy i's `slack`, and give the verdict if the rest lies within `bounds` (2, checks)."""
+    """Write copy i's `slack`, and give the risk if the rest lies within `bounds` (2, checks)."""
     for check in range(len(slack)):
         slack[check] = gains[0, check]
     row = 1
@@ -108,20 +108,20 @@ def decide(gains: Array, bounds: Array, copies: Known, i: int, slack: Array) -> 
     for check in range(len(slack)):
         broken += slack[check] < bounds[0, check]
         kept += slack[check] >= bounds[1, check]
-    return 1.0 if broken else 0.0 if kept == len(slack) else OPEN
+    return 1.0 if broken else 0.0 if kept == len(slack) else UNDECIDED
 
 
 @kernel
 def _by_superposition(
-    gains: Array, bounds: Array, copies: Known, slack: Array, verdicts: Array
+    gains: Array, bounds: Array, copies: Known, slack: Array, decided: Array
 ) -> None:
-    for i in range(len(verdicts)):
-        verdicts[i] = decide(gains, bounds, copies, i, slack)
+    for i in range(len(decided)):
+        decided[i] = decide(gains, bounds, copies, i, slack)
 
 
-def _bind_boxes(outlook: Outlook, plant: LinearPlant, limits: Array, verdicts: Array) -> Stage:
+def _bind_boxes(query: RiskQuery, plant: LinearPlant, limits: Array, decided: Array) -> Stage:
     """A box's lower and upper corners move together as a linear plant of twice the states."""
-    batch, model, (normals, offsets) = outlook.batch, plant.model, outlook.safe_set.halfspaces()
+    batch, model, (normals, offsets) = query.batch, plant.model, query.safe_set.halfspaces()
     others = np.hstack([plant.B_human, plant.B_disturbance])
     matrix = np.hstack(
         [_on_corners(plant.A), _on_corners(others), np.tile(plant.B_machine, (2, 1))]
@@ -131,7 +131,7 @@ def _bind_boxes(outlook: Outlook, plant: LinearPlant, limits: Array, verdicts: A
     shapes = ((0,), (2, 1, len(matrix)), (), (2,))
     work = tuple(np.zeros((*rows, batch.size)) for rows in shapes)
     faces = (_on_corners(normals).reshape(2, len(normals), len(matrix)), offsets)
-    return stage(_by_boxes, corners, faces, outlook.horizon, batch.state, inputs, work, verdicts)
+    return stage(_by_boxes, corners, faces, query.horizon, batch.state, inputs, work, decided)
 
 
 def _on_corners(matrix: Array) -> Array:
@@ -148,20 +148,20 @@ def _by_boxes(
     state: Array,
     inputs: tuple[Array, Array],
     scratch: tuple[Array, Array, Array, Array],
-    verdicts: Array,
+    decided: Array,
 ) -> None:
     (normals, offsets), (nothing, paths, height, outside) = faces, scratch
-    count = len(verdicts)
+    count = len(decided)
     for r in range(2 * len(state)):
         for i in range(count):
             paths[1, 0, r, i] = state[r % len(state), i]
     for i in range(count):
-        verdicts[i] = 0.0
+        decided[i] = 0.0
     for step in range(horizon):
         path, before = paths[step % 2], paths[1 - step % 2, 0]
         advance(corners, before, inputs[0], inputs[1], nothing, path, count)
         for side in range(2):
             mark_violations(normals[side], offsets, path, height, outside[side], count)
         for i in range(count):
-            if outside[1, i] > 0.0 and verdicts[i] != 1.0:
-                verdicts[i] = 1.0 if outside[0, i] > 0.0 else OPEN
+            if outside[1, i] > 0.0 and decided[i] != 1.0:
+                decided[i] = 1.0 if outside[0, i] > 0.0 else UNDECIDED

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.geometry.polytope import SafeSet
-from hitl_gym.humans.base import Occupant, seat_occupants
+from hitl_gym.humans.base import BoundHuman, bind_inputs
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array, as_count
@@ -17,15 +17,15 @@ from hitl_gym.support.noise import SLOTS, random_bits
 _FORK = SLOTS - 3
 
 
-class Outlook(NamedTuple):
+class RiskQuery(NamedTuple):
     """What to look ahead at: `horizon` steps of each copy in `batch`, the machine's input held.
 
-    `occupants` are the disturbance, if any, and the human, bound to `batch`. `already_chosen` says
-    that the human's next input is known.
+    `bound_humans` are the disturbance, if any, and the human, bound to `batch`. `already_chosen`
+    says that the human's next input is known.
     """
 
     batch: Batch
-    occupants: Sequence[Occupant]
+    bound_humans: Sequence[BoundHuman]
     safe_set: SafeSet
     horizon: int
     already_chosen: bool = False
@@ -39,17 +39,17 @@ def check_size(paths: int, horizon: int, states: int) -> None:
 class Rollouts:
     """`paths` futures from each of the `width` copies that `chosen` names.
 
-    The stages in `fork` start them from the occupants' memory, with fresh noise. Each entry of
+    The stages in `fork` start them from the bound humans' memory, with fresh noise. Each entry of
     `steps` then holds the stages of one step. A copy's k-th future is the same whatever `paths` is.
     """
 
-    def __init__(self, outlook: Outlook, paths: int, width: int = 1) -> None:
-        batch, occupants, safe_set, horizon, already_chosen = outlook
+    def __init__(self, query: RiskQuery, paths: int, width: int = 1) -> None:
+        batch, bound_humans, safe_set, horizon, already_chosen = query
         self.chosen = np.zeros(width, np.int64)
         self.futures = futures = Batch(batch.plant, width * paths)
-        *disturbance, human = (occupant.human.for_rollouts() for occupant in occupants)
-        seated = seat_occupants(futures, human, next(iter(disturbance), None))
-        *others, choose = (occupant.stage for occupant in seated)
+        *disturbance, human = (bound.human.for_rollouts() for bound in bound_humans)
+        bound_model = bind_inputs(futures, human, next(iter(disturbance), None))
+        *others, choose = (bound.stage for bound in bound_model)
         move = bind_motion(futures, safe_set, False)
         self.steps: list[tuple[Stage, ...]] = [(*others, choose, move)] * horizon
         if already_chosen:
@@ -63,7 +63,7 @@ class Rollouts:
             "pending_machine",
         )
         copied = [(getattr(batch, name), getattr(futures, name)) for name in inherited]
-        for source, target in zip(occupants, seated, strict=True):
+        for source, target in zip(bound_humans, bound_model, strict=True):
             copied += zip(source.memories, target.memories, strict=True)
         self.fork = bind_fork(self.chosen, batch, futures, copied)
 

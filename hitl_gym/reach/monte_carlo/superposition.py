@@ -11,10 +11,10 @@ then a count against the faces of the safe set.
 
 import numpy as np
 
-from hitl_gym.humans.base import seat_occupants
+from hitl_gym.humans.base import bind_inputs
 from hitl_gym.plants.batch import Batch
 from hitl_gym.reach.monte_carlo.bounds import (
-    OPEN,
+    UNDECIDED,
     Known,
     decide,
     is_superposable,
@@ -22,7 +22,7 @@ from hitl_gym.reach.monte_carlo.bounds import (
     slack_gains,
     step_checks,
 )
-from hitl_gym.reach.monte_carlo.rollouts import Outlook, Rollouts
+from hitl_gym.reach.monte_carlo.rollouts import RiskQuery, Rollouts
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import kernel, stage
 
@@ -30,27 +30,27 @@ _MOST_TIMES = 1024
 _MOST_VALUES = 1 << 24
 
 
-def can_tabulate(outlook: Outlook, paths: int) -> bool:
-    """Whether superposition holds for the occupants too, and one time's responses fit."""
+def can_tabulate(query: RiskQuery, paths: int) -> bool:
+    """Whether superposition holds for the bound humans too, and one time's responses fit."""
     return (
-        not outlook.already_chosen
-        and all(occupant.human.open_loop for occupant in outlook.occupants)
-        and is_superposable(outlook)
-        and paths * outlook.horizon * len(step_checks(outlook)[1]) <= _MOST_VALUES
+        not query.already_chosen
+        and all(bound.human.open_loop for bound in query.bound_humans)
+        and is_superposable(query)
+        and paths * query.horizon * len(step_checks(query)[1]) <= _MOST_VALUES
     )
 
 
 class RolloutTable:
     """A stage that writes `risk` (1, batch)."""
 
-    def __init__(self, outlook: Outlook, paths: int, risk: Array) -> None:
-        batch, gains = outlook.batch, slack_gains(outlook)
-        *disturbance, human = (occupant.human for occupant in outlook.occupants)
+    def __init__(self, query: RiskQuery, paths: int, risk: Array) -> None:
+        batch, gains = query.batch, slack_gains(query)
+        *disturbance, human = (bound.human for bound in query.bound_humans)
         self._origin = origin = Batch(batch.plant, 1)
-        occupants = seat_occupants(origin, human, next(iter(disturbance), None))
-        self._rollouts = Rollouts(outlook._replace(batch=origin, occupants=occupants), paths)
+        bound_humans = bind_inputs(origin, human, next(iter(disturbance), None))
+        self._rollouts = Rollouts(query._replace(batch=origin, bound_humans=bound_humans), paths)
         self._steps, self._cursor = batch.steps, np.zeros(1, np.int64)
-        self._checks, checks = step_checks(outlook)[0], gains.shape[1]
+        self._checks, checks = step_checks(query)[0], gains.shape[1]
         times = min(_MOST_VALUES // max(1, checks * paths), _MOST_TIMES)
         # Row `step % times` holds the responses for the step that `_held` names.
         self._held = np.full(times, -1)
@@ -110,7 +110,7 @@ def _count(
             cursor[0] = i
             return True
         risk[0, i] = decide(gains, bounds[row], copies, i, slack)
-        if risk[0, i] != OPEN:
+        if risk[0, i] != UNDECIDED:
             continue
         for path in range(len(breaches)):
             breaches[path] = 0.0

@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
-from hitl_gym.reach.monte_carlo.bounds import OPEN, bind_screen
-from hitl_gym.reach.monte_carlo.rollouts import Outlook, Rollouts
+from hitl_gym.reach.monte_carlo.bounds import UNDECIDED, bind_bounds
+from hitl_gym.reach.monte_carlo.rollouts import RiskQuery, Rollouts
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined, kernel, stage
 
@@ -24,23 +24,23 @@ _DONE, _FIRST_GROUP, _REOPENED, _ALL_GROUPS = range(4)
 
 # What is left to do for each copy, whether its last step was settled, how far its futures have
 # strayed along each face (faces, batch), and its risk.
-Ledger = tuple[Array, Array, Array, Array]
+SamplerState = tuple[Array, Array, Array, Array]
 
 
 class SampledRisk:
     """A stage that writes `risk` (1, batch) for the `wanted` copies."""
 
-    def __init__(self, outlook: Outlook, samples: int, wanted: Array, risk: Array) -> None:
-        batch, groups = outlook.batch, int(np.clip(samples // _LEAST_GROUP, 1, _GROUPS))
-        group, faces = math.ceil(samples / groups), len(outlook.safe_set.halfspaces()[1])
-        tasks, verdicts = np.zeros(batch.size, np.int64), np.full(batch.size, OPEN)
-        ledger = (tasks, batch.memory(1, dtype=np.bool_), batch.memory(faces), risk)
-        self._screen = bind_screen(outlook, verdicts)
+    def __init__(self, query: RiskQuery, samples: int, wanted: Array, risk: Array) -> None:
+        batch, groups = query.batch, int(np.clip(samples // _LEAST_GROUP, 1, _GROUPS))
+        group, faces = math.ceil(samples / groups), len(query.safe_set.halfspaces()[1])
+        tasks, decided = np.zeros(batch.size, np.int64), np.full(batch.size, UNDECIDED)
+        sampler = (tasks, batch.memory(1, dtype=np.bool_), batch.memory(faces), risk)
+        self._screen = bind_bounds(query, decided)
         clock = (batch.steps, batch.keys, batch.keys.copy(), batch.idle)
-        self._plan = stage(_plan, clock, wanted, verdicts, ledger)
+        self._plan = stage(_plan, clock, wanted, decided, sampler)
         self._rounds = [
-            _Round(outlook, ledger, (_FIRST_GROUP, _FIRST_GROUP), 1, group),
-            _Round(outlook, ledger, (_REOPENED, _ALL_GROUPS), groups, group),
+            _Round(query, sampler, (_FIRST_GROUP, _FIRST_GROUP), 1, group),
+            _Round(query, sampler, (_REOPENED, _ALL_GROUPS), groups, group),
         ]
 
     def __call__(self) -> None:
@@ -57,29 +57,34 @@ class _Round:
     """Runs so many groups for the copies whose task is among `kinds`, a few copies at a time."""
 
     def __init__(
-        self, outlook: Outlook, ledger: Ledger, kinds: tuple[int, int], groups: int, group: int
+        self,
+        query: RiskQuery,
+        sampler: SamplerState,
+        kinds: tuple[int, int],
+        groups: int,
+        group: int,
     ) -> None:
-        size, paths = outlook.batch.size, groups * group
+        size, paths = query.batch.size, groups * group
         # Wide enough to hide the cost of a call, but a half-empty run must not waste much.
         width = int(np.clip(np.clip(8 * size, 256, 1024) // paths, 1, size))
-        rollouts, faces = Rollouts(outlook, paths, width), outlook.safe_set.halfspaces()
+        rollouts, faces = Rollouts(query, paths, width), query.safe_set.halfspaces()
         futures, cursor = rollouts.futures, np.zeros(2, np.int64)
         seen = (np.full((len(faces[1]), futures.size), -np.inf), np.zeros(futures.size))
         note = stage(_note, faces, futures.state, futures.cost, np.zeros(futures.size), seen)
-        self.choose = stage(_choose, ledger[0], kinds, cursor, rollouts.chosen, seen)
+        self.choose = stage(_choose, sampler[0], kinds, cursor, rollouts.chosen, seen)
         self.stages = (
             *rollouts.fork,
             *(run for step in rollouts.steps for run in (*step, note)),
-            stage(_judge, ledger, cursor, rollouts.chosen, seen, group, np.zeros(len(faces[1]))),
+            stage(_judge, sampler, cursor, rollouts.chosen, seen, group, np.zeros(len(faces[1]))),
         )
 
 
 @kernel
 def _plan(
-    clock: tuple[Array, Array, Array, Array], wanted: Array, verdicts: Array, ledger: Ledger
+    clock: tuple[Array, Array, Array, Array], wanted: Array, decided: Array, sampler: SamplerState
 ) -> bool:
     """Returns whether any copy needs sampling."""
-    (steps, keys, last_keys, idle), (tasks, settled, strayed, risk) = clock, ledger
+    (steps, keys, last_keys, idle), (tasks, settled, strayed, risk) = clock, sampler
     busy = False
     for i in range(len(steps)):
         if steps[i] == 0:
@@ -89,10 +94,10 @@ def _plan(
         # A partial reset throws away the results of the copies that it left as they were.
         needed = wanted[i] and not (idle[i] and keys[i] == last_keys[i])
         tasks[i], last_keys[i] = _DONE, keys[i]
-        if needed and verdicts[i] == OPEN:
+        if needed and decided[i] == UNDECIDED:
             tasks[i], busy = _FIRST_GROUP if settled[0, i] else _ALL_GROUPS, True
         elif needed:
-            risk[0, i] = verdicts[i]
+            risk[0, i] = decided[i]
     return busy
 
 
@@ -161,14 +166,14 @@ def _is_settled(
 
 @kernel
 def _judge(
-    ledger: Ledger,
+    sampler: SamplerState,
     cursor: Array,
     chosen: Array,
     seen: tuple[Array, Array],
     group: int,
     found: Array,
 ) -> None:
-    (tasks, settled, strayed, risk), (peaks, left) = ledger, seen
+    (tasks, settled, strayed, risk), (peaks, left) = sampler, seen
     paths = len(left) // len(chosen)
     for place in range(cursor[1]):
         i, total, counted, decided = chosen[place], 0.0, 0, 0

@@ -18,7 +18,7 @@ from hitl_gym.support.kernels import kernel
 _RUNAWAY = 1e6
 
 
-class Moments(NamedTuple):
+class Queries(NamedTuple):
     """What is known at each of a batch of moments. A time or context that is NaN is unknown."""
 
     state: Array  # (n, batch)
@@ -29,7 +29,7 @@ class Moments(NamedTuple):
     machine: Array  # (steps, machine inputs, batch), as they act; the last of them is held
 
 
-class Coasting(NamedTuple):
+class HeldInputModel(NamedTuple):
     """How to roll a plant out with the human's last input held."""
 
     plant: PlantModel
@@ -43,7 +43,7 @@ class Coasting(NamedTuple):
 
 
 class Baseline(NamedTuple):
-    """The result of `coast`, and its scratch."""
+    """The result of `roll_out_held`, and its scratch."""
 
     outputs: Array  # (horizon, outputs, batch)
     held: Array  # (inputs, batch)
@@ -64,11 +64,11 @@ class Baseline(NamedTuple):
         )
 
 
-def moments_of(logs: Logs, rows: Array, memory: int, horizon: int, context: Array) -> Moments:
+def moments_of(logs: Logs, rows: Array, memory: int, horizon: int, context: Array) -> Queries:
     """The moments at `rows`, which each have `horizon` rows after them. `context` is by row."""
     known = np.minimum(logs.rows_before[rows], memory)
     earlier = rows - np.minimum(np.arange(1, memory + 1)[:, None], known)
-    return Moments(
+    return Queries(
         logs.states[rows].T.copy(),
         logs.inputs[earlier].transpose(0, 2, 1).copy(),
         known.astype(np.int64),
@@ -78,7 +78,7 @@ def moments_of(logs: Logs, rows: Array, memory: int, horizon: int, context: Arra
     )
 
 
-def moment_at(
+def query_at(
     plant: Plant,
     x: ArrayLike,
     t: float,
@@ -87,7 +87,7 @@ def moment_at(
     names: Sequence[str],
     context: Mapping[str, float] | ArrayLike | None,
     machine: Array,
-) -> Moments:
+) -> Queries:
     """A batch of one moment, from a caller's arguments. `names` are those of the context."""
     state = as_state(x, plant)
     recent, past = past_inputs[: -memory - 1 : -1], np.zeros((memory, plant.n_human, 1))
@@ -102,7 +102,7 @@ def moment_at(
             raise ValueError("this predictor has no context; leave it out, or fit with context=")
         context = by_name(context, names, "context")
         setting = as_array(context, f"the context {list(names)}", (len(names),))
-    return Moments(
+    return Queries(
         np.minimum(np.maximum(state, -LARGEST_STATE), LARGEST_STATE).reshape(-1, 1),
         past,
         np.array([len(recent)], np.int64),
@@ -123,42 +123,42 @@ def spread_out(rows: Array, most: int) -> Array:
 
 
 @kernel
-def _recall(coasting: Coasting, moments: Moments, lag: int, out: Array) -> None:
+def _recall(coasting: HeldInputModel, queries: Queries, lag: int, out: Array) -> None:
     """The input `lag` steps before the last; else the oldest in view; else the usual one."""
     limits = coasting.inputs
-    for i in range(len(moments.known)):
+    for i in range(len(queries.known)):
         seen = 0
         for edge in coasting.edges:
-            seen = edge if edge <= moments.known[i] else seen
+            seen = edge if edge <= queries.known[i] else seen
         for r in range(len(out)):
-            value = moments.past[min(lag, seen - 1), r, i] if seen else limits[2, r]
+            value = queries.past[min(lag, seen - 1), r, i] if seen else limits[2, r]
             value = clamp(value, -LARGEST_STATE, LARGEST_STATE)
             out[r, i] = clamp(value, limits[0, r], limits[1, r])
 
 
 @kernel
-def coast(coasting: Coasting, moments: Moments, baseline: Baseline) -> None:
+def roll_out_held(coasting: HeldInputModel, queries: Queries, baseline: Baseline) -> None:
     """Write the outputs that follow if the human holds the last input, or else the usual one."""
-    count, out = len(moments.known), baseline.outputs
-    _recall(coasting, moments, np.int64(0), baseline.held)
+    count, out = len(queries.known), baseline.outputs
+    _recall(coasting, queries, np.int64(0), baseline.held)
     kept = 0.0 if coasting.followed else 1.0
     for k in range(len(out)):
         for o in range(out.shape[1]):
             for i in range(count):
-                out[k, o, i] = kept * moments.state[coasting.outputs[o], i]
+                out[k, o, i] = kept * queries.state[coasting.outputs[o], i]
     for turn in range(1 if coasting.followed else 2):
-        x, machine = moments.state, baseline.no_machine if turn else moments.machine
+        x, machine = queries.state, baseline.no_machine if turn else queries.machine
         for k in range(len(out)):
             path, push = baseline.paths[k % 2], machine[min(k, len(machine) - 1)]
             human = baseline.pending if k < coasting.delay else baseline.held
             if k < coasting.delay:
-                _recall(coasting, moments, coasting.delay - 1 - k, human)
+                _recall(coasting, queries, coasting.delay - 1 - k, human)
             advance(coasting.plant, x, human, push, baseline.no_disturbance, path, count)
             x = path[len(path) - 1]
             for o in range(out.shape[1]):
                 row, sign = x[coasting.outputs[o]], 1.0 - 2.0 * turn
                 for i in range(count):
                     # The cap keeps a runaway path from swallowing the state when it is taken off.
-                    far = _RUNAWAY * (1.0 + abs(moments.state[coasting.outputs[o], i]))
+                    far = _RUNAWAY * (1.0 + abs(queries.state[coasting.outputs[o], i]))
                     value = row[i] if coasting.followed else clamp(row[i], -far, far)
                     out[k, o, i] += 0.0 if math.isnan(value) else sign * value

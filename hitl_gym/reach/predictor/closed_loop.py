@@ -8,7 +8,7 @@ import numpy as np
 
 from hitl_gym.logs.trials import Logs
 from hitl_gym.reach.disturbances import step_residuals
-from hitl_gym.reach.predictor.baseline import Moments, moments_of, spread_out
+from hitl_gym.reach.predictor.baseline import Queries, moments_of, spread_out
 from hitl_gym.reach.predictor.features import Features, whitened
 from hitl_gym.reach.predictor.forecaster import Forecaster
 from hitl_gym.support.checks import Array, as_array, by_name
@@ -17,7 +17,7 @@ Policy = Callable[..., Any]
 _EXCERPTS, _MOST_STEPS = 1000, 30_000
 
 
-class Excerpts(NamedTuple):
+class LogWindows(NamedTuple):
     """Windows of the logs: what was known at the start, and what followed."""
 
     columns: Array  # (windows, 1 + columns), whitened
@@ -27,7 +27,7 @@ class Excerpts(NamedTuple):
     @classmethod
     def of(
         cls, logs: Logs, rows: Array, horizon: int, features: Features, context: Array
-    ) -> "Excerpts":
+    ) -> "LogWindows":
         memory, known = features.edges[-1], logs.rows_before[rows]
         rows = rows[known >= min(memory, known.max())]
         rows = spread_out(rows, min(_EXCERPTS, max(200, _MOST_STEPS // horizon)))
@@ -53,7 +53,7 @@ class Excerpts(NamedTuple):
 
 
 def policy_paths(
-    forecaster: Forecaster, excerpts: Excerpts, moment: Moments, policy: Policy
+    forecaster: Forecaster, excerpts: LogWindows, query: Queries, policy: Policy
 ) -> tuple[Array, Array]:
     """The outputs under `policy`, a function of (t, x) or of x alone, and its inputs as they act.
 
@@ -63,10 +63,10 @@ def policy_paths(
     plant, features, (mixtures, _) = (
         forecaster.plant,
         forecaster.features,
-        forecaster.predict(moment),
+        forecaster.predict(query),
     )
-    columns = whitened(features, moment)[0][0]
-    shown = np.append(1, features.shown[mixtures.views[0], : len(columns) - 1]) > 0
+    columns = whitened(features, query)[0][0]
+    shown = np.append(1, features.shown[mixtures.patterns[0], : len(columns) - 1]) > 0
     pushes = excerpts.pushes_after(columns, shown)
     pushes += (pushes - pushes.mean(axis=0)) * (mixtures.widening[0, :, None] - 1)
     try:
@@ -74,12 +74,12 @@ def policy_paths(
         timed = False
     except TypeError:
         timed = True
-    m, states = plant.n_human, [np.tile(moment.state.T, (len(pushes), 1))]
-    queue = [np.tile(u.T, (len(pushes), 1)) for u in moment.machine[: plant.delay]]
+    m, states = plant.n_human, [np.tile(query.state.T, (len(pushes), 1))]
+    queue = [np.tile(u.T, (len(pushes), 1)) for u in query.machine[: plant.delay]]
     for k in range(pushes.shape[1]):
-        if 0 < plant.delay - k <= moment.known[0]:
-            pushes[:, k, :m] = moment.past[plant.delay - k - 1].T
-        time = (float(moment.time[0, 0]) + k * plant.dt,) if timed else ()
+        if 0 < plant.delay - k <= query.known[0]:
+            pushes[:, k, :m] = query.past[plant.delay - k - 1].T
+        time = (float(query.time[0, 0]) + k * plant.dt,) if timed else ()
         what, answers = "the policy's input", (policy(*time, x) for x in states[-1].copy())
         chosen = as_array([by_name(u, plant.machine_inputs, what) for u in answers], what)
         if chosen.size != len(pushes) * plant.n_machine:

@@ -7,7 +7,7 @@ import numpy as np
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.integrator import LARGEST_STATE
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.reach.predictor.closed_loop import Excerpts
+from hitl_gym.reach.predictor.closed_loop import LogWindows
 from hitl_gym.reach.predictor.forecaster import Forecaster
 from hitl_gym.support.checks import Array
 
@@ -54,7 +54,7 @@ def input_sources(own: Plant, other: Plant) -> Array:
     return np.arange(own.n_human)
 
 
-def departure(forecaster: Forecaster, excerpts: Excerpts, plant: Plant, steps: int) -> Array:
+def departure(forecaster: Forecaster, excerpts: LogWindows, plant: Plant, steps: int) -> Array:
     """How far `plant` typically takes each output from where the forecaster's own plant does.
 
     Both replay the logged inputs for `steps`. The logs may show what the own plant leaves

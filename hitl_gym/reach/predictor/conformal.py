@@ -8,10 +8,10 @@ import numpy as np
 from hitl_gym.logs.trials import Logs
 from hitl_gym.reach.predictor.baseline import spread_out
 from hitl_gym.reach.predictor.forecaster import Forecaster, level_terms, log_density
-from hitl_gym.reach.predictor.mixture_network import Mixtures
+from hitl_gym.reach.predictor.mixture_network import PredictedMixtures
 from hitl_gym.reach.predictor.risk import fit_tails
 from hitl_gym.support.checks import Array
-from hitl_gym.support.intervals import Counted
+from hitl_gym.support.intervals import Proportion
 
 COVERS = ("path", "step")
 _WINDOWS, _MISSES = 5000, 60  # a view is calibrated on so many windows, or enough for these misses
@@ -20,7 +20,7 @@ _ALWAYS = 1e6  # the score of an outcome that every set holds
 
 class Calibration(NamedTuple):
     thresholds: Array  # (views, 2, horizon), for `level_terms`: usually, and as a trial starts
-    inflation: Array  # as in `Tails`
+    inflation: Array  # as in `TailCalibration`
     persistence: Array
     hazards: Array
 
@@ -34,45 +34,45 @@ def calibrate(
     confidence: float,
     covers: str,
     tick: Callable[[], object],
-) -> tuple[Calibration, Counted]:
+) -> tuple[Calibration, Proportion]:
     """Calibrate every view. `forecasters[f]` has not seen the `rows` whose fold is f."""
-    edges, views = forecasters[0].features.edges, len(forecasters[0].features.shown)
+    edges, patterns = forecasters[0].features.edges, len(forecasters[0].features.shown)
     before, most = logs.rows_before[rows], max(_WINDOWS, round(_MISSES / (1 - confidence)))
 
-    def judge(windows: Array, view: int) -> tuple[Array, ...]:
+    def judge(windows: Array, pattern: int) -> tuple[Array, ...]:
         """The chosen windows, in the order of their folds, and `_judge` of each."""
         windows = windows[np.argsort(folds[windows], kind="stable")]
         blocks = [
             _judge(mixtures, outcomes, confidence)
             for fold, forecaster in enumerate(forecasters)
             for mixtures, outcomes in forecaster.replay(
-                logs, rows[windows[folds[windows] == fold]], context, view
+                logs, rows[windows[folds[windows] == fold]], context, pattern
             )
         ]
         return windows, *map(np.concatenate, zip(*blocks, strict=True))
 
     fullest, found = len(edges) - 1, {}
-    for view in sorted(range(views), key=lambda view: view != fullest):
-        sides, blocks = divmod(view, len(edges))
+    for pattern in sorted(range(patterns), key=lambda pattern: pattern != fullest):
+        sides, blocks = divmod(pattern, len(edges))
         usable = before >= min(edges[blocks], before.max())
-        windows, scores, sure, depths = judge(spread_out(np.flatnonzero(usable), most), view)
+        windows, scores, sure, depths = judge(spread_out(np.flatnonzero(usable), most), pattern)
         groups = logs.groups[logs.run_of_row[rows[windows]]]
-        if view == fullest:
+        if pattern == fullest:
             miss, hits = _choose_miss(scores, sure, folds[windows], 1 - confidence, covers)
-            counted = Counted.over(hits, groups)
+            counted = Proportion.over(hits, groups)
         usual = fresh = _thresholds(scores, sure, miss, covers)
         early = np.flatnonzero(usable & (before < edges[min(blocks + 1, fullest)]))
         if sides % 2 == 0 and len(early):
-            early, early_scores, early_sure, _ = judge(spread_out(early, _WINDOWS // 4), view)
+            early, early_scores, early_sure, _ = judge(spread_out(early, _WINDOWS // 4), pattern)
             trials = len(np.unique(logs.run_of_row[rows[early]]))
             doubt = trials**-0.5 / (1 + edges[blocks] / 2)  # a longer history tells more by itself
             fresh = _at_the_start(usual, scores, early_scores, doubt)
             stricter = miss * max(0.5, 1 - 6 * doubt)
             if trials * stricter >= 1:  # enough trials to count: go no further than they call for
                 fresh = _thresholds(early_scores, early_sure, stricter, covers).clip(fresh, usual)
-        found[view] = (np.array([usual, fresh]), *fit_tails(depths, groups))
+        found[pattern] = (np.array([usual, fresh]), *fit_tails(depths, groups))
         tick()
-    return Calibration(*map(np.array, zip(*map(found.get, range(views)), strict=True))), counted
+    return Calibration(*map(np.array, zip(*map(found.get, range(patterns)), strict=True))), counted
 
 
 def _at_the_start(thresholds: Array, scores: Array, early: Array, doubt: float) -> Array:
@@ -87,7 +87,9 @@ def _at_the_start(thresholds: Array, scores: Array, early: Array, doubt: float) 
     return thresholds - deepest * np.maximum(found / (usual + 1e-12) + doubt - 1, 0.0)
 
 
-def _judge(mixtures: Mixtures, outcomes: Array, confidence: float) -> tuple[Array, Array, Array]:
+def _judge(
+    mixtures: PredictedMixtures, outcomes: Array, confidence: float
+) -> tuple[Array, Array, Array]:
     """Each outcome's score, whether every set holds it, and the smaller tail beyond each output."""
     from scipy.special import ndtr
 

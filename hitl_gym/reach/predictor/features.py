@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.plants.integrator import LARGEST_STATE
-from hitl_gym.reach.predictor.baseline import Moments
+from hitl_gym.reach.predictor.baseline import Queries
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp, log
 from hitl_gym.support.kernels import kernel
@@ -43,16 +43,16 @@ def history_edges(known: Array, horizon: int, delay: int) -> Array:
     return np.array([edge for edge in _EDGES if edge <= longest], np.int64)
 
 
-def fit_features(moments: Moments, edges: Array, times: Array) -> Features:
+def fit_features(queries: Queries, edges: Array, times: Array) -> Features:
     """Whiten each kind of column by itself.
 
     The state often follows from the past inputs, but no longer once a machine acts. Whitening the
     two together would make every such moment look far from the logs.
     """
-    n, (_, m, _), blocks = len(moments.state), moments.past.shape, len(edges) - 1
-    lags = np.vstack([moments.past[edges[b] : edges[b + 1]].mean(axis=0) for b in range(blocks)])
-    full = moments.known >= min(edges[-1], moments.known.max())
-    kinds = [moments.state, lags[:, full], moments.time, *moments.context[:, None]]
+    n, (_, m, _), blocks = len(queries.state), queries.past.shape, len(edges) - 1
+    lags = np.vstack([queries.past[edges[b] : edges[b + 1]].mean(axis=0) for b in range(blocks)])
+    full = queries.known >= min(edges[-1], queries.known.max())
+    kinds = [queries.state, lags[:, full], queries.time, *queries.context[:, None]]
     center = np.concatenate([kind.mean(axis=1) for kind in kinds])
     matrix, first = np.zeros((len(center), len(center) + len(lags) - m)), 0
     for kind in kinds:
@@ -69,13 +69,13 @@ def fit_features(moments: Moments, edges: Array, times: Array) -> Features:
     matrix[n : n + len(lags), len(center) :] = 2 * changes.T / spread
 
     needs = np.repeat(np.arange(1, blocks + 1), m)
-    needs = np.concatenate([np.zeros(n), needs, np.zeros(1 + len(moments.context)), needs[m:]])
+    needs = np.concatenate([np.zeros(n), needs, np.zeros(1 + len(queries.context)), needs[m:]])
     shown = np.tile(needs <= np.arange(blocks + 1)[:, None], (2 + 2 * bool(len(kinds) - 3), 1, 1))
     shown[1::2, :, n + len(lags)] = False
     shown[2:, :, n + len(lags) + 1 : len(center)] = False
-    raw = np.vstack([moments.state, lags, moments.time, moments.context]).T
+    raw = np.vstack([queries.state, lags, queries.time, queries.context]).T
     rows = (
-        (raw - center) @ matrix * (needs < np.searchsorted(edges, moments.known, "right")[:, None])
+        (raw - center) @ matrix * (needs < np.searchsorted(edges, queries.known, "right")[:, None])
     )
     low, high = np.minimum(rows.min(axis=0), -2.0), np.maximum(rows.max(axis=0), 2.0)
     ranges = np.array([low - MARGIN * (high - low), high + MARGIN * (high - low)])
@@ -88,18 +88,18 @@ def spread_of(rows: Array) -> Array:
     return np.maximum(rows.std(axis=1), 1e-9 * np.where(size > 0, size, 1.0))
 
 
-def in_views(moments: Moments, edges: Array, views: Array | int) -> Moments:
-    """`moments` with all that their views do not know left out."""
-    sides, blocks = np.divmod(views, len(edges))
-    return moments._replace(
-        known=np.minimum(moments.known, edges[blocks]),
-        time=np.where(sides % 2, np.nan, moments.time),
-        context=np.where(sides // 2, np.nan, moments.context),
+def in_views(queries: Queries, edges: Array, patterns: Array | int) -> Queries:
+    """`queries` with all that their views do not know left out."""
+    sides, blocks = np.divmod(patterns, len(edges))
+    return queries._replace(
+        known=np.minimum(queries.known, edges[blocks]),
+        time=np.where(sides % 2, np.nan, queries.time),
+        context=np.where(sides // 2, np.nan, queries.context),
     )
 
 
-class Descriptions(NamedTuple):
-    """What `describe` reads from each of a batch of moments."""
+class FeatureBatch(NamedTuple):
+    """What `extract_features` reads from each of a batch of moments."""
 
     rows: Array  # (batch, rows): the whitened columns, held to their ranges
     beyond: Array  # (batch, rows): what that holding took off
@@ -109,47 +109,47 @@ class Descriptions(NamedTuple):
     flags: Array
 
     @classmethod
-    def empty(cls, features: Features, size: int) -> "Descriptions":
+    def empty(cls, features: Features, size: int) -> "FeatureBatch":
         rows, beyond = (np.empty((size, features.matrix.shape[1])) for _ in range(2))
         signals = np.empty((size, features.n_signals), np.float32)
         return cls(rows, beyond, signals, np.empty((3, size), np.int64))
 
 
-def whitened(features: Features, moments: Moments) -> tuple[Array, Array]:
+def whitened(features: Features, queries: Queries) -> tuple[Array, Array]:
     """1 and the whitened columns (batch, 1 + columns), and the network's signals."""
-    out = Descriptions.empty(features, len(moments.known))
-    describe(features, moments, out)
+    out = FeatureBatch.empty(features, len(queries.known))
+    extract_features(features, queries, out)
     return np.insert(out.rows[:, : len(features.center)], 0, 1.0, axis=1), out.signals
 
 
 @kernel
-def describe(features: Features, moments: Moments, out: Descriptions) -> None:
+def extract_features(features: Features, queries: Queries, out: FeatureBatch) -> None:
     """Read every moment."""
     edges, times, flags = features.edges, features.times, out.flags
-    n, m, columns = len(moments.state), moments.past.shape[1], len(features.center)
-    for i in range(len(moments.known)):
+    n, m, columns = len(queries.state), queries.past.shape[1], len(features.center)
+    for i in range(len(queries.known)):
         rows, beyond, signals = out.rows[i], out.beyond[i], out.signals[i]
         raw = beyond  # as scratch
         for c in range(columns):
             raw[c] = features.center[c]
         for r in range(n):
-            raw[r] = moments.state[r, i]
+            raw[r] = queries.state[r, i]
         blocks = 0
-        while blocks + 1 < len(edges) and edges[blocks + 1] <= moments.known[i]:
+        while blocks + 1 < len(edges) and edges[blocks + 1] <= queries.known[i]:
             for r in range(m):
                 total = 0.0
                 for lag in range(edges[blocks], edges[blocks + 1]):
-                    total += moments.past[lag, r, i]
+                    total += queries.past[lag, r, i]
                 raw[n + blocks * m + r] = total / (edges[blocks + 1] - edges[blocks])
             blocks += 1
-        time, clock = moments.time[0, i], columns - len(moments.context) - 1
+        time, clock = queries.time[0, i], columns - len(queries.context) - 1
         timely = times[0] - times[2] <= time <= times[1] + times[2]
         if timely:
             raw[clock] = time
-        blind = len(moments.context) > 0 and math.isnan(moments.context[0, i])
-        for r in range(0 if blind else len(moments.context)):
-            raw[clock + 1 + r] = moments.context[r, i]
-        view = blocks + len(edges) * ((not timely) + 2 * blind)
+        blind = len(queries.context) > 0 and math.isnan(queries.context[0, i])
+        for r in range(0 if blind else len(queries.context)):
+            raw[clock + 1 + r] = queries.context[r, i]
+        pattern = blocks + len(edges) * ((not timely) + 2 * blind)
 
         count = len(rows)
         for j in range(count):
@@ -159,7 +159,7 @@ def describe(features: Features, moments: Moments, out: Descriptions) -> None:
             for j in range(count):
                 rows[j] += value * features.matrix[c, j]
         for j in range(count):
-            value = rows[j] * features.shown[view, j]
+            value = rows[j] * features.shown[pattern, j]
             rows[j] = clamp(value, features.ranges[0, j], features.ranges[1, j])
             beyond[j] = value - rows[j]
         for j in range(count):  # asinh, so that a rare large value does not swamp the rest
@@ -173,5 +173,5 @@ def describe(features: Features, moments: Moments, out: Descriptions) -> None:
         signals[count + 2] = blocks == 0
         signals[count + 3] = not timely
         signals[count + 4] = blind
-        flags[0, i], flags[1, i] = view, not (timely or math.isnan(time))
+        flags[0, i], flags[1, i] = pattern, not (timely or math.isnan(time))
         flags[2, i] = timely and blocks + 1 < len(edges) and steps < edges[blocks + 1] - 0.5

@@ -10,19 +10,19 @@ from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.reach.predictor.baseline import (
     Baseline,
-    Coasting,
-    Moments,
-    coast,
+    HeldInputModel,
+    Queries,
     moments_of,
     outcomes_of,
+    roll_out_held,
 )
-from hitl_gym.reach.predictor.features import Descriptions, Features, describe, in_views
+from hitl_gym.reach.predictor.features import FeatureBatch, Features, extract_features, in_views
 from hitl_gym.reach.predictor.mixture_network import (
     COMPONENTS,
-    Density,
-    Mixtures,
+    MixtureNetwork,
+    PredictedMixtures,
     Scratch,
-    shape_mixtures,
+    predict_mixtures,
 )
 from hitl_gym.support.checks import Array
 
@@ -37,34 +37,39 @@ _BLOCK = 200_000  # numbers in a block's largest array, so that it stays in the 
 @dataclass(frozen=True)
 class Forecaster:
     plant: Plant
-    coasting: Coasting
+    coasting: HeldInputModel
     features: Features
-    density: Density
+    density: MixtureNetwork
 
     @property
     def horizon(self) -> int:
         return self.density.basis.shape[1]
 
-    def predict(self, moments: Moments) -> tuple[Mixtures, Baseline]:
-        size, d = len(moments.known), len(self.coasting.outputs)
+    def predict(self, queries: Queries) -> tuple[PredictedMixtures, Baseline]:
+        size, d = len(queries.known), len(self.coasting.outputs)
         baseline = Baseline.empty(self.plant, self.horizon, d, size)
-        mixtures = Mixtures.empty(size, d, self.horizon, self.plant.n_human)
-        described, scratch = Descriptions.empty(self.features, size), Scratch.empty(self.density)
-        coast(self.coasting, moments, baseline)
-        describe(self.features, moments, described)
-        shape_mixtures(self.density, described, baseline[:2], 0, scratch, mixtures)
+        mixtures = PredictedMixtures.empty(size, d, self.horizon, self.plant.n_human)
+        feature_batch, scratch = (
+            FeatureBatch.empty(self.features, size),
+            Scratch.empty(self.density),
+        )
+        roll_out_held(self.coasting, queries, baseline)
+        extract_features(self.features, queries, feature_batch)
+        predict_mixtures(self.density, feature_batch, baseline[:2], 0, scratch, mixtures)
         return mixtures, baseline
 
     def replay(
-        self, logs: Logs, rows: Array, context: Array, view: int | None = None
-    ) -> Iterator[tuple[Mixtures, Array]]:
+        self, logs: Logs, rows: Array, context: Array, pattern: int | None = None
+    ) -> Iterator[tuple[PredictedMixtures, Array]]:
         """Block by block, the mixtures at `rows` and their `outcomes_of`."""
         edges, outputs = self.features.edges, self.coasting.outputs
         size = max(16, slots_at_once(len(outputs), self.horizon))
         for first in range(0, len(rows), size):
             block = rows[first : first + size]
-            moments = moments_of(logs, block, edges[-1], self.horizon, context)
-            mixtures, _ = self.predict(moments if view is None else in_views(moments, edges, view))
+            queries = moments_of(logs, block, edges[-1], self.horizon, context)
+            mixtures, _ = self.predict(
+                queries if pattern is None else in_views(queries, edges, pattern)
+            )
             yield mixtures, outcomes_of(logs, block, self.horizon, outputs)
 
 
@@ -73,7 +78,7 @@ def slots_at_once(outputs: int, horizon: int) -> int:
     return max(1, _BLOCK // (COMPONENTS * outputs**2 * horizon))
 
 
-def log_density(mixtures: Mixtures, outcomes: Array) -> Array:
+def log_density(mixtures: PredictedMixtures, outcomes: Array) -> Array:
     """Of `outcomes` (slots, outputs, horizon), at each step: (slots, horizon)."""
     noise, roots = outcomes[:, None] - mixtures.means, mixtures.roots
     for o in range(outcomes.shape[1]):
@@ -85,7 +90,9 @@ def log_density(mixtures: Mixtures, outcomes: Array) -> Array:
     return largest + np.log(np.exp(np.maximum(terms - largest[:, None], -40)).sum(axis=1))
 
 
-def level_terms(mixtures: Mixtures, confidence: float, covers: str = "step") -> tuple[Array, Array]:
+def level_terms(
+    mixtures: PredictedMixtures, confidence: float, covers: str = "step"
+) -> tuple[Array, Array]:
     """(offset, cap), each (slots, horizon): a set's log level is min(threshold + offset, cap).
 
     The cap keeps the bulk of the heaviest component in the set, so that it is never empty. Where
@@ -113,7 +120,7 @@ def level_terms(mixtures: Mixtures, confidence: float, covers: str = "step") -> 
     return offset, heaviest - depth / 2
 
 
-def _log_peaks(mixtures: Mixtures) -> Array:
+def _log_peaks(mixtures: PredictedMixtures) -> Array:
     spreads = np.einsum("scook->scok", mixtures.roots)
     normaliser = spreads.shape[2] / 2 * math.log(2 * math.pi)
     return np.log(mixtures.weights / spreads.prod(axis=2)) - normaliser

@@ -25,7 +25,7 @@ _DEEPEST, _SPACING = 3.0, 0.25
 _MOST_ROWS = 60_000
 
 
-class Surprise(NamedTuple):
+class MisfitTest(NamedTuple):
     quantiles: Array  # (inputs, knots): the errors at evenly spaced normal scores
     limits: Array  # (2, inputs)
     # (inputs,). Where people hold an input still for long, holding says nothing, so its error is
@@ -35,7 +35,7 @@ class Surprise(NamedTuple):
 
 
 @inlined
-def _error(test: Surprise, past: Array, guesses: Array, r: int, i: int, seen: int) -> float:
+def _error(test: MisfitTest, past: Array, guesses: Array, r: int, i: int, seen: int) -> float:
     if test.blur[r] > 0.0 and past[0, r, i] == past[1, r, i]:
         return test.blur[r] * normal(np.uint64(r), seen % _RESTART)
     return past[0, r, i] - clamp(guesses[r, i], test.limits[0, r], test.limits[1, r])
@@ -43,7 +43,7 @@ def _error(test: Surprise, past: Array, guesses: Array, r: int, i: int, seen: in
 
 @kernel
 def surprised(
-    test: Surprise, past: Array, guesses: Array, scores: Array, memory: Array, i: int, seen: int
+    test: MisfitTest, past: Array, guesses: Array, scores: Array, memory: Array, i: int, seen: int
 ) -> bool:
     """Add the newest of `past` (≥ 2, inputs, batch) in column `i`, after `seen` earlier ones."""
     for r in range(len(guesses)):
@@ -56,7 +56,7 @@ def surprised(
 
 @kernel
 def _replay(
-    test: Surprise, past: Array, guesses: Array, seen: Array, errors: Array, memory: Array
+    test: MisfitTest, past: Array, guesses: Array, seen: Array, errors: Array, memory: Array
 ) -> None:
     """Run the test along the columns, as consecutive steps. Row 0 of `memory` is the evidence."""
     for i in range(len(seen)):
@@ -69,7 +69,7 @@ def _replay(
 
 def fit_surprise(
     forecasters: Sequence[Forecaster], logs: Logs, run_folds: Array, context: Array
-) -> Surprise:
+) -> MisfitTest:
     """`forecasters[f]` has not seen the runs whose fold is f."""
     from scipy.special import ndtr
 
@@ -79,7 +79,7 @@ def fit_surprise(
     rows = np.flatnonzero(usable & (stretch % (1 + usable.sum() // _MOST_ROWS) == 0))
     knots = np.arange(-_DEEPEST, _DEEPEST + _SPACING / 2, _SPACING)
     limits, never = forecasters[0].coasting.inputs[:2].copy(), np.array([np.nan])
-    test = Surprise(np.tile(knots, (m, 1)), limits, np.zeros(m), never)
+    test = MisfitTest(np.tile(knots, (m, 1)), limits, np.zeros(m), never)
     if not len(rows):  # trials too short to say what is usual
         return test
     guesses, unknown = np.empty((m, len(rows))), np.broadcast_to(np.nan, context.shape)

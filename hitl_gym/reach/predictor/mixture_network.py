@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.reach.predictor.features import Descriptions
+from hitl_gym.reach.predictor.features import FeatureBatch
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp, exp
 from hitl_gym.support.kernels import inlined, kernel
@@ -20,7 +20,7 @@ LOG_SPREADS = (-5.0, 4.0)  # of a component, relative to the regression's errors
 HOLDING = 0.1  # scales how far the network moves the first component
 
 
-class Density(NamedTuple):
+class MixtureNetwork(NamedTuple):
     """The network's outputs are (parameters, components, knots). A component's parameters are its
     log weight, mean, log spreads σ, and the slopes c of eᵢ = Σⱼ₍ⱼ<ᵢ₎ cᵢⱼeⱼ + σᵢ·noise."""
 
@@ -32,7 +32,7 @@ class Density(NamedTuple):
     last: Array  # (1 + width, network outputs)
     basis: Array  # (knots, horizon), which interpolates
 
-    def shortened(self, steps: int) -> "Density":
+    def shortened(self, steps: int) -> "MixtureNetwork":
         """The same mixtures for the first `steps` alone, which take less work."""
         (_, d, _, horizon), used = self.roots.shape, self.basis[:, :steps].any(axis=1)
         kept = np.ones(self.coefficients.shape[2], bool)
@@ -45,14 +45,14 @@ class Density(NamedTuple):
         )
 
 
-class Mixtures(NamedTuple):
+class PredictedMixtures(NamedTuple):
     """Predicted mixtures, one for each slot and step."""
 
     weights: Array  # (slots, components, horizon)
     means: Array  # (slots, components, outputs, horizon)
     roots: Array  # (slots, components, outputs, outputs, horizon), lower Cholesky factors
     widening: Array  # (slots, horizon): by how much it is scaled up; above 1 only off the logs
-    views: Array  # (slots,) of int64
+    patterns: Array  # (slots,) of int64
     fresh: Array  # (slots,) of int64: 1 at the start of a trial
     next_input: Array  # (slots, inputs), as the regression expects it
     # What `widen` did: the log of the growth in volume, (slots, horizon); how far noise may take
@@ -62,7 +62,7 @@ class Mixtures(NamedTuple):
     novel: Array
 
     @classmethod
-    def empty(cls, slots: int, outputs: int, horizon: int, inputs: int) -> "Mixtures":
+    def empty(cls, slots: int, outputs: int, horizon: int, inputs: int) -> "PredictedMixtures":
         return cls(
             np.empty((slots, COMPONENTS, horizon)),
             np.empty((slots, COMPONENTS, outputs, horizon)),
@@ -92,7 +92,7 @@ class Scratch(NamedTuple):
     white: Array  # (outputs + 1, outputs, horizon)
 
     @classmethod
-    def empty(cls, density: Density) -> "Scratch":
+    def empty(cls, density: MixtureNetwork) -> "Scratch":
         _, d, _, horizon = density.roots.shape
         return cls(
             np.empty((3, max(density.last.shape)), np.float32),
@@ -116,7 +116,7 @@ def _affine(weights: Array, inputs: Array, out: Array, floor: float) -> None:
 
 
 @inlined
-def _run_network(density: Density, signals: Array, layers: Array, shapes: Array) -> None:
+def _run_network(density: MixtureNetwork, signals: Array, layers: Array, shapes: Array) -> None:
     _affine(density.first, signals, layers[0], -np.inf)
     _affine(density.second, layers[0], layers[1], 0.0)
     _affine(density.last, layers[1], layers[2], 0.0)
@@ -159,7 +159,7 @@ def _widen_far(unheld: Array, roots: Array, excess: float, widening: Array) -> N
 
 @kernel
 def _place_components(
-    scratch: Scratch, roots: Array, baseline: Array, i: int, out: Mixtures, slot: int
+    scratch: Scratch, roots: Array, baseline: Array, i: int, out: PredictedMixtures, slot: int
 ) -> None:
     """Turn the network's outputs into weights, means and factors in the outputs' own units."""
     shapes, white, (d, _, horizon) = scratch.shapes, scratch.white, roots.shape
@@ -197,25 +197,25 @@ def _place_components(
 
 
 @kernel
-def shape_mixtures(
-    density: Density,
-    described: Descriptions,
+def predict_mixtures(
+    density: MixtureNetwork,
+    feature_batch: FeatureBatch,
     baseline: tuple[Array, Array],
     first: int,
     scratch: Scratch,
-    out: Mixtures,
+    out: PredictedMixtures,
 ) -> None:
     """Fill the slots of `out` with the moments from `first` on. `baseline` is (outputs, held)."""
-    (coasted, held), linear, flags = baseline, scratch.linear, described.flags
-    for slot in range(min(len(out.views), held.shape[1] - first)):
+    (coasted, held), linear, flags = baseline, scratch.linear, feature_batch.flags
+    for slot in range(min(len(out.patterns), held.shape[1] - first)):
         i, widening = first + slot, out.widening[slot]
-        view, untimely, beyond = flags[0, i], flags[1, i], described.beyond[i]
-        coefficients, roots = density.coefficients[view], density.roots[view]
-        _affine(coefficients, described.rows[i], linear[0], -np.inf)
+        pattern, untimely, beyond = flags[0, i], flags[1, i], feature_batch.beyond[i]
+        coefficients, roots = density.coefficients[pattern], density.roots[pattern]
+        _affine(coefficients, feature_batch.rows[i], linear[0], -np.inf)
         excess = 0.0
         for c in range(len(coefficients) - 1):
             excess = max(excess, abs(beyond[c]))
-        _run_network(density, described.signals[i], scratch.layers, scratch.shapes)
+        _run_network(density, feature_batch.signals[i], scratch.layers, scratch.shapes)
         for k in range(len(widening)):
             widening[k] = _UNTIMELY if untimely else 1.0
         if untimely or excess > 0.0:
@@ -226,6 +226,6 @@ def shape_mixtures(
                 linear[1, j] -= coefficients[0, j]
             _widen_far(linear[1], roots, excess, widening)
         _place_components(scratch, roots, coasted, i, out, slot)
-        out.views[slot], out.fresh[slot] = view, flags[2, i]
+        out.patterns[slot], out.fresh[slot] = pattern, flags[2, i]
         for r in range(len(held)):
             out.next_input[slot, r] = held[r, i] + linear[0, linear.shape[1] - len(held) + r]

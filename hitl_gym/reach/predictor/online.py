@@ -14,14 +14,14 @@ from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.plants.step import pass_on
 from hitl_gym.reach.between_samples import bind_bulges
-from hitl_gym.reach.predictor.baseline import Baseline, Moments, coast
+from hitl_gym.reach.predictor.baseline import Baseline, Queries, roll_out_held
 from hitl_gym.reach.predictor.compatibility import input_sources
-from hitl_gym.reach.predictor.features import Descriptions, describe
+from hitl_gym.reach.predictor.features import FeatureBatch, extract_features
 from hitl_gym.reach.predictor.forecaster import Forecaster, slots_at_once
-from hitl_gym.reach.predictor.misfit import WARM_UP, Surprise, surprised
-from hitl_gym.reach.predictor.mixture_network import Mixtures, Scratch, shape_mixtures
+from hitl_gym.reach.predictor.misfit import WARM_UP, MisfitTest, surprised
+from hitl_gym.reach.predictor.mixture_network import PredictedMixtures, Scratch, predict_mixtures
 from hitl_gym.reach.predictor.novelty import Evidence, Usual, absorb, carry
-from hitl_gym.reach.predictor.risk import Slabs, Tails, path_risks, risk_scratch
+from hitl_gym.reach.predictor.risk import Slabs, TailCalibration, path_risks, risk_scratch
 from hitl_gym.reach.predictor.widening import Doubts, widen, widening_scratch
 from hitl_gym.reach.tube import Tube
 from hitl_gym.support.checks import Array, as_count
@@ -32,7 +32,7 @@ from hitl_gym.support.status import Status
 _OK, _EXTRAPOLATING, _MISFIT = map(int, (Status.OK, Status.EXTRAPOLATING, Status.MISFIT))
 
 
-class Watch(NamedTuple):
+class OnlineRisk(NamedTuple):
     """`update` is called once after each reset and each step. Arrays are (1, batch)."""
 
     # The chance that the path leaves the safe set within the horizon, if the machine holds its
@@ -77,10 +77,10 @@ def bind_watch(
     safe_set: SafeSet,
     horizon: int,
     forecaster: Forecaster,
-    tails: Tails,
-    tests: tuple[Surprise, Usual, Doubts],
-    tube_at: Callable[[Moments, Evidence, int, Status], Tube],
-) -> Watch:
+    tails: TailCalibration,
+    tests: tuple[MisfitTest, Usual, Doubts],
+    tube_at: Callable[[Queries, Evidence, int, Status], Tube],
+) -> OnlineRisk:
     """A batch holds no context, so the risk is that of the view which does without it."""
     plant, features, density = (
         forecaster.plant,
@@ -93,7 +93,7 @@ def bind_watch(
     whole = _bounding(as_safe_set(safe_set, batch.plant.states), plant, outputs)
     slabs = whole._replace(normals=whole.normals[:, outputs].copy())
     context = len(features.center) - plant.n_states - m * (len(features.edges) - 1) - 1
-    moments = Moments(
+    queries = Queries(
         batch.state,
         batch.memory((max(features.edges[-1], 2), m)),
         batch.memory((), dtype=np.int64),
@@ -120,30 +120,30 @@ def bind_watch(
     )
     reading = _Reading(batch.steps, *executed, input_sources(plant, batch.plant))
     baseline, risk = Baseline.empty(plant, horizon, len(outputs), size), batch.memory(1)
-    described, slots = Descriptions.empty(features, size), slots_at_once(len(outputs), horizon)
-    mixtures = Mixtures.empty(min(slots, size), len(outputs), horizon, m)
+    feature_batch, slots = FeatureBatch.empty(features, size), slots_at_once(len(outputs), horizon)
+    mixtures = PredictedMixtures.empty(min(slots, size), len(outputs), horizon, m)
     scratch, hazards, coasted = Scratch.empty(density), risk_scratch(horizon), baseline[:2]
     expected, added = (mixtures.next_input, mixtures.widening), widening_scratch(doubts)
     stages = [
-        stage(_remember, reading, moments.past, moments.known),
-        stage(_weigh, plant.model, usual, reading, moments, trail, evidence),
-        stage(coast, forecaster.coasting, moments, baseline),
-        stage(describe, features, moments, described),
+        stage(_remember, reading, queries.past, queries.known),
+        stage(_weigh, plant.model, usual, reading, queries, trail, evidence),
+        stage(roll_out_held, forecaster.coasting, queries, baseline),
+        stage(extract_features, features, queries, feature_batch),
     ]
     continuous = batch.plant.within_steps() is not None
     bulges = np.zeros((2, len(slabs.low), horizon, size * continuous))
     stages += [bind_bulges(batch, whole, bulges)] if continuous else []
     for first in range(0, size, slots):
         stages += [
-            stage(shape_mixtures, density, described, coasted, first, scratch, mixtures),
-            stage(widen, usual, doubts, evidence, moments.machine, first, added, mixtures),
+            stage(predict_mixtures, density, feature_batch, coasted, first, scratch, mixtures),
+            stage(widen, usual, doubts, evidence, queries.machine, first, added, mixtures),
             stage(path_risks, tails, slabs, mixtures, coasted, bulges, first, hazards, risk),
             stage(
-                _judge, test, batch.steps, moments.past, expected, mixtures.novel, first, findings
+                _judge, test, batch.steps, queries.past, expected, mixtures.novel, first, findings
             ),
         ]
-    tube = partial(_tube_of, tube_at, moments, evidence, horizon, findings.status)
-    return Watch(risk, findings.status, findings.misfit, in_order(*stages), tube)
+    tube = partial(_tube_of, tube_at, queries, evidence, horizon, findings.status)
+    return OnlineRisk(risk, findings.status, findings.misfit, in_order(*stages), tube)
 
 
 def _bounding(safe_set: SafeSet, plant: Plant, outputs: Array) -> Slabs:
@@ -159,16 +159,16 @@ def _bounding(safe_set: SafeSet, plant: Plant, outputs: Array) -> Slabs:
 
 
 def _tube_of(
-    tube_at: Callable[[Moments, Evidence, int, Status], Tube],
-    moments: Moments,
+    tube_at: Callable[[Queries, Evidence, int, Status], Tube],
+    queries: Queries,
     evidence: Evidence,
     horizon: int,
     status: Array,
     index: int,
 ) -> Tube:
     i = as_count(index, "the copy's index", 0, status.shape[1] - 1)
-    moment = Moments._make(field[..., i : i + 1].copy() for field in moments)
-    return tube_at(moment, evidence.of([i]), horizon, Status(status[0, i]))
+    query = Queries._make(field[..., i : i + 1].copy() for field in queries)
+    return tube_at(query, evidence.of([i]), horizon, Status(status[0, i]))
 
 
 @kernel
@@ -193,16 +193,16 @@ def _weigh(
     plant: PlantModel,
     usual: Usual,
     reading: _Reading,
-    moments: Moments,
+    queries: Queries,
     trail: _Trail,
     evidence: Evidence,
 ) -> None:
     """Add the last step to the evidence, and line up the machine's inputs that are to come."""
-    (human, machine), count, state = trail.acting, len(reading.steps), moments.state
-    pass_on(moments.past[0], trail.pending[0], human)
+    (human, machine), count, state = trail.acting, len(reading.steps), queries.state
+    pass_on(queries.past[0], trail.pending[0], human)
     pass_on(reading.machine_input, trail.pending[1], machine)
     advance(plant, trail.before, human, machine, trail.no_disturbance, trail.path, count)
-    residuals, delay = trail.path[len(trail.path) - 1], len(moments.machine) - 1
+    residuals, delay = trail.path[len(trail.path) - 1], len(queries.machine) - 1
     for i in range(count):
         unknown = reading.steps[i] <= delay
         for r in range(len(state)):
@@ -217,13 +217,13 @@ def _weigh(
                 trail.pending[1][row, i] = 0.0
         for c in range(len(machine)):
             for k in range(delay):
-                moments.machine[k, c, i] = trail.pending[1][k * len(machine) + c, i]
-            moments.machine[delay, c, i] = reading.machine_input[c, i]
+                queries.machine[k, c, i] = trail.pending[1][k * len(machine) + c, i]
+            queries.machine[delay, c, i] = reading.machine_input[c, i]
 
 
 @kernel
 def _judge(
-    test: Surprise,
+    test: MisfitTest,
     steps: Array,
     past: Array,
     expected: tuple[Array, Array],

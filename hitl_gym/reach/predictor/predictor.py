@@ -14,16 +14,16 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.commands import as_past, as_past_machine, delayed, machine_sequence
-from hitl_gym.reach.predictor.baseline import Moments, moment_at, spread_out
-from hitl_gym.reach.predictor.closed_loop import Excerpts, Policy, policy_paths
+from hitl_gym.reach.predictor.baseline import Queries, query_at, spread_out
+from hitl_gym.reach.predictor.closed_loop import LogWindows, Policy, policy_paths
 from hitl_gym.reach.predictor.compatibility import check_departure, departure, driven_like
 from hitl_gym.reach.predictor.conformal import Calibration
 from hitl_gym.reach.predictor.forecaster import Forecaster, level_terms
-from hitl_gym.reach.predictor.misfit import Surprise
-from hitl_gym.reach.predictor.mixture_network import Mixtures
+from hitl_gym.reach.predictor.misfit import MisfitTest
+from hitl_gym.reach.predictor.mixture_network import PredictedMixtures
 from hitl_gym.reach.predictor.novelty import Evidence, Usual, evidence_after
-from hitl_gym.reach.predictor.online import Watch, bind_watch
-from hitl_gym.reach.predictor.risk import Slabs, Tails, path_risks, risk_scratch
+from hitl_gym.reach.predictor.online import OnlineRisk, bind_watch
+from hitl_gym.reach.predictor.risk import Slabs, TailCalibration, path_risks, risk_scratch
 from hitl_gym.reach.predictor.storage import load_fields, save_fields
 from hitl_gym.reach.predictor.widening import Doubts, fit_doubts, widen, widening_scratch
 from hitl_gym.reach.regions import Region
@@ -31,7 +31,7 @@ from hitl_gym.reach.tube import Tube, sampled_tube
 from hitl_gym.reach.worst_case import WorstCase, has_stops
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.files import PathLike
-from hitl_gym.support.intervals import Counted
+from hitl_gym.support.intervals import Proportion
 from hitl_gym.support.status import Status
 
 _SLOPES = 12  # logged states at which a plant that is not linear is linearised
@@ -48,13 +48,13 @@ class Predictor:
 
     forecaster: Forecaster
     calibration: Calibration
-    surprise: Surprise
-    excerpts: Excerpts
+    surprise: MisfitTest
+    excerpts: LogWindows
     usual: Usual
     context: tuple[str, ...]
     confidence: float
     covers: str
-    coverage: Counted
+    coverage: Proportion
 
     @property
     def plant(self) -> Plant:
@@ -101,27 +101,27 @@ class Predictor:
         past = as_past(past_inputs, plant.inputs, "past_inputs")
         commands = machine_sequence(plant, None if callable(machine) else machine, self.horizon)
         inputs = delayed(plant, earlier, commands)
-        moment = moment_at(plant, x, t, past, self.memory, self.context, context, inputs)
+        query = query_at(plant, x, t, past, self.memory, self.context, context, inputs)
         states = as_past(past_states, plant.states, "past_states")
-        evidence = evidence_after(self.usual, plant, states, moment.state[:, 0], past, earlier)
+        evidence = evidence_after(self.usual, plant, states, query.state[:, 0], past, earlier)
         if not callable(machine):
-            return self.tube_at(moment, evidence)
-        paths = self._steered(moment, evidence, machine)
+            return self.tube_at(query, evidence)
+        paths = self._steered(query, evidence, machine)
         stated = (self.outputs, self.confidence, self.covers, Status.UNCALIBRATED)
         return sampled_tube(paths, *stated, self._stops, overlapping=True)
 
-    def _steered(self, moment: Moments, evidence: Evidence, policy: Policy) -> Array:
+    def _steered(self, query: Queries, evidence: Evidence, policy: Policy) -> Array:
         """Paths under `policy`, scattered by the doubt that inputs of its size would raise."""
-        paths, inputs = policy_paths(self.forecaster, self.excerpts, moment, policy)
+        paths, inputs = policy_paths(self.forecaster, self.excerpts, query, policy)
         usual = self.usual.machine[0]
         typical = usual + np.sqrt(((inputs - usual) ** 2).mean(axis=0))
-        mixtures = self.forecaster.predict(moment._replace(machine=inputs.mean(0)[..., None]))[0]
+        mixtures = self.forecaster.predict(query._replace(machine=inputs.mean(0)[..., None]))[0]
         variances, axes = np.linalg.eigh(self.widen(mixtures, evidence, typical[..., None]).T)
         draws = np.random.default_rng(0).standard_normal((len(paths), 1, len(self.outputs), 1))
         roots = axes * np.sqrt(variances.clip(0))[:, None] @ axes.transpose(0, 2, 1)
         return paths + (roots @ draws)[..., 0]
 
-    def watch(self, batch: Batch, safe_set: SafeSet, horizon: int | None = None) -> Watch:
+    def watch(self, batch: Batch, safe_set: SafeSet, horizon: int | None = None) -> OnlineRisk:
         """The risk that each copy of `batch` leaves `safe_set`, a set of the whole state."""
         steps = self.horizon if horizon is None else as_count(horizon, "horizon")
         if steps > self.horizon:
@@ -132,24 +132,26 @@ class Predictor:
         forecaster, usual = driven_like(self.forecaster, batch.plant), self.usual
         if forecaster.plant.n_machine != self.plant.n_machine:  # not the logs' machine at all
             usual = usual._replace(machine=np.zeros((2, batch.plant.n_machine)))
-        seated = replace(self, forecaster=forecaster, usual=usual)
+        bound_model = replace(self, forecaster=forecaster, usual=usual)
         if (apart := departure(self.forecaster, self.excerpts, batch.plant, steps)).any():
             check_departure(self.outputs, apart, self._typical_reach(steps), steps)
-        tests = (seated.surprise, usual, seated._doubts.shortened(steps))
-        return bind_watch(batch, safe_set, steps, forecaster, seated.tails, tests, seated.tube_at)
+        tests = (bound_model.surprise, usual, bound_model._doubts.shortened(steps))
+        return bind_watch(
+            batch, safe_set, steps, forecaster, bound_model.tails, tests, bound_model.tube_at
+        )
 
     def tube_at(
         self,
-        moment: Moments,
+        query: Queries,
         evidence: Evidence,
         steps: int | None = None,
         status: Status = Status.OK,
     ) -> Tube:
         """The tube of a batch of one moment, cut to `steps`. Its status is at least `status`."""
-        mixtures, baseline = self.forecaster.predict(moment)
-        signs = (evidence.weight, evidence.machine, moment.machine, self.usual.machine)
+        mixtures, baseline = self.forecaster.predict(query)
+        signs = (evidence.weight, evidence.machine, query.machine, self.usual.machine)
         if any(map(np.count_nonzero, (*signs, self._doubts.slight))):  # else a call for nothing
-            self.widen(mixtures, evidence, moment.machine)
+            self.widen(mixtures, evidence, query.machine)
         horizon = steps or self.horizon
         levels: list[float] = []
 
@@ -157,7 +159,7 @@ class Predictor:
             if not levels:
                 levels.extend(self.log_levels(mixtures)[0])
             weights, means, roots = (part[0, ..., step - 1] for part in mixtures[:3])
-            within = self.bounds_at(step, moment, mixtures.slack[0, :, step - 1])
+            within = self.bounds_at(step, query, mixtures.slack[0, :, step - 1])
             covariances = roots @ roots.transpose(0, 2, 1)
             level = levels[step - 1]
             return Region(weights, means, covariances, None, within, log_level=level, names=names)
@@ -174,26 +176,28 @@ class Predictor:
         names = self.outputs
         return Tube(horizon, region, risk, names, self.confidence, self.covers, status)
 
-    def widen(self, mixtures: Mixtures, evidence: Evidence, machine: Array) -> Array:
+    def widen(self, mixtures: PredictedMixtures, evidence: Evidence, machine: Array) -> Array:
         """Widen `mixtures` in place. Returns the covariance that the last of them called for."""
         scratch = widening_scratch(self._doubts)
         widen(self.usual, self._doubts, evidence, machine, 0, scratch, mixtures)
         return scratch[0]
 
-    def log_levels(self, mixtures: Mixtures) -> Array:
+    def log_levels(self, mixtures: PredictedMixtures) -> Array:
         """The calibrated level of each set, (slots, horizon)."""
         offset, cap = level_terms(mixtures, self.confidence, self.covers)
-        return np.minimum(self.calibration.thresholds[mixtures.views, mixtures.fresh] + offset, cap)
+        return np.minimum(
+            self.calibration.thresholds[mixtures.patterns, mixtures.fresh] + offset, cap
+        )
 
-    def bounds_at(self, step: int, moment: Moments, slack: Array) -> list[Zonotope | Box]:
+    def bounds_at(self, step: int, query: Queries, slack: Array) -> list[Zonotope | Box]:
         """The plant's stops, and the worst-case set where the plant is linear, both widened by
-        `slack` along each output. `moment` is a batch of one."""
+        `slack` along each output. `query` is a batch of one."""
         bounds: list[Zonotope | Box] = [Box(b.low - slack, b.high + slack) for b in self._stops]
         if self.worst_case is None:
             return bounds
-        delay, past = self.plant.delay, moment.past[: moment.known[0], :, 0][::-1]
-        machine = moment.machine[np.minimum(np.arange(delay + step), len(moment.machine) - 1), :, 0]
-        worst = self.worst_case.at(step, moment.state[:, 0], machine[delay:], past, machine[:delay])
+        delay, past = self.plant.delay, query.past[: query.known[0], :, 0][::-1]
+        machine = query.machine[np.minimum(np.arange(delay + step), len(query.machine) - 1), :, 0]
+        worst = self.worst_case.at(step, query.state[:, 0], machine[delay:], past, machine[:delay])
         if slack.any():
             limits = np.hstack([[worst.low, worst.high], [-slack, slack]])
             generators = np.hstack([worst.generators, np.eye(len(slack))])
@@ -216,7 +220,7 @@ class Predictor:
         return WorstCase(self.plant, self.outputs) if isinstance(self.plant, LinearPlant) else None
 
     @functools.cached_property
-    def tails(self) -> Tails:
+    def tails(self) -> TailCalibration:
         limits, outputs = self.plant.state_limits, self.forecaster.coasting.outputs
         shape = (len(outputs), self.horizon)
         reach = (
@@ -226,7 +230,7 @@ class Predictor:
         if self.worst_case is not None:
             reach = self.worst_case.reach(self.horizon)
         stops = np.array([limits.low[outputs], limits.high[outputs]])
-        return Tails._make([*self.calibration[1:], *reach, stops])
+        return TailCalibration._make([*self.calibration[1:], *reach, stops])
 
     def _typical_reach(self, steps: int) -> Array:
         """Half the width of a typical set, for each output."""

@@ -16,10 +16,10 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.polytope import SafeSet
-from hitl_gym.reach.predictor.mixture_network import COMPONENTS, Mixtures
+from hitl_gym.reach.predictor.mixture_network import COMPONENTS, PredictedMixtures
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp, exp, log
-from hitl_gym.support.intervals import Counted
+from hitl_gym.support.intervals import Proportion
 from hitl_gym.support.kernels import inlined, kernel
 
 KNEE = 0.1
@@ -48,7 +48,7 @@ class Slabs(NamedTuple):
         return cls(normals[firsts], low, high)
 
 
-class Tails(NamedTuple):
+class TailCalibration(NamedTuple):
     """What calibration found for the risk, and what the plant's limits rule out."""
 
     inflation: Array  # (views, outputs, horizon), of the components' spreads
@@ -75,8 +75,8 @@ def upper_tail(z: float) -> float:
 
 @kernel
 def _read_tails(
-    tails: Tails,
-    view: int,
+    tails: TailCalibration,
+    pattern: int,
     normal: Array,
     baseline: tuple[Array, Array],
     i: int,
@@ -96,11 +96,14 @@ def _read_tails(
         slope, low, high = normal[o], tails.stops[0, o], tails.stops[1, o]
         if slope == 0.0:
             continue
-        gain, power = max(gain, tails.hazards[view, o, 0]), min(power, tails.hazards[view, o, 1])
+        gain, power = (
+            max(gain, tails.hazards[pattern, o, 0]),
+            min(power, tails.hazards[pattern, o, 1]),
+        )
         lower, upper = tails.bounds[int(slope < 0), o], tails.bounds[int(slope > 0), o]
         for k in range(horizon):
-            inflation[k] = max(inflation[k], tails.inflation[view, o, k])
-            persistence[k] = min(persistence[k], tails.persistence[view, o, k])
+            inflation[k] = max(inflation[k], tails.inflation[pattern, o, k])
+            persistence[k] = min(persistence[k], tails.persistence[pattern, o, k])
             shift[k] = coasted[k, o, i]
         for r in range(len(inputs)):
             held = inputs[r, i]
@@ -114,7 +117,13 @@ def _read_tails(
 
 @kernel
 def _chances_outside(
-    mixtures: Mixtures, slot: int, normal: Array, low: float, high: float, work: Array, tails: Array
+    mixtures: PredictedMixtures,
+    slot: int,
+    normal: Array,
+    low: float,
+    high: float,
+    work: Array,
+    tails: Array,
 ) -> None:
     inflation, least, most, mean = work[0], work[2], work[3], work[4]
     variance, part, outside, horizon = work[5], work[6], work[7], work.shape[1]
@@ -177,9 +186,9 @@ def _path_hazard(gain: float, power: float, work: Array) -> float:
 
 @kernel
 def path_risks(
-    tails: Tails,
+    tails: TailCalibration,
     slabs: Slabs,
-    mixtures: Mixtures,
+    mixtures: PredictedMixtures,
     baseline: tuple[Array, Array],
     bulges: Array,
     first: int,
@@ -192,11 +201,11 @@ def path_risks(
     goes between the samples than at each. It is empty if only the samples count.
     """
     work, flat = scratch
-    for slot in range(min(len(mixtures.views), risk.shape[1] - first)):
-        i, total, view, slack = first + slot, 0.0, mixtures.views[slot], mixtures.slack[slot]
+    for slot in range(min(len(mixtures.patterns), risk.shape[1] - first)):
+        i, total, pattern, slack = first + slot, 0.0, mixtures.patterns[slot], mixtures.slack[slot]
         for s in range(len(slabs.low)):
             normal, low, high = slabs.normals[s], slabs.low[s], slabs.high[s]
-            gain, power = _read_tails(tails, view, normal, baseline, i, slack, work)
+            gain, power = _read_tails(tails, pattern, normal, baseline, i, slack, work)
             possible = certain = False
             for k in range(work.shape[1]):
                 certain |= (work[2, k] > high) | (work[3, k] < low)
@@ -219,7 +228,9 @@ _FAR = 0.002  # the chance, on one side, that stands for the far tail
 
 
 def fit_tails(depths: Array, groups: Array) -> tuple[Array, Array, Array]:
-    """The first three fields of `Tails` for one view. `depths` (windows, outputs, steps) is the
+    """The first three fields of `TailCalibration` for one pattern of missing data.
+
+    `depths` (windows, outputs, steps) is the
     smaller tail of the mixture beyond each outcome."""
     from scipy.special import ndtri
 
@@ -247,7 +258,7 @@ def _fit_hazards(depths: Array, inflation: Array, groups: Array) -> tuple[float,
 
     ratios = []
     for stated, doubt in ((KNEE, 0.5), (_FAR, 1.0)):  # of the way to the interval's top
-        counted = Counted.over((depths < ndtr(ndtri(stated) * inflation)).mean(axis=1), groups)
+        counted = Proportion.over((depths < ndtr(ndtri(stated) * inflation)).mean(axis=1), groups)
         ratios.append((counted.share + doubt * (counted.high - counted.share)) / (2 * stated))
     gain = max(ratios[0], 1.0)
     return gain, float(np.clip(1 - np.log(ratios[1] / gain) / np.log(KNEE / _FAR), 0.5, 1.0))

@@ -7,26 +7,26 @@ import numpy as np
 
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.reach.predictor.baseline import Coasting
-from hitl_gym.reach.predictor.closed_loop import Excerpts
+from hitl_gym.reach.predictor.baseline import HeldInputModel
+from hitl_gym.reach.predictor.closed_loop import LogWindows
 from hitl_gym.reach.predictor.conformal import COVERS, Calibration
 from hitl_gym.reach.predictor.features import Features
 from hitl_gym.reach.predictor.forecaster import Forecaster
-from hitl_gym.reach.predictor.misfit import Surprise
-from hitl_gym.reach.predictor.mixture_network import COMPONENTS, Density, count_parameters
+from hitl_gym.reach.predictor.misfit import MisfitTest
+from hitl_gym.reach.predictor.mixture_network import COMPONENTS, MixtureNetwork, count_parameters
 from hitl_gym.reach.predictor.novelty import Usual, usual_of
 from hitl_gym.reach.worst_case import output_indices
 from hitl_gym.support.checks import as_choice, as_probability
 from hitl_gym.support.files import PathLike, open_archive, save_archive
-from hitl_gym.support.intervals import Counted
+from hitl_gym.support.intervals import Proportion
 
 _KIND, _VERSION = "predictor", 2
 _PARTS: dict[str, Any] = {
     "features": Features,
-    "density": Density,
+    "density": MixtureNetwork,
     "calibration": Calibration,
-    "surprise": Surprise,
-    "excerpts": Excerpts,
+    "surprise": MisfitTest,
+    "excerpts": LogWindows,
     "usual": Usual,
 }
 
@@ -63,7 +63,7 @@ def load_fields(path: PathLike, plant: Plant | None) -> dict[str, Any]:
             }
             outputs = output_indices(plant, content["outputs"])
             rollout = (arrays["inputs"], bool(content["followed"]), plant.delay)
-            coasting = Coasting(plant.model, outputs, *rollout, parts["features"].edges)
+            coasting = HeldInputModel(plant.model, outputs, *rollout, parts["features"].edges)
             forecaster = Forecaster(plant, coasting, parts.pop("features"), parts.pop("density"))
             if "usual" not in parts:
                 parts["usual"] = _usual_in(parts["excerpts"], forecaster)
@@ -73,7 +73,7 @@ def load_fields(path: PathLike, plant: Plant | None) -> dict[str, Any]:
                 "context": tuple(content["context"]),
                 "confidence": as_probability(content["confidence"], "confidence"),
                 "covers": as_choice(content["covers"], "covers", COVERS),
-                "coverage": Counted(*content["coverage"]),
+                "coverage": Proportion(*content["coverage"]),
             }
     if stored is not None:
         raise ValueError(
@@ -83,7 +83,7 @@ def load_fields(path: PathLike, plant: Plant | None) -> dict[str, Any]:
     raise ValueError(f"{path} was fitted on a nonlinear plant with {signature}; give it as plant=")
 
 
-def _usual_in(excerpts: Excerpts, forecaster: Forecaster) -> Usual:
+def _usual_in(excerpts: LogWindows, forecaster: Forecaster) -> Usual:
     """For a file of version 1. Its excerpts, end to end, are all that is left of its logs."""
     plant = forecaster.plant
     residuals = excerpts.pushes[..., plant.n_human :].reshape(-1, plant.n_states)
@@ -113,13 +113,16 @@ def _check_shapes(forecaster: Forecaster, parts: Mapping[str, Any], context: lis
     m, d, horizon = plant.n_human, len(forecaster.coasting.outputs), forecaster.horizon
     n = plant.n_states
     columns = n + m * (len(features.edges) - 1) + 1 + len(context)
-    views, rows = len(features.edges) * (4 if context else 2), features.matrix.shape[1]
+    patterns, rows = len(features.edges) * (4 if context else 2), features.matrix.shape[1]
     width, last = density.first.shape[1], count_parameters(d) * COMPONENTS * len(density.basis)
     expected = [
-        (features[1:], [(columns,), (columns, rows), (views, rows), (2, rows), (3,)]),
-        (density[:2], [(views, 1 + columns, d * horizon + m), (views, d, d, horizon)]),
+        (features[1:], [(columns,), (columns, rows), (patterns, rows), (2, rows), (3,)]),
+        (density[:2], [(patterns, 1 + columns, d * horizon + m), (patterns, d, d, horizon)]),
         (density[2:5], [(1 + features.n_signals, width), (1 + width, width), (1 + width, last)]),
-        (parts["calibration"], [(views, 2, horizon), *[(views, d, horizon)] * 2, (views, d, 2)]),
+        (
+            parts["calibration"],
+            [(patterns, 2, horizon), *[(patterns, d, horizon)] * 2, (patterns, d, 2)],
+        ),
         ((*parts["surprise"][1:], forecaster.coasting.inputs), [(2, m), (m,), (1,), (3, m)]),
         (parts["usual"], [(n,), (n, n), (n, n), (n,), (2, plant.n_machine), (2, n), (2,)]),
     ]

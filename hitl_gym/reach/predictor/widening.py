@@ -17,7 +17,7 @@ import numpy as np
 from hitl_gym.plants.integrator import LARGEST_STATE
 from hitl_gym.reach.predictor.features import MARGIN
 from hitl_gym.reach.predictor.forecaster import Forecaster
-from hitl_gym.reach.predictor.mixture_network import COMPONENTS, Mixtures
+from hitl_gym.reach.predictor.mixture_network import COMPONENTS, PredictedMixtures
 from hitl_gym.reach.predictor.novelty import Evidence, Usual, smoothed
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined, kernel
@@ -173,7 +173,7 @@ def _add_answer(
 
 
 @kernel
-def _first_unseen(usual: Usual, outputs: Array, mixtures: Mixtures, slot: int) -> int:
+def _first_unseen(usual: Usual, outputs: Array, mixtures: PredictedMixtures, slot: int) -> int:
     """The first step whose mean is far past the logged states: anyone may start to answer there."""
     weights, means = mixtures.weights[slot], mixtures.means[slot]
     for k in range(weights.shape[1]):
@@ -188,7 +188,7 @@ def _first_unseen(usual: Usual, outputs: Array, mixtures: Mixtures, slot: int) -
 
 
 @kernel
-def _blur(mixtures: Mixtures, slot: int, k: int, added: Array, factors: Array) -> bool:
+def _blur(mixtures: PredictedMixtures, slot: int, k: int, added: Array, factors: Array) -> bool:
     """Add a covariance to every component at step k, unless it is negligible."""
     weights, roots, d = mixtures.weights[slot], mixtures.roots[slot], len(added)
     for c in range(COMPONENTS):
@@ -223,12 +223,12 @@ def widen(
     machine: Array,
     first: int,
     scratch: tuple[Array, Array],
-    mixtures: Mixtures,
+    mixtures: PredictedMixtures,
 ) -> None:
-    """Widen the slots, which hold the copies from `first` on. `machine` is as in `Moments`."""
+    """Widen the slots, which hold the copies from `first` on. `machine` is as in `Queries`."""
     added, factors = scratch
     d, horizon = added.shape[1:]
-    for slot in range(min(len(mixtures.views), evidence.weight.shape[1] - first)):
+    for slot in range(min(len(mixtures.patterns), evidence.weight.shape[1] - first)):
         i, unchecked = first + slot, evidence.weight[0, first + slot] == 0.0
         for o in range(d):
             for j in range(d):

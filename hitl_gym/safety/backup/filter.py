@@ -7,7 +7,7 @@ from hitl_gym.safety.backup.margins import Panel
 from hitl_gym.safety.backup.recovery import Recovery
 from hitl_gym.safety.backup.terminal_set import TerminalSet
 from hitl_gym.safety.backup.tube_proof import TubeProof, prove_by_tube
-from hitl_gym.safety.problem import Certificate, NoGuaranteeError, Problem, Request
+from hitl_gym.safety.problem import Certificate, FilterBuffers, NoGuaranteeError, SafetyProblem
 from hitl_gym.safety.search import Search
 from hitl_gym.support.kernels import Stage
 
@@ -22,7 +22,7 @@ class BackupCertificate(Certificate):
 
     method = "backup"
 
-    def __init__(self, problem: Problem, backup: Backup) -> None:
+    def __init__(self, problem: SafetyProblem, backup: Backup) -> None:
         self.problem = problem
         self._test = test = _test_of(Recovery(problem, backup))
         self.proved, self.assumptions = isinstance(test, TubeProof), test.assumptions
@@ -30,10 +30,10 @@ class BackupCertificate(Certificate):
         widths = np.abs(H) @ problem.region.half_widths
         self.margin = float((margins[widths > 0] / widths[widths > 0]).max(initial=0.0))
 
-    def bind(self, request: Request) -> Stage:
+    def bind(self, buffers: FilterBuffers) -> Stage:
         plant = self.problem.plant
         own_way_out = np.full((1, plant.n_machine), np.nan)
-        return self._test.bind(request, Search.of(request, plant.action_limits, own_way_out, 0.0))
+        return self._test.bind(buffers, Search.of(buffers, plant.action_limits, own_way_out, 0.0))
 
 
 def _test_of(recovery: Recovery) -> TubeProof | Panel:

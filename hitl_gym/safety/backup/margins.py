@@ -14,8 +14,8 @@ from hitl_gym.safety.backup.recovery import follow
 from hitl_gym.safety.backup.rollout import Rollout, filter_by_rollouts, judge_rollouts, scratch_for
 from hitl_gym.safety.backup.terminal_set import LONG_SEARCHES, TerminalSet
 from hitl_gym.safety.backup.worst_human import Paths
-from hitl_gym.safety.problem import NoGuaranteeError, Request
-from hitl_gym.safety.search import Search, Trials
+from hitl_gym.safety.problem import FilterBuffers, NoGuaranteeError
+from hitl_gym.safety.search import Candidates, Search
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, stage
 
@@ -103,26 +103,26 @@ class Panel:
         middle = self.recovery.others.mean(axis=0)
         return np.vstack([self.terminal.corners, *(inputs[0] > middle for inputs in self.found)])
 
-    def bind(self, request: Request, search: Search) -> Stage:
-        size = len(request.status)
+    def bind(self, buffers: FilterBuffers, search: Search) -> Stage:
+        size = len(buffers.status)
         scratch = scratch_for(self.recovery.problem.plant, self._first_corners(), size)
         tests = self._rollout(_STRICT), self._rollout(_LENIENT)
-        asked = np.zeros_like(request.status)
+        asked = np.zeros_like(buffers.status)
         return stage(
-            filter_by_rollouts, *tests, *scratch, request, Trials.of(request), search, asked
+            filter_by_rollouts, *tests, *scratch, buffers, Candidates.of(buffers), search, asked
         )
 
     def _passes(self, starts: Array, first: Array, caution: _Caution = _SEARCHED) -> Array:
         """Which of `starts` (n, k) pass, with the inputs `first` of `follow`."""
         plant = self.recovery.problem.plant
-        request = Request.of(plant, np.array(starts, order="C"))
-        trials, human = Trials.of(request), first[plant.n_machine :]
-        trials.machine[:] = first[: plant.n_machine]
-        np.copyto(request.human, 0.0 if self.recovery.cancels else request.human)
-        np.copyto(request.human, human, where=~np.isnan(human))
+        buffers = FilterBuffers.of(plant, np.array(starts, order="C"))
+        candidates, human = Candidates.of(buffers), first[plant.n_machine :]
+        candidates.machine[:] = first[: plant.n_machine]
+        np.copyto(buffers.human, 0.0 if self.recovery.cancels else buffers.human)
+        np.copyto(buffers.human, human, where=~np.isnan(human))
         scratch = scratch_for(plant, self._first_corners(), starts.shape[1])
-        stage(judge_rollouts, self._rollout(caution), *scratch, request, trials)()
-        return trials.clearance >= 0
+        stage(judge_rollouts, self._rollout(caution), *scratch, buffers, candidates)()
+        return candidates.clearance >= 0
 
     def _first_inputs(self, count: int, own: float) -> Array:
         """Any input of the machine, or with the chance `own` the backup's, and a seen human's."""

@@ -14,7 +14,7 @@ from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.plants.backup import Backup, backup_input
 from hitl_gym.plants.integrator import PlantModel, add_product, advance
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.safety.problem import Problem
+from hitl_gym.safety.problem import SafetyProblem
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.kernels import compiled, inlined
 from hitl_gym.support.limits import MAX_HORIZON
@@ -41,7 +41,7 @@ class Recovery:
     and `others` (2, inputs), the low and high limits of the others, holds them at 0.
     """
 
-    def __init__(self, problem: Problem, backup: Backup) -> None:
+    def __init__(self, problem: SafetyProblem, backup: Backup) -> None:
         self.problem, self.backup, plant = problem, backup, problem.plant
         steps = math.ceil(backup.horizon / plant.dt - 1e-9)
         self.steps = as_count(steps, "the backup's horizon, in steps,", 1, MAX_HORIZON)
@@ -168,14 +168,14 @@ def follow(
 
 
 @inlined
-def override(first: Array, column: int, machine: Array, human: Array, lane: int) -> None:
-    """Put a column of `first` in place of a lane's inputs, where it is not NaN."""
+def override(first: Array, column: int, machine: Array, human: Array, path_index: int) -> None:
+    """Put a column of `first` in place of a column's inputs, where it is not NaN."""
     for r in range(len(first)):
         if not math.isnan(first[r, column]):
             if r < len(machine):
-                machine[r, lane] = first[r, column]
+                machine[r, path_index] = first[r, column]
             else:
-                human[r - len(machine), lane] = first[r, column]
+                human[r - len(machine), path_index] = first[r, column]
 
 
 @compiled
@@ -188,24 +188,26 @@ def _follow(
     for step in range(len(others)):
         human, other, x = others[step, : loop.humans], others[step, loop.humans :], states[step]
         backup_input(loop.law, x, machine, work, count)
-        for lane in range(count if step == 0 else 0):
-            override(first, lane, machine, human, lane)
+        for path_index in range(count if step == 0 else 0):
+            override(first, path_index, machine, human, path_index)
         for _ in range(loop.parts):
             advance(loop.plant, x, human, machine, other, path, count)
             for substep in range(len(path)):
                 for face in range(len(h)):
-                    for lane in range(count):
-                        now[face, lane] = -h[face]
+                    for path_index in range(count):
+                        now[face, path_index] = -h[face]
                 add_product(H, 0, path[substep], now, count)
                 for face in range(len(h)):
-                    for lane in range(count):
-                        height = now[face, lane] if now[face, lane] < FAR else FAR
-                        heights[step, face, lane] = max(heights[step, face, lane], height)
+                    for path_index in range(count):
+                        height = now[face, path_index] if now[face, path_index] < FAR else FAR
+                        heights[step, face, path_index] = max(
+                            heights[step, face, path_index], height
+                        )
             x = states[step + 1]
             for r in range(n):
-                for lane in range(count):
-                    x[r, lane] = path[len(path) - 1, r, lane]
+                for path_index in range(count):
+                    x[r, path_index] = path[len(path) - 1, r, path_index]
         for face in range(len(h)):
-            for lane in range(count):
-                for r in range(n if heights[step, face, lane] == FAR else 0):
-                    x[r, lane] = states[step, r, lane]
+            for path_index in range(count):
+                for r in range(n if heights[step, face, path_index] == FAR else 0):
+                    x[r, path_index] = states[step, r, path_index]

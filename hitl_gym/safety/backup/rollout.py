@@ -11,8 +11,8 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.integrator import advance
 from hitl_gym.safety.backup.recovery import Loop
 from hitl_gym.safety.backup.second_chance import appeal, remember, uphold
-from hitl_gym.safety.problem import Request
-from hitl_gym.safety.search import Lanes, Search, Trials, fill_lanes, next_trials
+from hitl_gym.safety.problem import FilterBuffers
+from hitl_gym.safety.search import Candidates, CornerBatch, Search, fill_lanes, next_trials
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined, kernel
 
@@ -38,10 +38,10 @@ class Rollout(NamedTuple):
     cancels: bool
 
 
-def scratch_for(plant: Plant, corners: Array, trials: int) -> tuple[Lanes, Array]:
-    """The lanes and the tally, for members whose first steps are at `corners`."""
-    lanes = Lanes.of(plant, corners, trials)
-    return lanes, np.zeros((_NOW + 1, lanes.state.shape[1]))
+def scratch_for(plant: Plant, corners: Array, candidates: int) -> tuple[CornerBatch, Array]:
+    """The columns and the tally, for members whose first steps are at `corners`."""
+    corner_batch = CornerBatch.of(plant, corners, candidates)
+    return corner_batch, np.zeros((_NOW + 1, corner_batch.state.shape[1]))
 
 
 @inlined
@@ -52,89 +52,110 @@ def _move_lane(rows: Array, source: int, target: int) -> None:
 
 @inlined
 def _start(
-    rollout: Rollout, lanes: Lanes, trials: Trials, tally: Array, first: int, count: int
+    rollout: Rollout,
+    corner_batch: CornerBatch,
+    candidates: Candidates,
+    tally: Array,
+    first: int,
+    count: int,
 ) -> None:
-    """Give each lane its trial input, which is the backup's where that was asked for."""
-    x, path, members = lanes.state, lanes.path, len(lanes.corners)
-    backup_input(rollout.loop.law, x, lanes.machine, lanes.work[0], count)
-    for lane in range(count):
-        i = trials.columns[first + lane // members]
-        for r in range(len(lanes.machine)):
-            if math.isnan(trials.machine[r, i]):
-                own = lanes.machine[r, lane] - (lanes.human[r, lane] if rollout.cancels else 0.0)
-                trials.machine[r, i] = 0.0 if math.isnan(own) else own
-            lanes.machine[r, lane] = trials.machine[r, i]
-        trials.clearance[i], tally[_MEMBER, lane] = math.inf, lane % members
-        tally[_COLUMN, lane], tally[_DEPTH, lane], tally[_NEAREST, lane] = i, 1e3, -math.inf
+    """Give each column its trial input, which is the backup's where that was asked for."""
+    x, path, members = corner_batch.state, corner_batch.path, len(corner_batch.corners)
+    backup_input(rollout.loop.law, x, corner_batch.machine, corner_batch.work[0], count)
+    for column in range(count):
+        i = candidates.columns[first + column // members]
+        for r in range(len(corner_batch.machine)):
+            if math.isnan(candidates.machine[r, i]):
+                own = corner_batch.machine[r, column] - (
+                    corner_batch.human[r, column] if rollout.cancels else 0.0
+                )
+                candidates.machine[r, i] = 0.0 if math.isnan(own) else own
+            corner_batch.machine[r, column] = candidates.machine[r, i]
+        candidates.clearance[i], tally[_MEMBER, column] = math.inf, column % members
+        tally[_COLUMN, column], tally[_DEPTH, column], tally[_NEAREST, column] = i, 1e3, -math.inf
         for r in range(len(x)):
-            path[0, r, lane] = x[r, lane]
-    lower_to_depth(rollout.start, path[:1], lanes.work[0, 0], tally[_DEPTH], count)
-    for lane in range(count):  # no input changes that depth, so it would only hide the slope
-        tally[_DEPTH, lane] = 1e3 if tally[_DEPTH, lane] >= 0.0 else tally[_DEPTH, lane]
+            path[0, r, column] = x[r, column]
+    lower_to_depth(rollout.start, path[:1], corner_batch.work[0, 0], tally[_DEPTH], count)
+    for column in range(count):  # no input changes that depth, so it would only hide the slope
+        tally[_DEPTH, column] = 1e3 if tally[_DEPTH, column] >= 0.0 else tally[_DEPTH, column]
 
 
 @kernel
 def judge_rollouts(
-    rollout: Rollout, lanes: Lanes, tally: Array, request: Request, trials: Trials
+    rollout: Rollout,
+    corner_batch: CornerBatch,
+    tally: Array,
+    buffers: FilterBuffers,
+    candidates: Candidates,
 ) -> None:
     """The clearance is the least depth in the safe set, until the terminal set or the last step.
 
     A held corner that does not come near enough scores at most what it lacks, which is negative.
     """
-    x, path, scratch, first = lanes.state, lanes.path, lanes.work[0, 0], 0
-    end, humans, members = path[len(path) - 1 :], len(lanes.human), len(lanes.corners)
-    while first < trials.columns[len(request.status)]:
-        count = fill_lanes(lanes, request, trials, first)
-        _start(rollout, lanes, trials, tally, first, count)
+    x, path, scratch, first = corner_batch.state, corner_batch.path, corner_batch.work[0, 0], 0
+    end, humans, members = path[len(path) - 1 :], len(corner_batch.human), len(corner_batch.corners)
+    while first < candidates.columns[len(buffers.status)]:
+        count = fill_lanes(corner_batch, buffers, candidates, first)
+        _start(rollout, corner_batch, candidates, tally, first, count)
         first += count // members
         for step in range(len(rollout.panel)):
             for _ in range(rollout.loop.parts):
-                advance(rollout.loop.plant, x, lanes.human, lanes.machine, lanes.other, path, count)
+                advance(
+                    rollout.loop.plant,
+                    x,
+                    corner_batch.human,
+                    corner_batch.machine,
+                    corner_batch.other,
+                    path,
+                    count,
+                )
                 lower_to_depth(rollout.safe, path, scratch, tally[_DEPTH], count)
                 for r in range(len(x)):
-                    for lane in range(count):
-                        x[r, lane] = end[0, r, lane]
-            for lane in range(count):
-                tally[_NOW, lane] = 1.0
+                    for column in range(count):
+                        x[r, column] = end[0, r, column]
+            for column in range(count):
+                tally[_NOW, column] = 1.0
             lower_to_depth(rollout.terminal, end, scratch, tally[_NOW], count)
-            for lane in range(count - 1, -1, -1):
-                tally[_NEAREST, lane] = nearest = max(tally[_NEAREST, lane], tally[_NOW, lane])
-                member, least = np.uint64(tally[_MEMBER, lane]), tally[_DEPTH, lane]
+            for column in range(count - 1, -1, -1):
+                tally[_NEAREST, column] = nearest = max(
+                    tally[_NEAREST, column], tally[_NOW, column]
+                )
+                member, least = np.uint64(tally[_MEMBER, column]), tally[_DEPTH, column]
                 if nearest >= 0.0 or step == rollout.last[member] or least < rollout.hopeless:
-                    i = int(tally[_COLUMN, lane])
+                    i = int(tally[_COLUMN, column])
                     if member < rollout.held and nearest + rollout.offset < 0.0:
                         least = min(least, nearest + rollout.offset)
-                    trials.clearance[i] = min(trials.clearance[i], least)
+                    candidates.clearance[i] = min(candidates.clearance[i], least)
                     count -= 1
-                    for rows in (x, lanes.human, lanes.other, tally):
-                        _move_lane(rows, count, lane)
+                    for rows in (x, corner_batch.human, corner_batch.other, tally):
+                        _move_lane(rows, count, column)
             if count == 0:
                 break
-            for lane in range(count if step == 0 or members > rollout.held else 0):
-                member = np.uint64(tally[_MEMBER, lane])
+            for column in range(count if step == 0 or members > rollout.held else 0):
+                member = np.uint64(tally[_MEMBER, column])
                 for r in range(humans):
-                    lanes.human[r, lane] = rollout.panel[step + 1, member, r]
-                for r in range(len(lanes.other)):
-                    lanes.other[r, lane] = rollout.panel[step + 1, member, humans + r]
-            backup_input(rollout.loop.law, x, lanes.machine, lanes.work[0], count)
+                    corner_batch.human[r, column] = rollout.panel[step + 1, member, r]
+                for r in range(len(corner_batch.other)):
+                    corner_batch.other[r, column] = rollout.panel[step + 1, member, humans + r]
+            backup_input(rollout.loop.law, x, corner_batch.machine, corner_batch.work[0], count)
 
 
 @kernel
 def filter_by_rollouts(
     strict: Rollout,
     lenient: Rollout,
-    lanes: Lanes,
+    corner_batch: CornerBatch,
     tally: Array,
-    request: Request,
-    trials: Trials,
+    buffers: FilterBuffers,
+    candidates: Candidates,
     search: Search,
     asked: Array,
 ) -> None:
-    remember(request, asked)
+    remember(buffers, asked)
     begin = True
-    while next_trials(search, request, trials, begin):
-        judge_rollouts(strict, lanes, tally, request, trials)
+    while next_trials(search, buffers, candidates, begin):
+        judge_rollouts(strict, corner_batch, tally, buffers, candidates)
         begin = False
-    if appeal(request, asked, trials):
-        judge_rollouts(lenient, lanes, tally, request, trials)
-        uphold(request, asked, trials)
+    if appeal(buffers, asked, candidates):
+        judge_rollouts(lenient, corner_batch, tally, buffers, candidates)
+        uphold(buffers, asked, candidates)

@@ -5,34 +5,34 @@ that only passes a lenient one. The guarantee rests on the lenient test, so such
 `OUTSIDE`. It stays with the backup until it passes the strict test again.
 """
 
-from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, Request
-from hitl_gym.safety.search import Trials
+from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, FilterBuffers
+from hitl_gym.safety.search import Candidates
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined
 
 
 @inlined
-def remember(request: Request, asked: Array) -> None:
+def remember(buffers: FilterBuffers, asked: Array) -> None:
     for i in range(len(asked)):
-        asked[i] = request.status[i]
+        asked[i] = buffers.status[i]
 
 
 @inlined
-def appeal(request: Request, asked: Array, trials: Trials) -> int:
+def appeal(buffers: FilterBuffers, asked: Array, candidates: Candidates) -> int:
     """Make a trial of each answer that is `OUTSIDE`, and count them. A start gets none."""
     count = 0
     for i in range(len(asked)):
-        if request.status[i] == OUTSIDE and asked[i] < INVALID:
-            trials.columns[count], count = i, count + 1
-            for r in range(len(trials.machine)):
-                trials.machine[r, i] = request.machine[r, i]
-    trials.columns[len(asked)] = count
+        if buffers.status[i] == OUTSIDE and asked[i] < INVALID:
+            candidates.columns[count], count = i, count + 1
+            for r in range(len(candidates.machine)):
+                candidates.machine[r, i] = buffers.machine[r, i]
+    candidates.columns[len(asked)] = count
     return count
 
 
 @inlined
-def uphold(request: Request, asked: Array, trials: Trials) -> None:
-    for k in range(trials.columns[len(asked)]):
-        i = trials.columns[k]
-        if trials.clearance[i] >= 0.0:
-            request.status[i] = max(asked[i], CORRECTED)
+def uphold(buffers: FilterBuffers, asked: Array, candidates: Candidates) -> None:
+    for k in range(candidates.columns[len(asked)]):
+        i = candidates.columns[k]
+        if candidates.clearance[i] >= 0.0:
+            buffers.status[i] = max(asked[i], CORRECTED)

@@ -13,8 +13,8 @@ import math
 from typing import NamedTuple
 
 from hitl_gym.safety.backup.second_chance import appeal, remember, uphold
-from hitl_gym.safety.problem import Request
-from hitl_gym.safety.search import Search, Trials, next_trials
+from hitl_gym.safety.problem import FilterBuffers
+from hitl_gym.safety.search import Candidates, Search, next_trials
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
@@ -159,25 +159,25 @@ def _take_step(tube: Tube, work: Work, columns: int, count: int, age: int, least
 
 
 @kernel
-def _begin(tube: Tube, work: Work, request: Request, trials: Trials, i: int) -> int:
+def _begin(tube: Tube, work: Work, buffers: FilterBuffers, candidates: Candidates, i: int) -> int:
     """Load the first step of column `i`. Returns how many generators it has."""
     n, m, humans = len(tube.rest), len(tube.law), len(tube.human)
     point, generators, count = work.point[0], work.generators[0], 0
     for r in range(n):
         point[r] = work.sizes[r] = 0.0
         for c in range(n):
-            point[r] += tube.whiten[r, c] * (request.state[c, i] - tube.rest[c])
+            point[r] += tube.whiten[r, c] * (buffers.state[c, i] - tube.rest[c])
     _feed_back(tube, work, 0, 0)
     for r in range(m):
-        if math.isnan(trials.machine[r, i]):
+        if math.isnan(candidates.machine[r, i]):
             own = clamp(point[n + r], tube.law[r, n + 1], tube.law[r, n + 2])
-            own -= request.human[0, r, i] if tube.cancels else 0.0
-            trials.machine[r, i] = 0.0 if math.isnan(own) else own
-        point[n + r] = trials.machine[r, i]
+            own -= buffers.human[0, r, i] if tube.cancels else 0.0
+            candidates.machine[r, i] = 0.0 if math.isnan(own) else own
+        point[n + r] = candidates.machine[r, i]
     for c in range(n + m, len(point) - 1):
         low, high, r = -1.0, 1.0, c - n - m
         if r < humans:
-            low, high = request.human[0, r, i], request.human[1, r, i]
+            low, high = buffers.human[0, r, i], buffers.human[1, r, i]
         point[c], work.sizes[c] = (low + high) / 2, (high - low) / 2
         if high > low:
             for r in range(len(point)):
@@ -200,13 +200,13 @@ def _harm(tube: Tube, work: Work) -> float:
 
 
 @kernel
-def judge_tubes(tube: Tube, work: Work, request: Request, trials: Trials) -> None:
+def judge_tubes(tube: Tube, work: Work, buffers: FilterBuffers, candidates: Candidates) -> None:
     """The clearance is the tube's least depth, as a share of that at rest, less the margin."""
     n, point = len(tube.rest), work.point[0]
     columns = n + len(tube.law)
-    for k in range(trials.columns[len(request.status)]):
-        i = trials.columns[k]
-        count, least, age, step = _begin(tube, work, request, trials, i), _DEEP, 0, 0
+    for k in range(candidates.columns[len(buffers.status)]):
+        i = candidates.columns[k]
+        count, least, age, step = _begin(tube, work, buffers, candidates, i), _DEEP, 0, 0
         for face in tube.start:
             depth = -face[n]
             for c in range(n):
@@ -230,7 +230,7 @@ def judge_tubes(tube: Tube, work: Work, request: Request, trials: Trials) -> Non
             least, age = _take_step(tube, work, columns, count, age, least), age + 1
             if before == least < 0.0:  # the first peak outside is past
                 break
-        trials.clearance[i] = least - tube.margin
+        candidates.clearance[i] = least - tube.margin
 
 
 @kernel
@@ -238,16 +238,16 @@ def filter_by_tubes(
     strict: Tube,
     lenient: Tube,
     work: Work,
-    request: Request,
-    trials: Trials,
+    buffers: FilterBuffers,
+    candidates: Candidates,
     search: Search,
     asked: Array,
 ) -> None:
-    remember(request, asked)
+    remember(buffers, asked)
     begin = True
-    while next_trials(search, request, trials, begin):
-        judge_tubes(strict, work, request, trials)
+    while next_trials(search, buffers, candidates, begin):
+        judge_tubes(strict, work, buffers, candidates)
         begin = False
-    if appeal(request, asked, trials):
-        judge_tubes(lenient, work, request, trials)
-        uphold(request, asked, trials)
+    if appeal(buffers, asked, candidates):
+        judge_tubes(lenient, work, buffers, candidates)
+        uphold(buffers, asked, candidates)

@@ -16,8 +16,8 @@ from hitl_gym.safety.backup.recovery import Recovery
 from hitl_gym.safety.backup.tube import Tube, Work, filter_by_tubes
 from hitl_gym.safety.between_samples import between_samples
 from hitl_gym.safety.linear_model import LinearModel, on_points
-from hitl_gym.safety.problem import Problem, Request
-from hitl_gym.safety.search import Search, Trials
+from hitl_gym.safety.problem import FilterBuffers, SafetyProblem
+from hitl_gym.safety.search import Candidates, Search
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, stage
 
@@ -43,15 +43,15 @@ class TubeProof:
     def __init__(self, tube: Tube, margins: tuple[Array, Array]) -> None:
         self._tube, self.margins = tube, margins
 
-    def bind(self, request: Request, search: Search) -> Stage:
+    def bind(self, buffers: FilterBuffers, search: Search) -> Stage:
         tube = self._tube
         steps = tube.steps // _STRICT_HORIZONS * _LENIENT_HORIZONS
         columns, rows = tube.rows.shape
         most = columns + steps * (tube.others + len(tube.law))
         shapes = (2, columns), (2, columns, most), (columns,), (rows,)
         tests = tube, tube._replace(margin=_LENIENT_MARGIN, widening=1.0, steps=steps)
-        work, asked = Work(*map(np.zeros, shapes)), np.zeros_like(request.status)
-        return stage(filter_by_tubes, *tests, work, request, Trials.of(request), search, asked)
+        work, asked = Work(*map(np.zeros, shapes)), np.zeros_like(buffers.status)
+        return stage(filter_by_tubes, *tests, work, buffers, Candidates.of(buffers), search, asked)
 
 
 class _LinearLoop(NamedTuple):
@@ -129,7 +129,9 @@ def _series(A: Array, Q: Array) -> Array:
     return Q
 
 
-def _constraints(problem: Problem, plant: LinearPlant, loop: _LinearLoop) -> LinearModel | None:
+def _constraints(
+    problem: SafetyProblem, plant: LinearPlant, loop: _LinearLoop
+) -> LinearModel | None:
     """Every stop is a wall, since the gain may feel one that the safe set does not."""
     known, rest = problem.known_bounds, loop.rest
     safe = stacked(problem.safe_set.halfspaces(), plant.state_limits.halfspaces())

@@ -145,7 +145,7 @@ def _aims(heights: Array, after: int) -> tuple[Array, Array, Array]:
 def _linearise(
     loop: Loop, ends: Array, nudges: Array, states: Array, first: Array, others: Array, i: int
 ) -> Array:
-    """∂F/∂(x, w) along path `i`, (steps, n + inputs, n), by differences. Steps are the lanes."""
+    """∂F/∂(x, w) along path `i`, (steps, n + inputs, n), by differences. Steps are the columns."""
     steps, n = len(others), len(nudges)
     point, slopes = np.empty((n + ends.shape[1], steps)), np.zeros((steps, n + ends.shape[1], n))
     machine, work = np.empty((len(loop.law.low), steps)), np.empty((n, steps))

@@ -9,14 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.humans.base import Human, Seat, take_seat
+from hitl_gym.humans.base import Human, InputChannel, bind_human
 from hitl_gym.humans.misfit import bind_misfit
 from hitl_gym.humans.modifiers import Modifier
 from hitl_gym.plants.batch import Batch
-from hitl_gym.safety.chance.tail_bound import Mixture, Scratch, relief, tail_scratch
+from hitl_gym.safety.chance.tail_bound import Mixture, Scratch, tail_quantile, tail_scratch
 from hitl_gym.safety.polytope.filter import PolytopeCertificate
-from hitl_gym.safety.polytope.qp import ROOM, Program, fill_room, human_gain, overshoot, settle
-from hitl_gym.safety.problem import INVALID, Certificate, Request
+from hitl_gym.safety.polytope.qp import (
+    SLACK,
+    FilterQP,
+    fill_slack,
+    human_gain,
+    overshoot,
+    solve_filter_qp,
+)
+from hitl_gym.safety.problem import INVALID, Certificate, FilterBuffers
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
 from hitl_gym.support.limits import MAX_RISKY_INPUTS
@@ -42,7 +49,7 @@ class Chance:
         self,
         certificate: Certificate,
         batch: Batch,
-        request: Request,
+        buffers: FilterBuffers,
         model: Human,
         risk: float,
         steps: int,
@@ -50,7 +57,7 @@ class Chance:
         plant = batch.plant
         inputs = as_count(plant.n_human, "with risk=, the human's inputs", 1, MAX_RISKY_INPUTS)
         trial = Batch(plant, 1)
-        take_seat(model, Seat(trial, trial.human_choice, plant.human_limits), "model")
+        bind_human(model, InputChannel(trial, trial.human_choice, plant.human_limits), "model")
         if (forecast := model.forecast(batch)) is None:
             raise ValueError(
                 f"risk= needs a human that can forecast its input, and a {type(model).__name__} "
@@ -70,11 +77,11 @@ class Chance:
             and inputs > 1
             and not certificate.approaches
         ):
-            program = certificate.program()
-            self.decide = stage(_filter_by_faces, program, request, mixture, scratch, budget)
+            qp = certificate.qp()
+            self.decide = stage(_filter_by_faces, qp, buffers, mixture, scratch, budget)
         else:
-            narrow = stage(_narrow_limits, request, mixture, scratch, budget)
-            self.decide = in_order(narrow, certificate.bind(request))
+            narrow = stage(_narrow_limits, buffers, mixture, scratch, budget)
+            self.decide = in_order(narrow, certificate.bind(buffers))
 
 
 def _hint(model: Human, batch: Batch) -> str:
@@ -97,52 +104,56 @@ def _review(budget: _Budget, alarm: Array, amount: float) -> None:
 
 
 @inlined
-def _allowance(budget: _Budget, request: Request, i: int) -> float:
+def _allowance(budget: _Budget, buffers: FilterBuffers, i: int) -> float:
     """An even share of what is left, and less while there is evidence against the model."""
     ahead = budget.limit - budget.steps[i]
-    if ahead <= 0 or budget.fallback[0, i] or not 0 <= request.status[i] < INVALID:
+    if ahead <= 0 or budget.fallback[0, i] or not 0 <= buffers.status[i] < INVALID:
         return 0.0
     return budget.left[0, i] / ahead / max(1.0, budget.evidence[0, i])
 
 
 @kernel
-def _narrow_limits(request: Request, mixture: Mixture, scratch: Scratch, budget: _Budget) -> None:
+def _narrow_limits(
+    buffers: FilterBuffers, mixture: Mixture, scratch: Scratch, budget: _Budget
+) -> None:
     limits, direction, _ = scratch
-    for i in range(len(request.status)):
-        chance = _allowance(budget, request, i) / (2 * len(direction))
+    for i in range(len(buffers.status)):
+        chance = _allowance(budget, buffers, i) / (2 * len(direction))
         for r in range(len(direction)):
             for side in range(2):
                 direction[r] = sign = 2.0 * side - 1.0
-                spared, tail = relief(mixture, i, scratch, chance, limits[1, r] - limits[0, r])
-                request.human[side, r, i], direction[r] = limits[side, r] - sign * spared, 0.0
+                spared, tail = tail_quantile(
+                    mixture, i, scratch, chance, limits[1, r] - limits[0, r]
+                )
+                buffers.human[side, r, i], direction[r] = limits[side, r] - sign * spared, 0.0
                 budget.left[0, i] -= tail
 
 
 @kernel
 def _filter_by_faces(
-    program: Program,
-    request: Request,
+    qp: FilterQP,
+    buffers: FilterBuffers,
     mixture: Mixture,
     scratch: Scratch,
     budget: _Budget,
 ) -> None:
     """Share the step's allowance among the faces that the proposal breaks in the worst case."""
     direction = scratch[1]
-    for i in range(len(request.status)):
-        if request.status[i] < 0:
+    for i in range(len(buffers.status)):
+        if buffers.status[i] < 0:
             continue
-        near = program.near[: fill_room(program, request, i)]
-        allowance, broken = _allowance(budget, request, i), 0
-        faces = near[2 * len(request.machine) : len(near) if allowance > 0.0 else 0]
+        near = qp.near[: fill_slack(qp, buffers, i)]
+        allowance, broken = _allowance(budget, buffers, i), 0
+        faces = near[2 * len(buffers.machine) : len(near) if allowance > 0.0 else 0]
         for j in faces:
-            broken += int(overshoot(program, request, j, i) > 0.0)
+            broken += int(overshoot(qp, buffers, j, i) > 0.0)
         for j in faces:
-            excess = overshoot(program, request, j, i)
+            excess = overshoot(qp, buffers, j, i)
             if excess > 0.0:
                 for r in range(len(direction)):
-                    direction[r] = human_gain(program, request, r, j)
-                spared, tail = relief(mixture, i, scratch, allowance / broken, excess)
-                program.table[ROOM, j] += spared
+                    direction[r] = human_gain(qp, buffers, r, j)
+                spared, tail = tail_quantile(mixture, i, scratch, allowance / broken, excess)
+                qp.table[SLACK, j] += spared
                 budget.left[0, i] -= tail
                 allowance, broken = allowance - tail, broken - 1
-        settle(program, request, near, i)
+        solve_filter_qp(qp, buffers, near, i)

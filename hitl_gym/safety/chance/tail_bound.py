@@ -23,7 +23,7 @@ _FAR_TAIL = 1.3e-12
 
 
 def tail_scratch(limits: Box, components: int) -> Scratch:
-    """What `relief` works in. Write c to its second array."""
+    """What `tail_quantile` works in. Write c to its second array."""
     terms = np.zeros((1 + (components << limits.dimension), 4))
     return np.array([limits.low, limits.high]), np.zeros(limits.dimension), terms
 
@@ -98,7 +98,7 @@ def _tail_and_density(terms: Array, count: int, q: float) -> tuple[float, float]
 
 
 @kernel
-def relief(
+def tail_quantile(
     mixture: Mixture, i: int, scratch: Scratch, chance: float, slack: float
 ) -> tuple[float, float]:
     """How much, up to `slack`, can be taken off the largest cᵀu of column `i`, at this `chance`.

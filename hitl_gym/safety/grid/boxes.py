@@ -16,7 +16,7 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.control_affine import ControlAffinePlant
 from hitl_gym.safety.excursion import excursion
 from hitl_gym.safety.grid.value import ValueGrid
-from hitl_gym.safety.problem import NoGuaranteeError, Problem
+from hitl_gym.safety.problem import NoGuaranteeError, SafetyProblem
 from hitl_gym.support.checks import Array
 
 _STEPS = (24, 12, 6, 3, 1)  # whose excursions may size the first box
@@ -48,7 +48,7 @@ class Boxes:
     `constant` (n,) marks the states that never change, such as a goal.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: SafetyProblem) -> None:
         self._problem, known = problem, problem.known_bounds
         self._anchor, self._known = known.clip(np.zeros(known.dimension)), _sides(known)
         self._attempts: list[_Attempt] = []

@@ -12,8 +12,8 @@ import numpy as np
 
 from hitl_gym.safety.grid.step import HeldSet, Judge, bind_test
 from hitl_gym.safety.grid.value import Cells, ValueGrid, weights
-from hitl_gym.safety.problem import Problem, Request
-from hitl_gym.safety.search import Trials
+from hitl_gym.safety.problem import FilterBuffers, SafetyProblem
+from hitl_gym.safety.search import Candidates
 from hitl_gym.support.checks import Array
 from hitl_gym.support.progress import progress_bar
 
@@ -55,14 +55,14 @@ class Edge:
     """The search. `free` (2, n) and `constant` (n,) are as in `Boxes`."""
 
     def __init__(
-        self, problem: Problem, held: HeldSet, inputs: Array, free: Array, constant: Array
+        self, problem: SafetyProblem, held: HeldSet, inputs: Array, free: Array, constant: Array
     ) -> None:
         plant, self._inputs, self._work = problem.plant, inputs, 0
         self._free, self._constant = free, constant
-        self._request = Request.of(plant, np.zeros((plant.n_states, _BLOCK)))
+        self._request = FilterBuffers.of(plant, np.zeros((plant.n_states, _BLOCK)))
         self._judge, self._trials = (
             Judge.of([held], _BLOCK, plant.n_states),
-            Trials.of(self._request),
+            Candidates.of(self._request),
         )
         self._test = bind_test(problem, self._judge, self._request, self._trials)
         self._grid = ValueGrid(self._judge.values[0], held.grid.frame)
@@ -154,17 +154,22 @@ class Edge:
 
     def _steps(self, cells: Array, shares: Array, inputs: Array, human: int) -> _Steps:
         """The filter's test of one of the inputs from each point."""
-        judge, request, trials, frame = self._judge, self._request, self._trials, self._grid.frame
+        judge, buffers, candidates, frame = (
+            self._judge,
+            self._request,
+            self._trials,
+            self._grid.frame,
+        )
         places = self._cells.places(cells, shares)
         clearance, ends = np.empty(len(places)), np.empty_like(places)
         for first in range(0, len(places), _BLOCK):
             block = slice(first, first + _BLOCK)
-            trials.columns[-1] = count = len(inputs[block])
-            request.state[:, :count] = self._cells.states(places[block])
-            request.human[..., :count] = self._humans[human, ..., None]
-            trials.machine[:, :count] = self._inputs[inputs[block]].T
+            candidates.columns[-1] = count = len(inputs[block])
+            buffers.state[:, :count] = self._cells.states(places[block])
+            buffers.human[..., :count] = self._humans[human, ..., None]
+            candidates.machine[:, :count] = self._inputs[inputs[block]].T
             self._test()
-            clearance[block] = np.fmax(trials.clearance[:count], -1e3)
+            clearance[block] = np.fmax(candidates.clearance[:count], -1e3)
             ends[block] = (judge.reached[:, :count].T - frame[0]) * frame[1]
             self._work += count + judge.doubtful[-1]
         change = np.einsum("ks,ks->k", self._cells.slopes(cells), np.fmin(abs(ends - places), 1.0))

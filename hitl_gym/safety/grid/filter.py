@@ -13,7 +13,13 @@ from hitl_gym.safety.grid.nodes import solve_nodes
 from hitl_gym.safety.grid.step import HeldSet, Judge, bind_filter
 from hitl_gym.safety.grid.stepper import fine_parts, step_error
 from hitl_gym.safety.grid.value import ValueGrid
-from hitl_gym.safety.problem import WHAT_HELPS, Certificate, NoGuaranteeError, Problem, Request
+from hitl_gym.safety.problem import (
+    WHAT_HELPS,
+    Certificate,
+    FilterBuffers,
+    NoGuaranteeError,
+    SafetyProblem,
+)
 from hitl_gym.safety.search import Search
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage
@@ -39,7 +45,7 @@ class GridCertificate(Certificate):
 
     method = "grid"
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: SafetyProblem) -> None:
         self.problem, plant = problem, problem.plant
         levels = _LEVELS.get(plant.n_machine, (-1, 1, 0))
         room = MAX_GRID_POINTS / (len(levels) ** plant.n_machine * len(problem.corners()))
@@ -99,13 +105,13 @@ class GridCertificate(Certificate):
         """The largest of the grids' values at the states (k, n). Those with ≥ 0 can be held."""
         return np.max([held.grid.at(x.T) for held in self._sets], axis=0)
 
-    def bind(self, request: Request) -> Stage:
-        search = Search.of(request, self.problem.plant.action_limits, self._inputs, 0.0, _HALVINGS)
-        judge = Judge.of(self._sets, len(request.status))
-        return bind_filter(self.problem, judge, request, search)
+    def bind(self, buffers: FilterBuffers) -> Stage:
+        search = Search.of(buffers, self.problem.plant.action_limits, self._inputs, 0.0, _HALVINGS)
+        judge = Judge.of(self._sets, len(buffers.status))
+        return bind_filter(self.problem, judge, buffers, search)
 
 
-def _faces(problem: Problem, box: Box, walls: Box) -> Faces:
+def _faces(problem: SafetyProblem, box: Box, walls: Box) -> Faces:
     """Those of the safe set and the walls that no stop keeps, in half-widths of `box`."""
     H, h = stacked(problem.safe_set.halfspaces(), walls.halfspaces())
     stops = problem.plant.state_limits

@@ -7,8 +7,8 @@ from hitl_gym.geometry.halfspaces import nearest_point, stacked
 from hitl_gym.geometry.margin import depth_in
 from hitl_gym.safety.grid.stepper import Stepper, walk
 from hitl_gym.safety.grid.value import ValueGrid, sweep
-from hitl_gym.safety.problem import Problem, Request
-from hitl_gym.safety.search import Trials, fill_lanes
+from hitl_gym.safety.problem import FilterBuffers, SafetyProblem
+from hitl_gym.safety.search import Candidates, fill_lanes
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import kernel
 from hitl_gym.support.progress import progress_bar
@@ -59,7 +59,7 @@ _MOST_HELD = 64  # steps
 
 
 def solve_nodes(
-    problem: Problem, grid: ValueGrid, terms: Array, inputs: Array, bounds: Box, parts: int
+    problem: SafetyProblem, grid: ValueGrid, terms: Array, inputs: Array, bounds: Box, parts: int
 ) -> str | None:
     """Write the values for the faces of `terms`, which lie within `bounds`, and these `inputs`.
 
@@ -85,7 +85,7 @@ def solve_nodes(
         if fall < 0.05 * pull * _BAND or count * depths.size > _MOST_WORK:
             break
         if count in _CHECKS and (corner := sliding_corner(grid, ends, depths, bounds)):
-            shares, other = np.split(stepper.lanes.corners[corner[1]], [plant.n_human])
+            shares, other = np.split(stepper.corner_batch.corners[corner[1]], [plant.n_human])
             held = [*np.where(shares, plant.human_limits.high, seen[corner[0]]), *other]
             pairs = zip([*plant.inputs, *plant.disturbances], held, strict=True)
             return (
@@ -113,18 +113,23 @@ def _pace(grid: ValueGrid, ends: Array) -> tuple[int, float]:
 
 
 def _outcomes(
-    problem: Problem, stepper: Stepper, terms: Array, states: Array, seen: Array, inputs: Array
+    problem: SafetyProblem,
+    stepper: Stepper,
+    terms: Array,
+    states: Array,
+    seen: Array,
+    inputs: Array,
 ) -> tuple[Array, Array]:
     """Where the steps from `states` (k, n) end and how deep they stay, as `sweep` takes them."""
-    request = Request.of(problem.plant, np.ascontiguousarray(states.T))
-    trials, firsts = Trials.of(request), np.array([0, len(terms)])
-    depths = np.empty((len(states), len(seen), len(inputs), len(stepper.lanes.corners)))
+    buffers = FilterBuffers.of(problem.plant, np.ascontiguousarray(states.T))
+    candidates, firsts = Candidates.of(buffers), np.array([0, len(terms)])
+    depths = np.empty((len(states), len(seen), len(inputs), len(stepper.corner_batch.corners)))
     ends = np.empty((states.shape[1], *depths.shape))
     for s, u in np.ndindex(len(seen), len(inputs)):
         if problem.human_first:
-            request.human[:] = seen[s][:, None]
-        trials.machine[:] = inputs[u][:, None]
-        _fill(stepper, (terms, firsts), request, trials, (ends, depths), s, u)
+            buffers.human[:] = seen[s][:, None]
+        candidates.machine[:] = inputs[u][:, None]
+        _fill(stepper, (terms, firsts), buffers, candidates, (ends, depths), s, u)
     return ends.reshape(len(ends), -1), depths
 
 
@@ -132,20 +137,20 @@ def _outcomes(
 def _fill(
     stepper: Stepper,
     faces: tuple[Array, Array],
-    request: Request,
-    trials: Trials,
+    buffers: FilterBuffers,
+    candidates: Candidates,
     outcomes: tuple[Array, Array],
     s: int,
     u: int,
 ) -> None:
-    (ends, depths), first, corners = outcomes, 0, len(stepper.lanes.corners)
-    reached = stepper.lanes.path[len(stepper.lanes.path) - 1]
+    (ends, depths), first, corners = outcomes, 0, len(stepper.corner_batch.corners)
+    reached = stepper.corner_batch.path[len(stepper.corner_batch.path) - 1]
     while first < len(depths):
-        count = fill_lanes(stepper.lanes, request, trials, first)
+        count = fill_lanes(stepper.corner_batch, buffers, candidates, first)
         walk(stepper, faces[0], faces[1], count)
-        for lane in range(count):
-            node, w = first + lane // corners, lane % corners
-            depths[node, s, u, w] = stepper.depths[1, 0, lane]
+        for column in range(count):
+            node, w = first + column // corners, column % corners
+            depths[node, s, u, w] = stepper.depths[1, 0, column]
             for r in range(len(ends)):
-                ends[r, node, s, u, w] = reached[r, lane]
+                ends[r, node, s, u, w] = reached[r, column]
         first += count // corners

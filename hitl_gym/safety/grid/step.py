@@ -13,8 +13,8 @@ import numpy as np
 
 from hitl_gym.safety.grid.stepper import Stepper, fine_parts, walk
 from hitl_gym.safety.grid.value import ValueGrid, least_between, value_at
-from hitl_gym.safety.problem import Problem, Request
-from hitl_gym.safety.search import Search, Trials, fill_lanes, next_trials
+from hitl_gym.safety.problem import FilterBuffers, SafetyProblem
+from hitl_gym.safety.search import Candidates, Search, fill_lanes, next_trials
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
 
@@ -35,7 +35,7 @@ class Judge(NamedTuple):
     terms: Array
     firsts: Array
     errors: Array
-    doubtful: Array  # the trials to try again, listed as in `Trials.columns`
+    doubtful: Array  # the trials to try again, listed as in `Candidates.columns`
     reached: Array  # (rows, batch): the first states of each trial's end with the least value
 
     @classmethod
@@ -51,28 +51,34 @@ class Judge(NamedTuple):
         )
 
 
-def bind_test(problem: Problem, judge: Judge, request: Request, trials: Trials) -> Stage:
-    """The stage that writes the clearance of `trials`, which pass from 0 up."""
-    own, again = _parts(problem, judge, request, trials)
-    return in_order(stage(_judge, judge, own, request, trials, False), again)
+def bind_test(
+    problem: SafetyProblem, judge: Judge, buffers: FilterBuffers, candidates: Candidates
+) -> Stage:
+    """The stage that writes the clearance of `candidates`, which pass from 0 up."""
+    own, again = _parts(problem, judge, buffers, candidates)
+    return in_order(stage(_judge, judge, own, buffers, candidates, False), again)
 
 
-def bind_filter(problem: Problem, judge: Judge, request: Request, search: Search) -> Stage:
-    """The stage that answers `request` with the nearest input that passes."""
-    trials = Trials.of(request)
-    own, again = _parts(problem, judge, request, trials)
-    begin, resume = (stage(_filter, judge, own, request, trials, search, b) for b in (True, False))
+def bind_filter(
+    problem: SafetyProblem, judge: Judge, buffers: FilterBuffers, search: Search
+) -> Stage:
+    """The stage that answers `buffers` with the nearest input that passes."""
+    candidates = Candidates.of(buffers)
+    own, again = _parts(problem, judge, buffers, candidates)
+    begin, resume = (
+        stage(_filter, judge, own, buffers, candidates, search, b) for b in (True, False)
+    )
     # Doubts are rare, so fine steps have their own stage, and most calls are spared its arguments.
     return functools.partial(_decide, begin, again, resume)
 
 
 def _parts(
-    problem: Problem, judge: Judge, request: Request, trials: Trials
+    problem: SafetyProblem, judge: Judge, buffers: FilterBuffers, candidates: Candidates
 ) -> tuple[Stepper, Stage]:
-    size, sets = len(request.status), len(judge.values)
+    size, sets = len(buffers.status), len(judge.values)
     fine = Stepper.of(problem, size, sets, fine_parts(problem.plant), halved=True)
-    doubts = trials._replace(columns=judge.doubtful)
-    return Stepper.of(problem, size, sets), stage(_judge, judge, fine, request, doubts, True)
+    doubts = candidates._replace(columns=judge.doubtful)
+    return Stepper.of(problem, size, sets), stage(_judge, judge, fine, buffers, doubts, True)
 
 
 def _decide(begin: Stage, again: Stage, resume: Stage) -> None:
@@ -84,16 +90,16 @@ def _decide(begin: Stage, again: Stage, resume: Stage) -> None:
 
 @inlined
 def _clearance(judge: Judge, stepper: Stepper, ends: Array, first: int) -> tuple[float, int, bool]:
-    """Of the trial in the lanes from `first`: its clearance, its worst lane, and if it is sure."""
+    """Of the trial in the columns from `first`: its clearance, its worst column, and if it is sure."""
     edges, best, worst = stepper.edges, -math.inf, first
     for k in range(len(judge.values)):
         grid, start = ValueGrid(judge.values[k], judge.frames[k]), stepper.depths[0, k, first]
         # No input changes the start, so its depth would only flatten the search's slope.
         depth, value, lowest = start if start < 0.0 else math.inf, math.inf, first
-        for lane in range(first, first + len(stepper.lanes.corners)):
-            depth, here = min(depth, stepper.depths[1, k, lane]), value_at(grid, ends, lane)
+        for column in range(first, first + len(stepper.corner_batch.corners)):
+            depth, here = min(depth, stepper.depths[1, k, column]), value_at(grid, ends, column)
             if here < value:
-                value, lowest = here, lane
+                value, lowest = here, column
         for e in range(len(edges) if min(depth, value) >= 0.0 else 0):
             value = min(value, least_between(grid, ends, first + edges[e, 0], first + edges[e, 1]))
         # Where all is lost the value is flat, and the depth breaks the tie.
@@ -107,21 +113,21 @@ def _clearance(judge: Judge, stepper: Stepper, ends: Array, first: int) -> tuple
 
 @inlined
 def _judge_all(
-    judge: Judge, stepper: Stepper, request: Request, trials: Trials, again: bool
+    judge: Judge, stepper: Stepper, buffers: FilterBuffers, candidates: Candidates, again: bool
 ) -> int:
     """Write the clearances and list the doubtful ones, or only lower them if this is `again`."""
-    size, points, first, doubts = len(request.status), len(stepper.lanes.corners), 0, 0
-    ends = stepper.lanes.path[len(stepper.lanes.path) - 1]
-    while first < trials.columns[size]:
-        count = fill_lanes(stepper.lanes, request, trials, first)
+    size, points, first, doubts = len(buffers.status), len(stepper.corner_batch.corners), 0, 0
+    ends = stepper.corner_batch.path[len(stepper.corner_batch.path) - 1]
+    while first < candidates.columns[size]:
+        count = fill_lanes(stepper.corner_batch, buffers, candidates, first)
         walk(stepper, judge.terms, judge.firsts, count)
         for k in range(count // points):
-            i = trials.columns[first + k]
-            clearance, lane, sure = _clearance(judge, stepper, ends, k * points)
-            if not again or clearance < trials.clearance[i]:
-                trials.clearance[i] = clearance
+            i = candidates.columns[first + k]
+            clearance, column, sure = _clearance(judge, stepper, ends, k * points)
+            if not again or clearance < candidates.clearance[i]:
+                candidates.clearance[i] = clearance
                 for r in range(len(judge.reached)):
-                    judge.reached[r, i] = ends[r, lane]
+                    judge.reached[r, i] = ends[r, column]
             if not (again or sure):
                 judge.doubtful[doubts], doubts = i, doubts + 1
         first += count // points
@@ -131,17 +137,24 @@ def _judge_all(
 
 
 @kernel
-def _judge(judge: Judge, stepper: Stepper, request: Request, trials: Trials, again: bool) -> None:
-    _judge_all(judge, stepper, request, trials, again)
+def _judge(
+    judge: Judge, stepper: Stepper, buffers: FilterBuffers, candidates: Candidates, again: bool
+) -> None:
+    _judge_all(judge, stepper, buffers, candidates, again)
 
 
 @kernel
 def _filter(
-    judge: Judge, stepper: Stepper, request: Request, trials: Trials, search: Search, begin: bool
+    judge: Judge,
+    stepper: Stepper,
+    buffers: FilterBuffers,
+    candidates: Candidates,
+    search: Search,
+    begin: bool,
 ) -> bool:
-    """Search until `request` is answered, or a trial is in doubt. Returns whether one is."""
-    while next_trials(search, request, trials, begin):
-        if _judge_all(judge, stepper, request, trials, False):
+    """Search until `buffers` is answered, or a trial is in doubt. Returns whether one is."""
+    while next_trials(search, buffers, candidates, begin):
+        if _judge_all(judge, stepper, buffers, candidates, False):
             return True
         begin = False
     return False

@@ -12,8 +12,8 @@ from hitl_gym.geometry.margin import lower_to_depth
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.integrator import PlantModel, advance, at_points
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.safety.problem import Problem
-from hitl_gym.safety.search import Lanes
+from hitl_gym.safety.problem import SafetyProblem
+from hitl_gym.safety.search import CornerBatch
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined
 
@@ -45,17 +45,22 @@ def fine_parts(plant: Plant) -> int:
 
 
 class Stepper(NamedTuple):
-    """`repeats` steps of `model`, in one lane for each trial and each point of the lattice."""
+    """`repeats` steps of `model`, in one column for each trial and each point of the lattice."""
 
     model: PlantModel
     repeats: int
-    lanes: Lanes
+    corner_batch: CornerBatch
     edges: Array  # (k, 2): the points of the lattice that are neighbours
-    depths: Array  # (2, sets, lanes): of the start, and of the way from it
+    depths: Array  # (2, sets, columns): of the start, and of the way from it
 
     @classmethod
     def of(
-        cls, problem: Problem, trials: int, sets: int = 1, parts: int = 1, halved: bool = False
+        cls,
+        problem: SafetyProblem,
+        candidates: int,
+        sets: int = 1,
+        parts: int = 1,
+        halved: bool = False,
     ) -> "Stepper":
         """The lattice is the corners of the unseen inputs, and their middles too if `halved`."""
         points = problem.corners(not problem.human_first)
@@ -66,33 +71,46 @@ class Stepper(NamedTuple):
         apart = np.abs(points[:, None] - points).sum(axis=2)
         edges = np.argwhere(np.triu(apart == apart.min(where=apart > 0, initial=1.0)))
         model, substeps, repeats = split(problem.plant, parts)
-        lanes = Lanes.of(problem.plant, points, trials)
-        lanes = lanes._replace(path=np.zeros((substeps, *lanes.state.shape)))
-        depths = np.zeros((2, sets, lanes.state.shape[1]))
-        return cls(model, repeats, lanes, np.ascontiguousarray(edges), depths)
+        corner_batch = CornerBatch.of(problem.plant, points, candidates)
+        corner_batch = corner_batch._replace(path=np.zeros((substeps, *corner_batch.state.shape)))
+        depths = np.zeros((2, sets, corner_batch.state.shape[1]))
+        return cls(model, repeats, corner_batch, np.ascontiguousarray(edges), depths)
 
 
 @inlined
 def walk(stepper: Stepper, terms: Array, firsts: Array, count: int) -> None:
-    """Step the lanes to the last row of their path, and write their depths in each set, up to 1.
+    """Step the columns to the last row of their path, and write their depths in each set, up to 1.
 
     The terms of set k are those from `firsts[k]` to `firsts[k + 1]`.
     """
-    lanes, depths = stepper.lanes, stepper.depths
-    state, path, start, scratch = lanes.state, lanes.path, lanes.work[:1], lanes.work[1, 0]
+    corner_batch, depths = stepper.corner_batch, stepper.depths
+    state, path, start, scratch = (
+        corner_batch.state,
+        corner_batch.path,
+        corner_batch.work[:1],
+        corner_batch.work[1, 0],
+    )
     for r in range(len(state)):
-        for lane in range(count):
-            start[0, r, lane] = state[r, lane]
+        for column in range(count):
+            start[0, r, column] = state[r, column]
     for k in range(len(firsts) - 1):
-        for lane in range(count):
-            depths[0, k, lane] = depths[1, k, lane] = 1.0
+        for column in range(count):
+            depths[0, k, column] = depths[1, k, column] = 1.0
         lower_to_depth(terms[firsts[k] : firsts[k + 1]], start, scratch, depths[0, k], count)
     ends = path[len(path) - 1]
     for repeat in range(stepper.repeats):
         for r in range(len(state) if repeat else 0):
-            for lane in range(count):
-                state[r, lane] = ends[r, lane]
-        advance(stepper.model, state, lanes.human, lanes.machine, lanes.other, path, count)
+            for column in range(count):
+                state[r, column] = ends[r, column]
+        advance(
+            stepper.model,
+            state,
+            corner_batch.human,
+            corner_batch.machine,
+            corner_batch.other,
+            path,
+            count,
+        )
         for k in range(len(firsts) - 1):
             lower_to_depth(terms[firsts[k] : firsts[k + 1]], path, scratch, depths[1, k], count)
 
@@ -111,7 +129,7 @@ class StepError(NamedTuple):
     end: Array  # (n,): how far it ends from the blend of the corners' ends
 
 
-def step_error(problem: Problem, box: Box, faces: Faces) -> StepError:
+def step_error(problem: SafetyProblem, box: Box, faces: Faces) -> StepError:
     plant, (H, h) = problem.plant, faces
     boxes = (box, plant.human_limits, plant.action_limits, plant.disturbance_limits)
     cuts = np.cumsum([each.dimension for each in boxes])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from hitl_gym.geometry.halfspaces import Faces, implies, redundant, stacked
-from hitl_gym.safety.polytope.system import MARGIN, Constants, LinearSystem, StepFaces
+from hitl_gym.safety.polytope.system import MARGIN, ConservedModes, LinearSystem, StepFaces
 from hitl_gym.support.checks import Array
 from hitl_gym.support.limits import MAX_CERTIFIED_FACES
 from hitl_gym.support.progress import progress_bar
@@ -30,7 +30,7 @@ class ClosedLoop:
     """
 
     def __init__(
-        self, system: LinearSystem, constants: Constants, state: Array, machine: Array
+        self, system: LinearSystem, constants: ConservedModes, state: Array, machine: Array
     ) -> None:
         self.system, self._constants, self._state = system, constants, state
         self._cancel = _cancelling(system.machine, system.seen)
@@ -162,7 +162,7 @@ def feedback_invariant_set(
 
 def _search(system: LinearSystem) -> tuple[float, ClosedLoop, tuple[Array, Array]] | None:
     """The best score that is found, starting from LQR gains, and its gain and shares."""
-    rest, constants = _deepest_equilibrium(system), Constants.of(system)
+    rest, constants = _deepest_equilibrium(system), ConservedModes.of(system)
     if rest is None or constants is None:
         return None
     loop = ClosedLoop(system, constants, *rest)

@@ -7,15 +7,15 @@ import numpy as np
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.linear_model import LinearModel
-from hitl_gym.safety.polytope.system import LinearSystem, wanders
+from hitl_gym.safety.polytope.system import LinearSystem, has_unstabilisable_mode
 from hitl_gym.safety.polytope.unsteered import unsteered_states
-from hitl_gym.safety.problem import WHAT_HELPS, Problem
+from hitl_gym.safety.problem import WHAT_HELPS, SafetyProblem
 from hitl_gym.support.checks import Array
 
 _MOST_PUSHES = 64
 
 
-def cause(problem: Problem, model: LinearModel, frame: Box) -> str:
+def cause(problem: SafetyProblem, model: LinearModel, frame: Box) -> str:
     """Why `model` has no invariant set, and what would help."""
     plant = cast(LinearPlant, problem.plant)
     system = LinearSystem.of(model, frame, problem.human_first)
@@ -23,7 +23,7 @@ def cause(problem: Problem, model: LinearModel, frame: Box) -> str:
     found = found or _overpowered(plant, model, frame)
     if found:
         return found
-    if any(map(wanders, system.parts())):
+    if any(map(has_unstabilisable_mode, system.parts())):
         return (
             "The safe set depends on a motion that the machine cannot steer and that never "
             "settles, such as a drifting or circling target. Give the plant that state's "
@@ -33,7 +33,7 @@ def cause(problem: Problem, model: LinearModel, frame: Box) -> str:
     return late + WHAT_HELPS
 
 
-def _unsteered_bound(problem: Problem, plant: LinearPlant) -> str | None:
+def _unsteered_bound(problem: SafetyProblem, plant: LinearPlant) -> str | None:
     bounds, known = problem.safe_set.bounding_box(), plant.state_range
     crossed = np.maximum(known.low, plant.state_limits.low) < bounds.low
     crossed |= np.minimum(known.high, plant.state_limits.high) > bounds.high
@@ -46,7 +46,7 @@ def _unsteered_bound(problem: Problem, plant: LinearPlant) -> str | None:
     return None
 
 
-def _too_narrow(problem: Problem, system: LinearSystem) -> str | None:
+def _too_narrow(problem: SafetyProblem, system: LinearSystem) -> str | None:
     """Two opposite faces between which there is no room for what the machine cannot see."""
     (H, h), plant = system.safe, problem.plant
     room = h - np.abs(H @ system.unseen).sum(axis=1)

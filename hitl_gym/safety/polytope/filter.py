@@ -7,10 +7,10 @@ from hitl_gym.geometry.polytope import Polytope
 from hitl_gym.plants.batch import Batch
 from hitl_gym.safety.polytope.delay import bind_prediction, predicted
 from hitl_gym.safety.polytope.proof import prove
-from hitl_gym.safety.polytope.qp import Program, bind_program, program_of
+from hitl_gym.safety.polytope.qp import FilterQP, bind_qp, filter_qp
 from hitl_gym.safety.polytope.union import bind_union
 from hitl_gym.safety.polytope.unsteered import unsteered_notes
-from hitl_gym.safety.problem import Certificate, Prediction, Problem, Request
+from hitl_gym.safety.problem import Certificate, FilterBuffers, Prediction, SafetyProblem
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage
 
@@ -26,7 +26,7 @@ class PolytopeCertificate(Certificate):
 
     method = "polytope"
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: SafetyProblem) -> None:
         self.problem, self._proof = problem, (proof := prove(problem))
         self._model = predicted(proof.model, problem.plant.delay)
         self.certified_set = Polytope(*proof.faces)
@@ -36,17 +36,17 @@ class PolytopeCertificate(Certificate):
     def prediction(self, batch: Batch, status: Array) -> Prediction:
         return bind_prediction(self._proof.model, batch, self._proof.frame.half_widths, status)
 
-    def program(self) -> Program:
+    def qp(self) -> FilterQP:
         """The program that aims for `certified_set`."""
-        return self._program(self._proof.faces, self._proof.aimed)
+        return self._qp(self._proof.faces, self._proof.aimed)
 
-    def bind(self, request: Request) -> Stage:
+    def bind(self, buffers: FilterBuffers) -> Stage:
         if not self.approaches:
-            return bind_program(self.program(), request)
-        others = [self._program(f, np.zeros(len(f[1]), bool)) for f in self._proof.approaches]
-        return bind_union([self.program(), *others], request)
+            return bind_qp(self.qp(), buffers)
+        others = [self._qp(f, np.zeros(len(f[1]), bool)) for f in self._proof.approaches]
+        return bind_union([self.qp(), *others], buffers)
 
-    def _program(self, target: Faces, aimed: Array) -> Program:
+    def _qp(self, target: Faces, aimed: Array) -> FilterQP:
         """The state is safe now and all through the step, and is in `target` after it."""
         model, sizes = self._model, self._proof.frame.half_widths
         H, h = scaled_faces(target, sizes)
@@ -58,6 +58,4 @@ class PolytopeCertificate(Certificate):
             constant[aimed] += by_human[aimed] @ model.human.center
             by_human[aimed] = 0.0
         H, h = scaled_faces(stacked(model.safe, model.assumed), sizes)
-        return program_of(
-            model, np.vstack([after, model.during, model.as_rows((H, h + _ROUNDING))])
-        )
+        return filter_qp(model, np.vstack([after, model.during, model.as_rows((H, h + _ROUNDING))]))

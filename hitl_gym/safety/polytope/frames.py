@@ -13,7 +13,7 @@ from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import Faces, deepest_point, stacked
 from hitl_gym.safety.linear_model import LinearModel
 from hitl_gym.safety.polytope.system import LinearSystem
-from hitl_gym.safety.problem import Problem
+from hitl_gym.safety.problem import SafetyProblem
 from hitl_gym.support.checks import Array
 
 _FAR, _NEAR = 1e3, 1.5  # how far out a bound counts, in reaches of the inputs
@@ -21,7 +21,7 @@ _ALIKE = 4.0  # frames whose sizes differ by less give much the same set
 _HOPELESS = 1e3  # a frame this much too wide loses the plant in rounding
 
 
-def frames(problem: Problem, model: LinearModel) -> Iterator[list[Box]]:
+def frames(problem: SafetyProblem, model: LinearModel) -> Iterator[list[Box]]:
     """The frames that are worth trying, and then those to try if none of them will do."""
     bounds, region = problem.known_bounds, problem.region
     anchor, reach = problem.anchor, problem.reach

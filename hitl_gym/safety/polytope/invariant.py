@@ -89,7 +89,12 @@ def predecessors(system: LinearSystem, faces: Faces, inside: Array, margin: floa
     It is ∀seen ∃machine ∀unseen. None if there are none.
     """
     (H, h), during, (n, m) = faces, system.during, system.machine.shape
-    h = h - H @ system.offset - np.abs(H @ system.unseen).sum(axis=1) - margin * system.stir(H)
+    h = (
+        h
+        - H @ system.offset
+        - np.abs(H @ system.unseen).sum(axis=1)
+        - margin * system.input_reach(H)
+    )
     room = during.room - margin * np.abs(np.hstack([during.seen, during.machine])).sum(axis=1)
     motion = np.hstack([system.A, system.seen, system.machine])
     # These faces bound (z, a, v), and lose one input of the machine's at a time.

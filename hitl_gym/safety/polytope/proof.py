@@ -24,7 +24,7 @@ from hitl_gym.safety.polytope.unsteered import (
     wandering,
     within,
 )
-from hitl_gym.safety.problem import NoGuaranteeError, Problem
+from hitl_gym.safety.problem import NoGuaranteeError, SafetyProblem
 from hitl_gym.support.checks import Array
 
 _MOST_APPROACHES = 200
@@ -50,7 +50,7 @@ class Proof(NamedTuple):
         return float(np.any([(points @ H.T <= h).all(axis=1) for H, h in sets], axis=0).mean())
 
 
-def prove(problem: Problem) -> Proof:
+def prove(problem: SafetyProblem) -> Proof:
     """A proof that assumes nothing, unless a range for some states leaves far more room."""
     plant = cast(LinearPlant, problem.plant)
     sampled = LinearModel.of(plant, problem.safe_set.halfspaces())
@@ -84,7 +84,7 @@ def prove(problem: Problem) -> Proof:
     return proof
 
 
-def _without_ranges(problem: Problem, sampled: LinearModel) -> tuple[Proof | None, Box, bool]:
+def _without_ranges(problem: SafetyProblem, sampled: LinearModel) -> tuple[Proof | None, Box, bool]:
     """The roomiest proof of any frame, and that frame; or whether there is none for certain."""
     failures: list[tuple[Box, bool]] = []
     for group in frames(problem, sampled):
@@ -127,20 +127,20 @@ def _points_in(box: Box) -> Array:
     return box.center + unit * box.half_widths
 
 
-def _continuous(problem: Problem, model: LinearModel, frame: Box) -> LinearModel:
+def _continuous(problem: SafetyProblem, model: LinearModel, frame: Box) -> LinearModel:
     plant = cast(LinearPlant, problem.plant)
     if plant.rates is None:
         return model
     return between_samples(model, on_points(plant.rates, plant), plant.dt, frame, problem.reach)
 
 
-def _as_known(problem: Problem, model: LinearModel) -> LinearModel:
+def _as_known(problem: SafetyProblem, model: LinearModel) -> LinearModel:
     """Commands on their way that the machine cannot see are as good as disturbances."""
     return model.with_unknown_human() if problem.plant.delay and not problem.sees_pending else model
 
 
 def _proved(
-    problem: Problem, model: LinearModel, held: LinearModel, frame: Box, may_aim: bool = True
+    problem: SafetyProblem, model: LinearModel, held: LinearModel, frame: Box, may_aim: bool = True
 ) -> Proof:
     """A proof for `model`, from an invariant set of `held`, which can do all that it can."""
     faces, aimed, largest = [(np.zeros((0, frame.dimension)), np.zeros(0))], [], True
@@ -152,7 +152,7 @@ def _proved(
     return Proof(model, frame, stacked(*faces), np.array(aimed, np.bool_), largest)
 
 
-def _approached(problem: Problem, proof: Proof, ranges: Box) -> Proof:
+def _approached(problem: SafetyProblem, proof: Proof, ranges: Box) -> Proof:
     """Add the sets that lead to the proof's, while a state crosses its range at its true pace.
 
     Their union is not convex: a leader who is faster than the least assumed needs time to slow.

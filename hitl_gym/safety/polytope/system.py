@@ -14,7 +14,7 @@ from hitl_gym.safety.linear_model import LinearModel, linked, observable_axes
 from hitl_gym.support.checks import Array
 
 # How far inside a face the filter aims, so that a float32 action still lands inside, and how far
-# inside the search for a set aims. Both are shares of `stir`.
+# inside the search for a set aims. Both are shares of `input_reach`.
 MARGIN = 1e-6
 INFLATION = 1e-3
 
@@ -88,7 +88,7 @@ class LinearSystem:
         """Whether no mode grows exponentially."""
         return bool(np.abs(np.linalg.eigvals(self.A)).max() <= 1 + 1e-12)
 
-    def stir(self, H: Array) -> Array:
+    def input_reach(self, H: Array) -> Array:
         """How far all the inputs together move the state along each normal in one step."""
         return np.abs(H @ np.hstack([self.machine, self.seen, self.unseen])).sum(axis=1)
 
@@ -162,7 +162,7 @@ class LinearSystem:
 _ROUNDING = 1e-12
 
 
-class Constants(NamedTuple):
+class ConservedModes(NamedTuple):
     """The k combinations c = read·z that neither time nor any input changes; k is mostly 0.
 
     No feedback brings them back to one equilibrium, so each c has its own, which lies `state`·c
@@ -175,7 +175,7 @@ class Constants(NamedTuple):
     moving: Array  # (n, n − k)
 
     @classmethod
-    def of(cls, system: LinearSystem) -> Constants | None:
+    def of(cls, system: LinearSystem) -> ConservedModes | None:
         """None if some c has no equilibrium, as when it is the speed of something unsteered."""
         from scipy.linalg import block_diag, null_space
 
@@ -205,9 +205,9 @@ class Constants(NamedTuple):
         return rows @ self.state @ self.read
 
 
-def wanders(system: LinearSystem) -> bool:
+def has_unstabilisable_mode(system: LinearSystem) -> bool:
     """Whether something that the machine cannot steer neither dies away nor stays constant."""
-    if (constants := Constants.of(system)) is None:
+    if (constants := ConservedModes.of(system)) is None:
         return True
     A, B = constants.moving.T @ system.A @ constants.moving, constants.moving.T @ system.machine
     return any(

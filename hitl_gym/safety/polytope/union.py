@@ -6,23 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from hitl_gym.safety.polytope.projection import Constraints
-from hitl_gym.safety.polytope.qp import SCALE, Program, fill_room, overshoot, settle
-from hitl_gym.safety.problem import INVALID, OUTSIDE, Request
+from hitl_gym.safety.polytope.qp import SCALE, FilterQP, fill_slack, overshoot, solve_filter_qp
+from hitl_gym.safety.problem import INVALID, OUTSIDE, FilterBuffers
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, inlined, kernel, stage
 
 
-def bind_union(programs: Sequence[Program], request: Request) -> Stage:
+def bind_union(qps: Sequence[FilterQP], buffers: FilterBuffers) -> Stage:
     """The nearest answer of all the programs. Where none has a safe one, the first's."""
-    width = max(len(program.near) for program in programs)
-    tables = np.array([_padded(program.table.T, width).T for program in programs], order="C")
-    normals, give = (
-        np.array([_padded(program.constraints[k], width) for program in programs]) for k in (0, 1)
-    )
-    movable = np.array([len(program.constraints.give) for program in programs])
-    shared = programs[0]._replace(near=np.arange(width))
-    kept = np.zeros((2, len(request.machine)))
-    return stage(_filter, (tables, normals, give, movable), shared, request, kept)
+    width = max(len(qp.near) for qp in qps)
+    tables = np.array([_padded(qp.table.T, width).T for qp in qps], order="C")
+    normals, give = (np.array([_padded(qp.constraints[k], width) for qp in qps]) for k in (0, 1))
+    movable = np.array([len(qp.constraints.give) for qp in qps])
+    shared = qps[0]._replace(near=np.arange(width))
+    kept = np.zeros((2, len(buffers.machine)))
+    return stage(_filter, (tables, normals, give, movable), shared, buffers, kept)
 
 
 def _padded(rows: Array, count: int) -> Array:
@@ -31,24 +29,27 @@ def _padded(rows: Array, count: int) -> Array:
 
 
 @inlined
-def _member(members: tuple[Array, Array, Array, Array], shared: Program, k: int) -> Program:
+def _member(members: tuple[Array, Array, Array, Array], shared: FilterQP, k: int) -> FilterQP:
     tables, normals, give, movable = members
     faces = Constraints(normals[k][: movable[k]], give[k][: movable[k]])
-    return Program(tables[k], faces, shared.near, shared.vectors, shared.work)
+    return FilterQP(tables[k], faces, shared.near, shared.vectors, shared.work)
 
 
 @kernel
 def _filter(
-    members: tuple[Array, Array, Array, Array], shared: Program, request: Request, kept: Array
+    members: tuple[Array, Array, Array, Array],
+    shared: FilterQP,
+    buffers: FilterBuffers,
+    kept: Array,
 ) -> None:
-    machine, status, scale = request.machine, request.status, shared.vectors[SCALE]
+    machine, status, scale = buffers.machine, buffers.status, shared.vectors[SCALE]
     proposed, best = kept[0], kept[1]
     for i in range(len(status)):
         fault, passes = status[i], False
         for k in range(len(members[3]) if 0 <= fault < INVALID else 0):
-            program, passes = _member(members, shared, k), True
-            for j in program.near[2 * len(machine) : fill_room(program, request, i)]:
-                passes &= overshoot(program, request, j, i) <= 0.0
+            qp, passes = _member(members, shared, k), True
+            for j in qp.near[2 * len(machine) : fill_slack(qp, buffers, i)]:
+                passes &= overshoot(qp, buffers, j, i) <= 0.0
             if passes:
                 break
         if passes or fault < 0:
@@ -57,9 +58,9 @@ def _filter(
         for r in range(len(machine)):
             proposed[r] = machine[r, i]
         for k in range(len(members[3])):
-            program, distance = _member(members, shared, k), 0.0
+            qp, distance = _member(members, shared, k), 0.0
             status[i] = fault
-            settle(program, request, program.near[: fill_room(program, request, i)], i)
+            solve_filter_qp(qp, buffers, qp.near[: fill_slack(qp, buffers, i)], i)
             for r in range(len(machine)):
                 distance += ((machine[r, i] - proposed[r]) / scale[r]) ** 2
             better = status[i] < OUTSIDE and distance < least

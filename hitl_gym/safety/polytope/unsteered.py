@@ -10,7 +10,7 @@ from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import support
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.linear_model import LinearModel, linked
-from hitl_gym.safety.problem import Problem
+from hitl_gym.safety.problem import SafetyProblem
 from hitl_gym.support.checks import Array
 
 _WIDENING = 0.25  # of a logged range's width on each side, for what the logs did not show
@@ -24,7 +24,7 @@ def unsteered_states(plant: LinearPlant, normals: Array) -> Array:
     return moving & ~steered & linked(links, normals.any(axis=0))
 
 
-def unsteered_notes(problem: Problem, ranges: Box | None) -> tuple[str, ...]:
+def unsteered_notes(problem: SafetyProblem, ranges: Box | None) -> tuple[str, ...]:
     """A sentence on each such state, with the range that a filter assumed of it."""
     plant, notes = cast(LinearPlant, problem.plant), []
     for k in np.flatnonzero(unsteered_states(plant, problem.safe_set.halfspaces()[0])):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import hitl_gym as hg
-from hitl_gym.evaluation.audit.humans import panel
+from hitl_gym.evaluation.audit.humans import stress_humans
 
 LINEAR = "hitl/Reachability-v0"
 
@@ -12,7 +12,7 @@ LINEAR = "hitl/Reachability-v0"
 def inputs():
     """Each member's inputs, (steps, copies, 2), and whether each episode left the safe set."""
     env, found = gym.make(LINEAR).unwrapped, {}
-    for name, human in panel(env.human, env.plant, env.safe_set, np.zeros(2), 40).items():
+    for name, human in stress_humans(env.human, env.plant, env.safe_set, np.zeros(2), 40).items():
         envs = gym.make_vec(LINEAR, 1_000, human=human)
         envs.reset(seed=0)
         found[name] = np.array(

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import hitl_gym as hg
-from hitl_gym.humans.base import Seat
+from hitl_gym.humans.base import InputChannel
 from hitl_gym.humans.fitted.regressors import Cues
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.status import Status
@@ -37,7 +37,7 @@ def human(request, humans):
 def seated(human, size):
     batch = Batch(LOGS.plant, size)
     batch.keys[:] = np.arange(size, dtype=np.uint64) * np.uint64(7919)
-    act = human.bind(Seat(batch, batch.human_choice, LOGS.plant.human_limits))
+    act = human.bind(InputChannel(batch, batch.human_choice, LOGS.plant.human_limits))
     return batch, act, human.forecast(batch)
 
 

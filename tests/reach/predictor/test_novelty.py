@@ -59,13 +59,13 @@ def test_a_person_who_fights_the_machine_stays_in_the_tube_and_the_status_says_s
 
 
 def test_the_tube_widens_with_the_machines_input_before_or_after_the_moment(predictor, fresh):
-    moment = (fresh.states[30], fresh.t[30], fresh.inputs[:30])
-    tubes = [predictor.predict(*moment, machine=size) for size in (0.0, 1e-6, 0.5, 2.0)]
-    tubes.append(predictor.predict(*moment, past_machine=[2.0] * 5))
+    query = (fresh.states[30], fresh.t[30], fresh.inputs[:30])
+    tubes = [predictor.predict(*query, machine=size) for size in (0.0, 1e-6, 0.5, 2.0)]
+    tubes.append(predictor.predict(*query, past_machine=[2.0] * 5))
     plain, tiny, some, much, earlier = (tube.at(HORIZON).volume() for tube in tubes)
     assert plain == pytest.approx(tiny) and plain < some < much and earlier > 2 * plain
     assert [tube.status for tube in tubes] == [hg.Status.OK] * 2 + [hg.Status.EXTRAPOLATING] * 3
-    idle, steered = (predictor.predict(*moment, machine=lambda x, u=u: [u]) for u in (0.0, 2.0))
+    idle, steered = (predictor.predict(*query, machine=lambda x, u=u: [u]) for u in (0.0, 2.0))
     assert steered.at(HORIZON).volume() > 2 * idle.at(HORIZON).volume()
 
 

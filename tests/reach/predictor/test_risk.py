@@ -4,7 +4,7 @@ from scipy.stats import norm
 
 from hitl_gym import Polytope
 from hitl_gym.reach.predictor.risk import Slabs, upper_tail
-from hitl_gym.support.intervals import Counted
+from hitl_gym.support.intervals import Proportion
 
 
 @pytest.mark.parametrize("z", [-4.0, -0.5, 0.0, 0.3, 1.0, 2.5, 8.0])
@@ -24,6 +24,6 @@ def test_slabs_are_the_polytope(rng):
 def test_the_interval_holds_when_groups_differ(rng):
     groups, held = np.repeat(np.arange(12), 200), 0
     for _ in range(300):
-        counted = Counted.over(rng.random(len(groups)) < rng.beta(18, 2, 12)[groups], groups)
+        counted = Proportion.over(rng.random(len(groups)) < rng.beta(18, 2, 12)[groups], groups)
         held += counted.low < 0.9 < counted.high
     assert 0.9 < held / 300 < 0.99

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom, norm
 
 import hitl_gym as hg
-from hitl_gym.safety.chance.tail_bound import relief, tail_scratch
+from hitl_gym.safety.chance.tail_bound import tail_quantile, tail_scratch
 
 LINEAR = "hitl/Reachability-v0"
 
@@ -20,7 +20,7 @@ def test_the_quantile_of_one_gaussian_is_nearly_exact():
     scratch = tail_scratch(hg.Box([-9, -9], [9, 9]), 1)
     scratch[1][:] = 3.0, -4.0
     mixture = np.ones((1, 1)), np.zeros((1, 2, 1)), np.eye(2)[None]
-    spared, tail = relief(mixture, 0, scratch, 1e-3, 63.0)
+    spared, tail = tail_quantile(mixture, 0, scratch, 1e-3, 63.0)
     assert 1 <= tail / norm.sf((63 - spared) / 5) < 1.004
     assert 0.75e-3 < tail <= 1e-3
 
@@ -33,7 +33,7 @@ def test_the_tail_bounds_the_count_of_a_clipped_mixture(seed, m):
     scratch, top = tail_scratch(limits, 3), np.abs(direction).sum()
     scratch[1][:] = direction
     mixture = weights[:, None].copy(), means[..., None].copy(), roots @ roots.transpose(0, 2, 1)
-    spared, tail = relief(mixture, 0, scratch, 0.05, 2 * top)
+    spared, tail = tail_quantile(mixture, 0, scratch, 0.05, 2 * top)
     k = rng.choice(3, draws, p=weights)
     u = limits.clip(means[k] + np.einsum("dij,dj->di", roots[k], rng.normal(size=(draws, m))))
     assert tail <= 0.05

@@ -11,8 +11,8 @@ from scipy.linalg import expm
 import hitl_gym as hg
 from hitl_gym.safety.grid.step import HeldSet, Judge, bind_test
 from hitl_gym.safety.grid.value import Cells, ValueGrid, least_between
-from hitl_gym.safety.problem import Problem, Request
-from hitl_gym.safety.search import Trials
+from hitl_gym.safety.problem import FilterBuffers, SafetyProblem
+from hitl_gym.safety.search import Candidates
 
 INF, OUTSIDE = np.inf, hg.FilterStatus.OUTSIDE
 LIMITS = {"human_limits": (-1, 1), "machine_limits": (-3, 3)}
@@ -68,10 +68,13 @@ def test_a_step_fails_if_a_human_between_the_limits_could_reach_a_gap_in_the_set
     plant = hg.LinearPlant([[1.0]], [0.5], **LIMITS)
     grid = ValueGrid.over(hg.Box([-1], [1]), 21)
     grid.values[:, 0, 0] = np.abs(grid.nodes()[:, 0] - 0.2) - 0.1
-    request = Request.of(plant, np.zeros((1, 1)))
-    judge, trials = Judge.of([HeldSet(grid, np.zeros((0, 3)), np.zeros(2))], 1), Trials.of(request)
-    bind_test(Problem(plant, hg.Box([-1], [1]), False), judge, request, trials)()
-    assert trials.clearance == pytest.approx([-0.1], abs=1e-3)
+    buffers = FilterBuffers.of(plant, np.zeros((1, 1)))
+    judge, candidates = (
+        Judge.of([HeldSet(grid, np.zeros((0, 3)), np.zeros(2))], 1),
+        Candidates.of(buffers),
+    )
+    bind_test(SafetyProblem(plant, hg.Box([-1], [1]), False), judge, buffers, candidates)()
+    assert candidates.clearance == pytest.approx([-0.1], abs=1e-3)
 
 
 @pytest.mark.parametrize(

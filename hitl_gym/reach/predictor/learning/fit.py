@@ -12,13 +12,13 @@ from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.disturbances import widened_by
-from hitl_gym.reach.predictor.closed_loop import Excerpts
+from hitl_gym.reach.predictor.closed_loop import LogWindows
 from hitl_gym.reach.predictor.conformal import COVERS, calibrate
 from hitl_gym.reach.predictor.forecaster import Forecaster
 from hitl_gym.reach.predictor.learning.regression import Windows
 from hitl_gym.reach.predictor.learning.training import Trainer, interpolation
 from hitl_gym.reach.predictor.misfit import fit_surprise
-from hitl_gym.reach.predictor.mixture_network import Density
+from hitl_gym.reach.predictor.mixture_network import MixtureNetwork
 from hitl_gym.reach.predictor.novelty import fit_usual
 from hitl_gym.reach.predictor.predictor import Predictor
 from hitl_gym.reach.worst_case import output_indices
@@ -68,7 +68,7 @@ def learn(
     trainer.train_to(best_steps)
     shared, basis = (logs.plant, windows.coasting, windows.features), interpolation(horizon)
     *others, final = (
-        Forecaster(*shared, Density._make([*regression, *network, basis]))
+        Forecaster(*shared, MixtureNetwork._make([*regression, *network, basis]))
         for regression, network in zip(regressions, [*layers, trainer.layers()], strict=True)
     )
     return final, others
@@ -125,7 +125,7 @@ def fit_predictor(
         widened = widened_by(logs.plant, logs)
         final = replace(final, plant=widened, coasting=final.coasting._replace(plant=widened.model))
     surprise = fit_surprise(others, logs, run_folds, setting)
-    excerpts = Excerpts.of(logs, rows, horizon, final.features, setting)
+    excerpts = LogWindows.of(logs, rows, horizon, final.features, setting)
     usual = fit_usual(logs)
     return Predictor(
         final, calibration, surprise, excerpts, usual, names, confidence, covers, coverage

@@ -8,11 +8,11 @@ from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.predictor.baseline import (
     Baseline,
-    Coasting,
-    Moments,
-    coast,
+    HeldInputModel,
+    Queries,
     moments_of,
     outcomes_of,
+    roll_out_held,
 )
 from hitl_gym.reach.predictor.features import (
     fit_features,
@@ -43,60 +43,62 @@ class Windows:
     ) -> None:
         self.plant, self.rng = logs.plant, rng
         edges = history_edges(logs.rows_before[rows], horizon, self.plant.delay)
-        moments = moments_of(logs, rows, edges[-1], horizon, context)
+        queries = moments_of(logs, rows, edges[-1], horizon, context)
         starts = logs.t[logs.rows_after >= horizon]
         self.features = fit_features(
-            moments, edges, np.array([starts.min(), starts.max(), self.plant.dt])
+            queries, edges, np.array([starts.min(), starts.max(), self.plant.dt])
         )
-        self.columns = whitened(self.features, moments)[0]
-        self.blocks = np.searchsorted(edges, moments.known, "right") - 1
+        self.columns = whitened(self.features, queries)[0]
+        self.blocks = np.searchsorted(edges, queries.known, "right") - 1
         limits = self.plant.human_limits
         inputs = np.array([limits.low, limits.high, logs.inputs.mean(axis=0)])
-        self.coasting = Coasting(self.plant.model, outputs, inputs, True, self.plant.delay, edges)
+        self.coasting = HeldInputModel(
+            self.plant.model, outputs, inputs, True, self.plant.delay, edges
+        )
         outcomes = outcomes_of(logs, rows, horizon, outputs)
         self.shape = outcomes.shape[1:]
         wanted = np.hstack([outcomes.reshape(len(rows), -1), logs.inputs[rows]])
         if not isinstance(self.plant, LinearPlant):
-            moved = (outcomes - moments.state[outputs].T[:, :, None]).reshape(len(rows), -1)
-            missed = (wanted - self._baseline(moments))[:, : moved.shape[1]]
+            moved = (outcomes - queries.state[outputs].T[:, :, None]).reshape(len(rows), -1)
+            missed = (wanted - self._baseline(queries))[:, : moved.shape[1]]
             followed = bool((missed.std(axis=0) <= 2 * moved.std(axis=0)).all())
             self.coasting = self.coasting._replace(followed=followed)
         # What is left to predict, in each view up to the first that knows all of the baseline.
         last = min(int(np.searchsorted(edges, max(self.plant.delay, 1))), len(edges) - 1)
-        views = (in_views(moments, edges, blocks) for blocks in range(last + 1))
-        self.targets = np.array([wanted - self._baseline(each) for each in views])
+        patterns = (in_views(queries, edges, blocks) for blocks in range(last + 1))
+        self.targets = np.array([wanted - self._baseline(each) for each in patterns])
         self.least_spread = 1e-5 * spread_of(logs.states[:, outputs].T)[:, None]
         self.least_spread += 1e-14 * np.abs(outcomes).max(axis=(0, 2))[:, None]
-        self._draw_examples(moments)
+        self._draw_examples(queries)
 
-    def _baseline(self, moments: Moments) -> Array:
+    def _baseline(self, queries: Queries) -> Array:
         d, horizon = self.shape
-        baseline = Baseline.empty(self.plant, horizon, d, len(moments.known))
-        coast(self.coasting, moments, baseline)
+        baseline = Baseline.empty(self.plant, horizon, d, len(queries.known))
+        roll_out_held(self.coasting, queries, baseline)
         return np.hstack([baseline.outputs.T.reshape(-1, d * horizon), baseline.held.T])
 
     def _targets_of(self, blocks: int, windows: Array) -> Array:
         return self.targets[min(blocks, len(self.targets) - 1), windows]
 
-    def _draw_examples(self, moments: Moments) -> None:
+    def _draw_examples(self, queries: Queries) -> None:
         """Windows in random views. The starts of trials are few, so they are drawn more often."""
         edges, rng = self.features.edges, self.rng
         count = min(
             6 * len(self.blocks), _MOST_EXAMPLES, max(_MOST_NUMBERS // math.prod(self.shape), 5000)
         )
-        chances = 1 + 4 / (1 + moments.known)
+        chances = 1 + 4 / (1 + queries.known)
         self.drawn = rng.choice(len(chances), count, p=chances / chances.sum())
         blocks = self.blocks[self.drawn]
         blocks = np.where(rng.random(count) < 0.35, rng.integers(blocks + 1), blocks)
         sides = (rng.random(count) < 0.12) + 2 * (
-            rng.random(count) < 0.3 * bool(len(moments.context))
+            rng.random(count) < 0.3 * bool(len(queries.context))
         )
-        self.views = blocks + len(edges) * sides
-        chosen = Moments._make(
+        self.patterns = blocks + len(edges) * sides
+        chosen = Queries._make(
             field.take(self.drawn, axis=-1)
-            for field in moments._replace(machine=moments.machine[:1])
+            for field in queries._replace(machine=queries.machine[:1])
         )
-        self.signals = whitened(self.features, in_views(chosen, edges, self.views))[1]
+        self.signals = whitened(self.features, in_views(chosen, edges, self.patterns))[1]
 
     def regress(self, part: Array) -> tuple[Array, Array]:
         """Each view's coefficients and roots, from the windows in `part`."""
@@ -108,16 +110,16 @@ class Windows:
             used = np.flatnonzero(part & (self.blocks >= min(blocks, self.blocks[part].max())))
             used = used[:: 1 + len(used) // 15_000]
             columns, targets = self.columns[used], self._targets_of(blocks, used)
-            gram, moments = columns.T @ columns / len(used), columns.T @ targets / len(used)
-            for view in range(blocks, len(shown), edges):
-                kept = self._telling_directions(gram, shown[view], blocks)
+            gram, queries = columns.T @ columns / len(used), columns.T @ targets / len(used)
+            for pattern in range(blocks, len(shown), edges):
+                kept = self._telling_directions(gram, shown[pattern], blocks)
                 # A direction that only a few windows move in must not be trusted far.
                 ridge = (_RIDGE + 1 / len(used)) * np.eye(kept.shape[1])
                 ridge[0, 0] = 0.0
-                coefficients[view] = kept @ np.linalg.solve(
-                    kept.T @ gram @ kept + ridge, kept.T @ moments
+                coefficients[pattern] = kept @ np.linalg.solve(
+                    kept.T @ gram @ kept + ridge, kept.T @ queries
                 )
-                errors = (targets - columns @ coefficients[view])[:, : d * horizon].reshape(
+                errors = (targets - columns @ coefficients[pattern])[:, : d * horizon].reshape(
                     -1, d, horizon
                 )
                 covariances = np.einsum("wik,wjk->kij", errors, errors) / len(used)
@@ -125,7 +127,7 @@ class Windows:
                     _THINNEST**2 * np.einsum("kii->ki", covariances) + self.least_spread.T**2
                 )
                 covariances += thickness[:, :, None] * np.eye(d)
-                roots[view] = np.linalg.cholesky(covariances).transpose(1, 2, 0)
+                roots[pattern] = np.linalg.cholesky(covariances).transpose(1, 2, 0)
         return coefficients, roots
 
     def _telling_directions(self, gram: Array, shown: Array, blocks: int) -> Array:
@@ -145,16 +147,18 @@ class Windows:
     def examples(self, chosen: Array, coefficients: Array, roots: Array) -> Examples:
         d, horizon = self.shape
         errors = np.empty((horizon, len(chosen), 2, d), np.float32)
-        for view in np.unique(self.views[chosen]):
-            places = np.flatnonzero(self.views[chosen] == view)
+        for pattern in np.unique(self.patterns[chosen]):
+            places = np.flatnonzero(self.patterns[chosen] == pattern)
             windows = self.drawn[chosen[places]]
-            held = self._targets_of(view % len(self.features.edges), windows)
-            both = np.stack([held, held - self.columns[windows] @ coefficients[view]], axis=1)
+            held = self._targets_of(pattern % len(self.features.edges), windows)
+            both = np.stack([held, held - self.columns[windows] @ coefficients[pattern]], axis=1)
             both = both[:, :, : d * horizon].reshape(-1, 2, d, horizon)
             # Noise as thick as a flat set keeps the network from spending itself on the flat.
-            thickness = np.hypot(_THINNEST * np.linalg.norm(roots[view], axis=1), self.least_spread)
+            thickness = np.hypot(
+                _THINNEST * np.linalg.norm(roots[pattern], axis=1), self.least_spread
+            )
             both += thickness * self.rng.standard_normal((len(places), 1, d, 1))
-            whiten = np.linalg.inv(roots[view].transpose(2, 1, 0))
+            whiten = np.linalg.inv(roots[pattern].transpose(2, 1, 0))
             white = both.reshape(-1, d, horizon).transpose(2, 0, 1).copy() @ whiten
             errors[:, places] = white.reshape(horizon, -1, 2, d).clip(-1e3, 1e3)
         return Examples(self.signals[chosen], errors)

@@ -1,4 +1,4 @@
-"""Training the network of a `Density`, by Adam on the mixture's likelihood."""
+"""Training the network of a `MixtureNetwork`, by Adam on the mixture's likelihood."""
 
 import itertools
 from typing import NamedTuple

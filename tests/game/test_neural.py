@@ -139,7 +139,8 @@ def test_a_stored_critic_works_without_torch(tmp_path):
         "import numpy as np\n"
         "from hitl_gym.game.neural.critic import NeuralCritic, ControlProblem\n"
         "from hitl_gym.game.exact_cases import solved_game\n"
-        "critic = NeuralCritic.from_arrays(ControlProblem(solved_game('D').game), np.load(sys.argv[1]))\n"
+        "problem = ControlProblem(solved_game('D').game)\n"
+        "critic = NeuralCritic.from_arrays(problem, np.load(sys.argv[1]))\n"
         "print(critic.inputs(np.ones((1, 2))).tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "critic.npz"])

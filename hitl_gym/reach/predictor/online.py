@@ -13,8 +13,8 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.plants.step import pass_on
-from hitl_gym.reach.between_samples import bind_bulges
 from hitl_gym.reach.predictor.baseline import Baseline, Queries, roll_out_held
+from hitl_gym.reach.predictor.bulges import bind_bulges
 from hitl_gym.reach.predictor.compatibility import input_sources
 from hitl_gym.reach.predictor.features import FeatureBatch, extract_features
 from hitl_gym.reach.predictor.forecaster import Forecaster, slots_at_once

@@ -90,7 +90,7 @@ def _decide(begin: Stage, again: Stage, resume: Stage) -> None:
 
 @inlined
 def _clearance(judge: Judge, stepper: Stepper, ends: Array, first: int) -> tuple[float, int, bool]:
-    """Of the trial in the columns from `first`: its clearance, its worst column, and if it is sure."""
+    """Of the candidate at column `first`: its clearance, its worst column, and if it is sure."""
     edges, best, worst = stepper.edges, -math.inf, first
     for k in range(len(judge.values)):
         grid, start = ValueGrid(judge.values[k], judge.frames[k]), stepper.depths[0, k, first]

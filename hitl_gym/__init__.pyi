@@ -1,13 +1,16 @@
 from .support.status import Status as Status
+from .support.kernels import stage as stage
 
 from .geometry.box import Box as Box
 from .geometry.polytope import Polytope as Polytope
 from .geometry.zonotope import Zonotope as Zonotope
 from .geometry.barrier import Barrier as Barrier
 
+from .plants.base import Plant as Plant
 from .plants.linear import LinearPlant as LinearPlant
 from .plants.control_affine import ControlAffinePlant as ControlAffinePlant
 from .plants.backup import Backup as Backup
+from .plants.batch import Batch as Batch
 
 from .game.game import Game as Game
 from .game.game import paper_game as paper_game

@@ -1,9 +1,11 @@
 """What every plant has: names, limits, a time step, and a way to advance."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +16,16 @@ from hitl_gym.support.checks import Array, as_count, as_points, as_positive
 from hitl_gym.support.immutable import FrozenList, Immutable
 from hitl_gym.support.limits import MAX_DELAY, MAX_INPUTS, MAX_STATES
 
+if TYPE_CHECKING:
+    from hitl_gym.plants.linear import LinearPlant
+
 Names = Sequence[str] | None
 _LOG_COLUMNS = ("trial", "group", "t")
+_OFFERS = {
+    "linear": "a LinearPlant",
+    "affine": "a plant that is affine in its inputs",
+    "continuous": "a plant in continuous time",
+}
 
 
 class Plant(Immutable, ABC):
@@ -29,8 +39,13 @@ class Plant(Immutable, ABC):
     `delay` is the number of steps from a command, the human's or the machine's, to its effect.
     `state_range` is where the model is known to hold, such as the range of its logs. It clips
     nothing, but a filter assumes that a state which nobody steers stays in it.
+
+    Every plant can `step`. A method that needs more reads `linear`, `affine` or `continuous`, or
+    calls `require`.
     """
 
+    affine = False  # whether ẋ, or x⁺ if that is what the equations give, is affine in the inputs
+    continuous = False  # whether it moves between its samples, and is held to the safe set there
     substeps: int
     backup: Any = None  # a `Backup`, which filters use where no invariant set can be computed
 
@@ -68,6 +83,26 @@ class Plant(Immutable, ABC):
                 f"machine_limits must include 0, which is no input; got {self.machine_limits}. "
                 "Give the machine's input as an offset from a neutral value"
             )
+
+    @property
+    def linear(self) -> LinearPlant | None:
+        """The plant's matrices, if x⁺ = Ax + Bu. It may be continuous too."""
+        return None
+
+    @overload
+    def require(self, offer: Literal["linear"], method: str, alternative: str) -> LinearPlant: ...
+    @overload
+    def require(
+        self, offer: Literal["affine", "continuous"], method: str, alternative: str
+    ) -> Plant: ...
+    def require(self, offer: str, method: str, alternative: str) -> Plant:
+        """The plant, or its matrices for "linear". Raises if it lacks what `method` needs."""
+        if not (offered := getattr(self, offer)):
+            raise ValueError(
+                f"{method} needs {_OFFERS[offer]}, and this {type(self).__name__} is not one; "
+                f"{alternative}"
+            )
+        return offered if offer == "linear" else self
 
     def refuse_delay(self, method: str, alternative: str) -> None:
         """Raise if commands take effect late, which `method` cannot allow for."""

@@ -42,6 +42,8 @@ class ControlAffinePlant(Plant):
     `states` gives the states' names or their number. For limits see `Plant`.
     """
 
+    affine = continuous = True
+
     def __init__(
         self,
         drift: Term,

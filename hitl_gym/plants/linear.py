@@ -38,6 +38,8 @@ class LinearPlant(Plant):
     `rates`. It is then held to the safe set between samples too.
     """
 
+    affine = True
+
     def __init__(
         self,
         A: ArrayLike,
@@ -95,7 +97,12 @@ class LinearPlant(Plant):
                 f"dt={self.dt:g}; make the plant again by from_continuous, or give rates=None "
                 "to have it move only in whole steps"
             )
+        self.continuous = self.rates is not None
         self._take_backup(backup)
+
+    @property
+    def linear(self) -> LinearPlant:
+        return self
 
     def _dynamics(self) -> tuple[Array, int, Array]:
         return np.hstack([self.A, self.B_human, self.B_machine, self.B_disturbance]), 0, np.zeros(0)

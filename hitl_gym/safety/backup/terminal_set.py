@@ -166,7 +166,7 @@ class TerminalSet:
             rising = (rise > 1e-6 - 1e-14 * highest) & ((ratio == 0.9) | (4 * to_come > -highest))
             H, h, highest, rise = H[rising], h[rising], highest[rising], rise[rising]
             if len(h) and 2 * steps > _LONGEST:
-                raise _refusal(
+                raise self._refusal(
                     self.center,
                     f"drift away from the terminal set: after {steps:,} steps it still nears a "
                     "side of the safe set",
@@ -221,18 +221,19 @@ class TerminalSet:
             if step >= self.recovery.steps:
                 outcome = f"drift away from the terminal set and {outcome}"
             switches = np.diff(paths.others[: step + 1, :, path], axis=0).any(axis=1).sum()
-            raise _refusal(paths.starts[:, path], outcome, int(switches))
+            raise self._refusal(paths.starts[:, path], outcome, int(switches))
+
+    def _refusal(self, start: Array, outcome: str, switches: int = 0) -> NoGuaranteeError:
+        how = f", by switching {switches} times in step with the motion" if switches > 1 else ""
+        central = np.array_equal(start, self.center)
+        first = "Narrower human_limits" if central else "A smaller terminal set"
+        return NoGuaranteeError(
+            f"the backup fails its check: from {[float(f'{x:.4g}') for x in start]} in its "
+            f"terminal set, a human and disturbance within their limits make the plant {outcome}"
+            f"{how}. {first}, {'more damping' if how else 'a stronger controller'} or wider "
+            "machine_limits would help"
+        )
 
 
 def _not_inside() -> NoGuaranteeError:
     return NoGuaranteeError("the backup's terminal_set must lie inside the safe set")
-
-
-def _refusal(start: Array, outcome: str, switches: int = 0) -> NoGuaranteeError:
-    how = f", by switching {switches} times in step with the motion" if switches > 1 else ""
-    return NoGuaranteeError(
-        f"the backup fails its check: from {[float(f'{x:.4g}') for x in start]} in its terminal "
-        f"set, a human and disturbance within their limits make the plant {outcome}{how}. A "
-        f"smaller terminal set, {'more damping' if how else 'a stronger controller'} or wider "
-        "machine_limits would help"
-    )

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -169,6 +169,10 @@ class Certificate(ABC):
     @abstractmethod
     def bind(self, buffers: FilterBuffers) -> Stage:
         """The stage that answers `buffers`."""
+
+    def qp(self) -> Any:
+        """The `FilterQP` that each step solves, if the method has just one; else None."""
+        return None
 
     def prediction(self, batch: Batch, status: Array) -> Prediction:
         """What a request is about in place of the batch's state, if the plant has a delay."""

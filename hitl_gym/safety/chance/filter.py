@@ -11,10 +11,8 @@ import numpy as np
 
 from hitl_gym.humans.base import Human, InputChannel, bind_human
 from hitl_gym.humans.misfit import bind_misfit
-from hitl_gym.humans.modifiers import Modifier
 from hitl_gym.plants.batch import Batch
 from hitl_gym.safety.chance.tail_bound import Mixture, Scratch, tail_quantile, tail_scratch
-from hitl_gym.safety.polytope.filter import PolytopeCertificate
 from hitl_gym.safety.polytope.qp import (
     SLACK,
     FilterQP,
@@ -72,12 +70,7 @@ class Chance:
         mixture = (forecast.weights, forecast.means, forecast.covariances)
         scratch = tail_scratch(plant.human_limits, len(forecast.weights))
         # With one input its interval says all. With more, each face has a quantile of its own.
-        if (
-            isinstance(certificate, PolytopeCertificate)
-            and inputs > 1
-            and not certificate.approaches
-        ):
-            qp = certificate.qp()
+        if inputs > 1 and (qp := certificate.qp()) is not None:
             self.decide = stage(_filter_by_faces, qp, buffers, mixture, scratch, budget)
         else:
             narrow = stage(_narrow_limits, buffers, mixture, scratch, budget)
@@ -87,8 +80,8 @@ class Chance:
 def _hint(model: Human, batch: Batch) -> str:
     """Where a model lies under modifiers. It is not this person's, so the user has to choose it."""
     path = ""
-    while isinstance(model, Modifier):
-        model, path = model.human, f"{path}.human"
+    while (inner := getattr(model, "human", None)) is not None:
+        model, path = inner, f"{path}.human"
         if model.forecast(batch) is not None:
             return f" or this human's own {path}, which leaves out the modifiers"
     return ""

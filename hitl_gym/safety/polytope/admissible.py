@@ -144,15 +144,15 @@ _WORTH_AIMING = 0.05  # of the radius
 
 
 def feedback_invariant_set(
-    system: LinearSystem, may_aim: bool
+    system: LinearSystem, may_delay: bool
 ) -> tuple[LinearSystem, Faces] | None:
-    """An invariant set of `system`, or of `system.aimed()` if allowed and larger; and whose it is.
+    """An invariant set, and whose it is: `system`'s, or that with its disturbance delayed.
 
     None if no set is found.
     """
     found = [(_search(system), 0.0)]
-    if may_aim and system.unseen.size:
-        found.append((_search(system.aimed()), _WORTH_AIMING))
+    if may_delay and system.unseen.size:
+        found.append((_search(system.with_delayed_disturbance()), _WORTH_AIMING))
     ranked = [(best[0] - handicap, *best[1:]) for best, handicap in found if best is not None]
     for _, loop, law in sorted(ranked, key=lambda entry: -entry[0]):
         if (faces := loop.invariant_set(*law)) is not None:

@@ -1,13 +1,11 @@
 """What stands in the way where no polytope keeps a linear plant safe."""
 
-from typing import cast
-
 import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.linear_model import LinearModel
-from hitl_gym.safety.polytope.system import LinearSystem, has_unstabilisable_mode
+from hitl_gym.safety.polytope.system import LinearSystem, has_unstabilisable_mode, linear_plant
 from hitl_gym.safety.polytope.unsteered import unsteered_states
 from hitl_gym.safety.problem import WHAT_HELPS, SafetyProblem
 from hitl_gym.support.checks import Array
@@ -17,7 +15,7 @@ _MOST_PUSHES = 64
 
 def cause(problem: SafetyProblem, model: LinearModel, frame: Box) -> str:
     """Why `model` has no invariant set, and what would help."""
-    plant = cast(LinearPlant, problem.plant)
+    plant = linear_plant(problem)
     system = LinearSystem.of(model, frame, problem.human_first)
     found = _unsteered_bound(problem, plant) or _too_narrow(problem, system)
     found = found or _overpowered(plant, model, frame)

@@ -36,26 +36,30 @@ class PolytopeCertificate(Certificate):
     def prediction(self, batch: Batch, status: Array) -> Prediction:
         return bind_prediction(self._proof.model, batch, self._proof.frame.half_widths, status)
 
-    def qp(self) -> FilterQP:
-        """The program that aims for `certified_set`."""
-        return self._qp(self._proof.faces, self._proof.aimed)
+    def qp(self) -> FilterQP | None:
+        return (
+            None
+            if self.approaches
+            else self._qp(self._proof.faces, self._proof.delayed_disturbance)
+        )
 
     def bind(self, buffers: FilterBuffers) -> Stage:
-        if not self.approaches:
-            return bind_qp(self.qp(), buffers)
-        others = [self._qp(f, np.zeros(len(f[1]), bool)) for f in self._proof.approaches]
-        return bind_union([self.qp(), *others], buffers)
+        first = self._qp(self._proof.faces, self._proof.delayed_disturbance)
+        others = [
+            self._qp(faces, np.zeros(len(faces[1]), bool)) for faces in self._proof.approaches
+        ]
+        return bind_union([first, *others], buffers) if others else bind_qp(first, buffers)
 
-    def _qp(self, target: Faces, aimed: Array) -> FilterQP:
+    def _qp(self, target: Faces, delayed_disturbance: Array) -> FilterQP:
         """The state is safe now and all through the step, and is in `target` after it."""
         model, sizes = self._model, self._proof.frame.half_widths
         H, h = scaled_faces(target, sizes)
         after = H @ model.step
         after[:, -1] -= h
         _, by_human, _, by_other, constant = model.split(after)
-        by_other[aimed] = 0.0
+        by_other[delayed_disturbance] = 0.0
         if not self.problem.human_first:
-            constant[aimed] += by_human[aimed] @ model.human.center
-            by_human[aimed] = 0.0
+            constant[delayed_disturbance] += by_human[delayed_disturbance] @ model.human.center
+            by_human[delayed_disturbance] = 0.0
         H, h = scaled_faces(stacked(model.safe, model.assumed), sizes)
         return filter_qp(model, np.vstack([after, model.during, model.as_rows((H, h + _ROUNDING))]))

@@ -38,12 +38,12 @@ class NoInvariantSet(Exception):
 
 class InvariantSet(NamedTuple):
     faces: Faces
-    # A set of `system.aimed()`, which the plant may stray from by one step of unseen inputs.
-    aimed: bool = False
+    # Whether the plant may stray from the set by one step of unseen inputs, as it leaves room for.
+    delayed_disturbance: bool = False
     largest: bool = False
 
 
-def invariant_polytope(system: LinearSystem, may_aim: bool) -> InvariantSet:
+def invariant_polytope(system: LinearSystem, may_delay: bool) -> InvariantSet:
     """A safe polytope in which the machine can keep the plant, whatever others do.
 
     It is the largest such set, to 0.1% of the inputs' reach, if that has few enough faces.
@@ -61,12 +61,12 @@ def invariant_polytope(system: LinearSystem, may_aim: bool) -> InvariantSet:
         with contextlib.suppress(*giving_up):
             if (faces := _largest_within(system, stacked(system.safe, walls))) is not None:
                 return InvariantSet(faces)
-    if (best := feedback_invariant_set(system, may_aim)) is None:
+    if (best := feedback_invariant_set(system, may_delay)) is None:
         raise NoInvariantSet(proven=False)
     held, faces = best
     # The safe predecessors of an invariant set are a larger invariant set.
     *_, faces = faces, *approaches(held, faces, 20)
-    return InvariantSet(faces, aimed=held is not system)
+    return InvariantSet(faces, delayed_disturbance=held is not system)
 
 
 def approaches(system: LinearSystem, faces: Faces, count: int) -> Iterator[Faces]:

@@ -2,20 +2,19 @@
 
 import itertools
 from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import Faces, implies, scaled_faces, stacked
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.between_samples import between_samples
 from hitl_gym.safety.linear_model import LinearModel, on_points
 from hitl_gym.safety.polytope.causes import cause
 from hitl_gym.safety.polytope.delay import predicted
 from hitl_gym.safety.polytope.frames import frames
 from hitl_gym.safety.polytope.invariant import NoInvariantSet, approaches, invariant_polytope
-from hitl_gym.safety.polytope.system import LinearSystem
+from hitl_gym.safety.polytope.system import LinearSystem, linear_plant
 from hitl_gym.safety.polytope.unsteered import (
     assumed_ranges,
     jumping,
@@ -37,7 +36,9 @@ class Proof(NamedTuple):
     model: LinearModel
     frame: Box  # gives the states their sizes
     faces: Faces
-    aimed: Array  # the faces that leave room for one step of inputs that the machine does not see
+    delayed_disturbance: (
+        Array  # the faces that leave room for one step of inputs that the machine does not see
+    )
     largest: bool  # whether no other frame could give more
     ranges: Box | None = None  # assumed of the states that nobody steers
     approaches: tuple[
@@ -52,7 +53,7 @@ class Proof(NamedTuple):
 
 def prove(problem: SafetyProblem) -> Proof:
     """A proof that assumes nothing, unless a range for some states leaves far more room."""
-    plant = cast(LinearPlant, problem.plant)
+    plant = linear_plant(problem)
     sampled = LinearModel.of(plant, problem.safe_set.halfspaces())
     unsteered = unsteered_states(plant, problem.safe_set.halfspaces()[0])
     choices = list(assumed_ranges(plant, problem.known_bounds, unsteered))
@@ -128,7 +129,7 @@ def _points_in(box: Box) -> Array:
 
 
 def _continuous(problem: SafetyProblem, model: LinearModel, frame: Box) -> LinearModel:
-    plant = cast(LinearPlant, problem.plant)
+    plant = linear_plant(problem)
     if plant.rates is None:
         return model
     return between_samples(model, on_points(plant.rates, plant), plant.dt, frame, problem.reach)
@@ -140,16 +141,20 @@ def _as_known(problem: SafetyProblem, model: LinearModel) -> LinearModel:
 
 
 def _proved(
-    problem: SafetyProblem, model: LinearModel, held: LinearModel, frame: Box, may_aim: bool = True
+    problem: SafetyProblem,
+    model: LinearModel,
+    held: LinearModel,
+    frame: Box,
+    may_delay: bool = True,
 ) -> Proof:
     """A proof for `model`, from an invariant set of `held`, which can do all that it can."""
-    faces, aimed, largest = [(np.zeros((0, frame.dimension)), np.zeros(0))], [], True
+    faces, delayed_disturbance, largest = [(np.zeros((0, frame.dimension)), np.zeros(0))], [], True
     for part in LinearSystem.of(held, frame, problem.human_first).parts():
-        found = invariant_polytope(part, may_aim)
+        found = invariant_polytope(part, may_delay)
         faces.append(part.in_plant_units(found.faces))
-        aimed += [found.aimed] * len(found.faces[1])
+        delayed_disturbance += [found.delayed_disturbance] * len(found.faces[1])
         largest &= found.largest
-    return Proof(model, frame, stacked(*faces), np.array(aimed, np.bool_), largest)
+    return Proof(model, frame, stacked(*faces), np.array(delayed_disturbance, np.bool_), largest)
 
 
 def _approached(problem: SafetyProblem, proof: Proof, ranges: Box) -> Proof:

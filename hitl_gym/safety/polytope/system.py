@@ -10,13 +10,19 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import Faces, scaled_faces
+from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.linear_model import LinearModel, linked, observable_axes
+from hitl_gym.safety.problem import SafetyProblem
 from hitl_gym.support.checks import Array
 
 # How far inside a face the filter aims, so that a float32 action still lands inside, and how far
 # inside the search for a set aims. Both are shares of `input_reach`.
 MARGIN = 1e-6
 INFLATION = 1e-3
+
+
+def linear_plant(problem: SafetyProblem) -> LinearPlant:
+    return problem.plant.require("linear", "method='polytope'", "leave method out")
 
 
 class StepFaces(NamedTuple):
@@ -100,7 +106,7 @@ class LinearSystem:
         """The system without `during`."""
         return replace(self, during=StepFaces(*(rows[:0] for rows in self.during)))
 
-    def aimed(self) -> LinearSystem:
+    def with_delayed_disturbance(self) -> LinearSystem:
         """The system of the point that the machine aims for, y = z − unseen·b.
 
         b moves y only one step later, by when it shows in z, so the machine can answer it.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import support
 from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.linear_model import LinearModel, linked
+from hitl_gym.safety.polytope.system import linear_plant
 from hitl_gym.safety.problem import SafetyProblem
 from hitl_gym.support.checks import Array
 
@@ -26,7 +26,7 @@ def unsteered_states(plant: LinearPlant, normals: Array) -> Array:
 
 def unsteered_notes(problem: SafetyProblem, ranges: Box | None) -> tuple[str, ...]:
     """A sentence on each such state, with the range that a filter assumed of it."""
-    plant, notes = cast(LinearPlant, problem.plant), []
+    plant, notes = linear_plant(problem), []
     for k in np.flatnonzero(unsteered_states(plant, problem.safe_set.halfspaces()[0])):
         if ranges is None or np.isinf(ranges.half_widths[k]):
             outcome = "no range had to be assumed for it"

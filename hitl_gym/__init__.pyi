@@ -1,6 +1,7 @@
 from .support.status import Status as Status
 from .support.kernels import stage as stage
 
+from .geometry.base import SafeSet as SafeSet
 from .geometry.box import Box as Box
 from .geometry.polytope import Polytope as Polytope
 from .geometry.zonotope import Zonotope as Zonotope

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from hitl_gym.envs.observation import LARGEST_OBSERVATION
 from hitl_gym.envs.scenario import Scenario, arguments_of
 from hitl_gym.envs.simulation import Simulation
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array, as_choice, as_count

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, as_box
-from hitl_gym.geometry.polytope import SafeSet, as_safe_set
+from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from hitl_gym.envs.actions import ActionScale, input_of
 from hitl_gym.envs.observation import bind_observation, precision_of
 from hitl_gym.envs.scenario import Scenario
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.humans.base import bind_inputs
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.step import bind_motion

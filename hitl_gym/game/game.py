@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from hitl_gym.game.dynamics import Dynamics
 from hitl_gym.geometry.barrier import Barrier, transform_columns
 from hitl_gym.geometry.box import Box, Limits
-from hitl_gym.geometry.polytope import Polytope, as_safe_set
+from hitl_gym.geometry.polytope import Polytope
+from hitl_gym.geometry.safe_set import as_safe_set
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.control_affine import ControlAffinePlant
 from hitl_gym.plants.examples import game_plant

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hitl_gym.geometry.base import ConvexSet
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.polytope import Polytope, SafeSet, as_safe_set
-from hitl_gym.support.checks import Array, as_array, as_points, by_name
+from hitl_gym.geometry.safe_set import SafeSet
+from hitl_gym.support.checks import Array, as_array, as_count, as_points, by_name
 from hitl_gym.support.elementary import log
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import inlined, kernel
+from hitl_gym.support.limits import MAX_FACES
 
 _FAR = 1e150  # stands for an infinite bound, so that one formula serves one- and two-sided rows
 _NEAREST = 2.0**-54  # of the way from a bound to the centre; nearer than any other float
@@ -35,9 +37,14 @@ class Barrier(Immutable):
     """
 
     def __init__(self, safe_set: SafeSet, center: ArrayLike | None = None) -> None:
-        if not isinstance(safe_set, Box | Polytope):
-            raise ValueError(f"safe_set must be a Box or a Polytope; got {safe_set!r:.60}")
-        self.safe_set, self.n_states = as_safe_set(safe_set, safe_set.dimension), safe_set.dimension
+        if not isinstance(safe_set, ConvexSet):
+            raise ValueError(
+                f"the barrier needs a convex safe_set, a Box or a Polytope; got {safe_set!r:.60}. "
+                "Give one that lies inside your set, or keep to that set with a SafetyFilter"
+            )
+        safe_set.check_unchanged("safe_set")
+        as_count(len(safe_set.halfspaces()[1]), "the number of faces of safe_set", 0, MAX_FACES)
+        self.safe_set, self.n_states = safe_set, safe_set.dimension
         n, names = self.n_states, safe_set.names
         center = by_name(center, names, "center") if names else center
         point = np.zeros(n) if center is None else as_array(center, "center", (n,))

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hitl_gym.geometry.base import ConvexSet
 from hitl_gym.support.checks import Array, as_array, as_count, as_points, by_name
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.labels import Labels, Names, unlabel
 from hitl_gym.support.limits import MAX_VERTICES
 
 
-class Box(Immutable):
+class Box(ConvexSet, Immutable):
     """The set {x : low ≤ x ≤ high}. A bound may be infinite.
 
     Labelled bounds are matched to a plant by name. A box that has `names`, from such bounds or from
@@ -37,12 +38,7 @@ class Box(Immutable):
             )
         self.low, self.high = lows, highs
 
-    @property
-    def names(self) -> tuple[str, ...] | None:
-        return self._names
-
     def over(self, names: Names, what: str) -> Box:
-        """This box as one of the coordinates `names`."""
         box = Box(*Labels(what, self._labels).arrange(np.array([self.low, self.high]), names))
         box._names = tuple(names)
         return box
@@ -64,6 +60,9 @@ class Box(Immutable):
     def half_widths(self) -> Array:
         return (self.high - self.low) / 2
 
+    def margin(self, x: Array) -> Array:
+        return np.concatenate((self.high - x, x - self.low))
+
     def contains(self, x: ArrayLike) -> Any:
         """Whether each point (..., n) lies in the box: a bool for one point."""
         points = as_points(x, "x", self.dimension, finite=False, names=self._names)
@@ -73,6 +72,16 @@ class Box(Immutable):
     def clip(self, x: ArrayLike) -> Array:
         """The nearest point of the box to each point (..., n)."""
         return np.clip(by_name(x, self._names, "x") if self._names else x, self.low, self.high)
+
+    def scatter(self, count: int) -> Array:
+        """`count` points, the same on every call, from 0.01 to 1,000 along an open side."""
+        rng, shape = np.random.default_rng(0), (count, self.dimension)
+        points = rng.normal(size=shape) * np.geomspace(0.01, 1000, count)[:, None]
+        with np.errstate(invalid="ignore"):
+            between = self.low + rng.random(shape) * (self.high - self.low)
+        points = np.where(np.isfinite(self.low), self.low + np.abs(points), points)
+        points = np.where(np.isfinite(self.high), self.high - np.abs(points), points)
+        return np.where(np.isfinite(between), between, points)
 
     def volume(self) -> float:
         return float(np.prod(self.high - self.low))
@@ -125,6 +134,7 @@ def as_box(limits: Limits, name: str, coordinates: int | Names) -> Box:
     """
     size = coordinates if isinstance(coordinates, int | np.integer) else len(coordinates)
     if isinstance(limits, Box):
+        limits.check_unchanged(name)
         box = limits
     else:
         try:

@@ -15,7 +15,9 @@ _STATE, _WEIGHT, _OFFSET = range(3)
 def terms_of(faces: Faces, margin: float = 0.0) -> Array:
     """The entries of H that are not 0, face by face. Most faces have one, being a box's."""
     H, h = faces
-    face, state = np.nonzero(H)
+    used = H != 0
+    used[:, 0] |= ~used.any(axis=1) & (h < 0)  # a face with no entry may still refuse every state
+    face, state = np.nonzero(used)
     last = np.diff(face, append=-1) != 0
     return np.column_stack([state, H[face, state], np.where(last, h[face] - margin, np.nan)])
 

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.geometry.box import Box, Limits, as_box
+from hitl_gym.geometry.base import ConvexSet
+from hitl_gym.geometry.box import Box, as_box
 from hitl_gym.geometry.halfspaces import support
-from hitl_gym.support.checks import Array, as_array, as_count, as_points, by_name
+from hitl_gym.support.checks import Array, as_array, as_points, by_name
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.labels import Labels, Names, unlabel
-from hitl_gym.support.limits import MAX_FACES
 
 
-class Polytope(Immutable):
+class Polytope(ConvexSet, Immutable):
     """The set {x : Hx ≤ h}, with H (faces, n) and h (faces,). It may be unbounded.
 
     Labelled columns of H are matched to a plant by name, as the bounds of a `Box` are.
@@ -25,12 +25,7 @@ class Polytope(Immutable):
         self.h = offsets.arrange(as_array(h, "h", (len(self.H),)), normals.rows)
         self._labels = self._names = normals.columns
 
-    @property
-    def names(self) -> tuple[str, ...] | None:
-        return self._names
-
     def over(self, names: Names, what: str) -> "Polytope":
-        """This polytope as one of the coordinates `names`."""
         polytope = Polytope(Labels(what, self._labels).arrange(self.H, names), self.h)
         polytope._names = tuple(names)
         return polytope
@@ -51,6 +46,9 @@ class Polytope(Immutable):
     @property
     def dimension(self) -> int:
         return self.H.shape[1]
+
+    def margin(self, x: Array) -> Array:
+        return self.h - (self.H * x).sum(axis=1)
 
     def contains(self, x: ArrayLike) -> Any:
         """Whether each point (..., n) lies in the polytope: a bool for one point."""
@@ -76,21 +74,3 @@ class Polytope(Immutable):
 
     def __repr__(self) -> str:
         return f"Polytope({self.H.tolist()}, {self.h.tolist()})"
-
-
-SafeSet = Box | Polytope
-
-
-def as_safe_set(
-    safe_set: Polytope | Limits, coordinates: int | Names, name: str = "safe_set"
-) -> SafeSet:
-    """A box or polytope. A pair (low, high) is a box. For `coordinates` see `as_box`."""
-    if not isinstance(safe_set, Polytope):
-        return as_box(safe_set, name, coordinates)
-    size = coordinates if isinstance(coordinates, int | np.integer) else len(coordinates)
-    if safe_set.dimension != size:
-        raise ValueError(f"{name} must have {size} coordinates; got {safe_set.dimension}")
-    as_count(len(safe_set.h), f"the number of faces of {name}", 0, MAX_FACES)
-    return (
-        safe_set if isinstance(coordinates, int | np.integer) else safe_set.over(coordinates, name)
-    )

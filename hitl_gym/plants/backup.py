@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Limits
-from hitl_gym.geometry.polytope import Polytope, as_safe_set
+from hitl_gym.geometry.polytope import Polytope
+from hitl_gym.geometry.safe_set import as_safe_set
 from hitl_gym.plants.integrator import PlantModel, add_product, rate
 from hitl_gym.plants.jit.compile import compile_rate, of_state_and_parameters
 from hitl_gym.support.checks import Array, as_array, as_positive

@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import overload
 
 from hitl_gym.geometry.membership import reach_of
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.exits import linear as linear_exits
 from hitl_gym.plants.exits import nonlinear as nonlinear_exits

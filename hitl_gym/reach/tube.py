@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits
-from hitl_gym.geometry.polytope import Polytope, SafeSet, as_safe_set
+from hitl_gym.geometry.polytope import Polytope
+from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.plants.step import mark_violations
 from hitl_gym.reach.regions import FLAT, Region, axis_scales

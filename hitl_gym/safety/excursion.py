@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.batch import Batch
 from hitl_gym.safety.certify import certify

@@ -10,7 +10,7 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box, as_box
 from hitl_gym.geometry.halfspaces import Faces, scaled_faces
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.safety.excursion import excursion

@@ -5,7 +5,8 @@ from importlib.resources import files
 from hitl_gym.envs.rewards import QuadraticReward, effort_weights
 from hitl_gym.envs.scenario import Scenario, as_starts
 from hitl_gym.geometry.box import Limits
-from hitl_gym.geometry.polytope import Polytope, as_safe_set
+from hitl_gym.geometry.polytope import Polytope
+from hitl_gym.geometry.safe_set import as_safe_set
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.examples import reachability_plant
 

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from hitl_gym.envs.rewards import QuadraticReward, ScriptedReward, UntilArrival, effort_weights
 from hitl_gym.envs.scenario import Scenario, Starts, as_starts
 from hitl_gym.geometry.box import Box, Limits
-from hitl_gym.geometry.polytope import Polytope, SafeSet, as_safe_set
+from hitl_gym.geometry.polytope import Polytope
+from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array

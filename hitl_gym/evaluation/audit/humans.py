@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.humans.modifiers import Absent, Delayed, Intent, Lagged, Modifier, Noisy
 from hitl_gym.plants.base import Plant

@@ -7,7 +7,7 @@ import numpy as np
 
 from hitl_gym.evaluation.coverage.arx import Arx
 from hitl_gym.geometry.box import as_box
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch

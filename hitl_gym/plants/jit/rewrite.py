@@ -7,7 +7,7 @@ library's sine and cosine, and the array that `return np.array([...])` allocates
 import functools
 import math
 from collections import Counter
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numba
@@ -20,6 +20,8 @@ from numba.core.untyped_passes import IRProcessing
 from numba.extending import overload
 
 from hitl_gym.plants.jit.integers import use_python_integers
+from hitl_gym.plants.jit.methods import as_function
+from hitl_gym.plants.jit.stack_arrays import least
 from hitl_gym.support import elementary
 from hitl_gym.support.kernels import OPTIONS
 from hitl_gym.support.snapshot import installed_as, names_in
@@ -44,6 +46,10 @@ def jitted(value: Any, entries_only: bool = False) -> Any:
         module = ModuleType(value.__name__)
         vars(module).update({name: jitted(member) for name, member in vars(value).items()})
         return module
+    if isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
+        value = as_function(value)
+    if value is least:  # which has its own compiled forms
+        return value
     if not isinstance(value, FunctionType) or (value.__module__ or "").startswith("numpy"):
         return value
     scope = {"pow": _power} | value.__globals__

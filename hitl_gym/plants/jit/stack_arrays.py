@@ -4,6 +4,7 @@ LLVM vectorises the loop over a batch only if nothing inside it is a loop or liv
 here the loops over entries are written out. Each function also runs as Python.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, overload, type_callable
 
+from hitl_gym.geometry.base import least_of
 from hitl_gym.support.checks import Array
 
 _CHECKED: Any = {"forceinline": True, "boundscheck": True}
@@ -73,6 +75,31 @@ def _compile_flatten(value: Any, out: Any, start: Any) -> Any:
         return sequence
     # The members differ in type, as in (0, x[:2]), so no loop can index them.
     return lambda value, out, start: flatten(value[half:], out, flatten(value[:half], out, start))
+
+
+def least(value: Any) -> float:
+    """The least of nested numbers, or NaN if any is."""
+    return least_of(value)
+
+
+@overload(least, strict=False, jit_options=_CHECKED)
+def _compile_least(value: Any) -> Any:
+    def sequence(value: Any) -> Any:
+        low = math.inf
+        for k in range(len(value)):
+            other = least(value[k])
+            low = low if (low < other) | math.isnan(low) else other
+        return low
+
+    if isinstance(value, types.Number):
+        return lambda value: float(value)
+    if isinstance(value, types.Array) and value.ndim == 0:
+        return lambda value: float(value[()])
+    if not isinstance(value, types.Tuple):
+        return sequence
+    if len(value) == 0:
+        return lambda value: math.inf
+    return lambda value: least((least(value[0]), least(value[1:])))
 
 
 def _leaves(kind: Any, place: tuple[int, ...] = ()) -> Iterator[tuple[Any, tuple[int, ...]]]:

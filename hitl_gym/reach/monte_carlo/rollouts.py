@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.humans.base import BoundHuman, bind_inputs
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.step import bind_motion

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.geometry.polytope import SafeSet, as_safe_set
+from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.humans.misfit import memory_rows
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch

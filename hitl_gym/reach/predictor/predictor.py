@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.polytope import SafeSet
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.reach.predictor.mixture_network import COMPONENTS, PredictedMixtures
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp, exp, log

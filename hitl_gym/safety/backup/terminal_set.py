@@ -6,7 +6,7 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import Faces, deepest_point, nearest_point, stacked
-from hitl_gym.geometry.polytope import as_safe_set
+from hitl_gym.geometry.safe_set import as_safe_set
 from hitl_gym.safety.backup.recovery import Recovery, follow
 from hitl_gym.safety.backup.worst_human import Paths, WorstHuman
 from hitl_gym.safety.problem import NoGuaranteeError

@@ -1,13 +1,14 @@
 """What the single and the vector environment share, and how a vector follows an episode's end."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from hitl_gym.envs.actions import ActionScale
 from hitl_gym.envs.observation import LARGEST_OBSERVATION
 from hitl_gym.envs.scenario import Scenario, arguments_of
 from hitl_gym.envs.simulation import Simulation
@@ -15,6 +16,9 @@ from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array, as_choice, as_count
+
+if TYPE_CHECKING:
+    from hitl_gym.envs.rendering.renderer import Renderer
 
 RENDER_MODES = ["rgb_array", "human"]
 NO_TIME_LIMIT = 2**31 - 1
@@ -25,7 +29,11 @@ _BUILT_IN = (
 
 
 class SimulationEnv:
-    """A Gymnasium face of one `Simulation`. Wrappers and agents reach it as `env.unwrapped`."""
+    """What `env.unwrapped` is, single or vector.
+
+    Agents, evaluation and play need only `reset`, `step`, `info` and the public members here.
+    `simulation` is for the wrappers, whose stages share its arrays.
+    """
 
     metadata: dict[str, Any]
     render_mode: str | None
@@ -86,6 +94,27 @@ class SimulationEnv:
             raise AttributeError(f"{self.scenario.name} has no game; build one with hitl_gym.Game")
         return self.scenario.game
 
+    @property
+    def action_scale(self) -> ActionScale:
+        """Converts between actions and the machine's inputs in plant units."""
+        return self.simulation.action_scale
+
+    @property
+    def observation_layout(self) -> list[tuple[str, int, float]]:
+        """The name, size and scale of each part of an observation, in order."""
+        named, parts = self.simulation.batch.named, self.scenario.observation
+        return [(name, len(named[name]), float(scale)) for name, scale in parts.items()]
+
+    def present_as(self, scenario: Scenario) -> None:
+        """Go on as before, but show `scenario` to wrappers and agents, to hide who really acts."""
+        self.simulation.scenario = scenario
+
+    def new_renderer(self, mode: str = "rgb_array") -> "Renderer":
+        """Draws this environment, whatever its own `render_mode`."""
+        from hitl_gym.envs.rendering.renderer import Renderer
+
+        return Renderer(self.simulation, mode, self.overlays)
+
     def _spaces(self) -> tuple[spaces.Box, spaces.Box]:
         """The observation and action spaces of one copy."""
         seen = self.simulation.observations
@@ -108,9 +137,7 @@ class SimulationEnv:
         if self._seeded_by is None:
             raise gymnasium.error.ResetNeeded("call reset before render")
         if self._renderer is None:
-            from hitl_gym.envs.rendering.renderer import Renderer
-
-            self._renderer = Renderer(self.simulation, self.render_mode, self.overlays)
+            self._renderer = self.new_renderer(self.render_mode)
         return self._renderer.render()
 
     def _close_renderer(self) -> None:

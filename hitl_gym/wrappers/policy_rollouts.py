@@ -36,7 +36,7 @@ class PolicyRollouts:
         driven = replace(scenario, human=human, disturbance=next(iter(disturbance), None))
         envs: Any = SharedControlVectorEnv(driven, self.width * self._paths, time_limit_of(env))
         self._twin = twin = envs.simulation
-        twin.scenario = scenario  # a filter trusts the same model as it does outside
+        envs.present_as(scenario)  # a filter trusts the same model as it does outside
         targets = _own_memories(twin)
         sources = _own_memories(self._source)[: len(targets)]
         if [a.shape[:-1] for a in sources] != [a.shape[:-1] for a in targets]:

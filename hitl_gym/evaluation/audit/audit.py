@@ -153,7 +153,7 @@ def _filtered(
     acted, stated = replace(scenario, human=human), [0.0]
 
     def wrapped(env: Any) -> Any:
-        env.unwrapped.simulation.scenario = scenario
+        env.unwrapped.present_as(scenario)
         for wrap in wraps:
             env = wrapped_by(wrap, env)
             stated.append(getattr(env, "stated_risk", 0.0))

@@ -108,13 +108,23 @@ def _shifted(
 def _shifted_rows(misfit: StepResiduals, columns: list[int], shift: int) -> str:
     plant, logged = misfit.logs.plant, np.flatnonzero(misfit.before.any(axis=0))
     commands = [k for k in logged if 0 <= k - plant.n_states < plant.n_human + plant.n_machine]
-    cause = (
-        f"shifted rows: {_listed(misfit, columns)} must move {'up' if shift > 0 else 'down'} by "
-        f"{abs(shift)} row(s), since a row holds a state and the inputs that are given in it"
+    delay = plant.delay - shift
+    if columns == commands and delay >= 0:
+        return (
+            f"a dead time of {delay} row(s), not {plant.delay}, for which the plant needs "
+            f"delay={delay}; or shifted rows: at delay={plant.delay}, "
+            + _moved(misfit, columns, shift)
+        )
+    if columns == commands and plant.delay:
+        return f"shifted rows: even with delay=0, {_moved(misfit, columns, -delay)}"
+    return f"shifted rows: {_moved(misfit, columns, shift)}"
+
+
+def _moved(misfit: StepResiduals, columns: list[int], shift: int) -> str:
+    return (
+        f"{_listed(misfit, columns)} must move {'up' if shift > 0 else 'down'} by {abs(shift)} "
+        "row(s), since a row holds a state and the inputs that are given in it"
     )
-    if columns == commands and shift <= plant.delay:
-        cause += f"; or a dead time, for which the plant needs delay={plant.delay - shift}"
-    return cause
 
 
 def rescalings(misfit: StepResiduals) -> Iterator[Repair]:

@@ -7,7 +7,7 @@ The grounds are an error that follows from the state and inputs, and one that a 
 import numpy as np
 
 from hitl_gym.logs.diagnostics.causes import Repair, refitted_shifts, rescalings, shifts, swaps
-from hitl_gym.logs.diagnostics.outliers import find_glitch, find_wrap
+from hitl_gym.logs.diagnostics.outliers import find_glitch, find_leap
 from hitl_gym.logs.diagnostics.residuals import BLOCK, StepResiduals, rms
 from hitl_gym.logs.trials import Logs
 from hitl_gym.support.checks import Array
@@ -33,11 +33,12 @@ def check_explained(logs: Logs, fitted: bool = False) -> None:
             "sensor that dropped out; remove such rows, or empty the cells and give "
             f"drop_missing=True (--drop-missing). {_OVERRIDE}"
         )
-    if fitted and (wrap := find_wrap(misfit)):
+    if leap := find_leap(misfit, fitted):
         raise ValueError(
-            f"{wrap}, and no input accounts for that. The likely cause is a value that wraps, "
-            "which numpy.unwrap(column, period=...) undoes, or a reset, after which the rows need "
-            f"a new 'trial'. {_OVERRIDE}"
+            f"{leap}, and no input accounts for that. The likely cause is a reset, after which the "
+            "rows need a new 'trial'; a value that wraps, which numpy.unwrap(column, period=...) "
+            "undoes; or a stop, which needs state_limits. If the plant was really struck so hard, "
+            "give check=False (--no-check)"
         )
     shares = misfit.shares()
     if shares.max() > _NEGLIGIBLE:
@@ -71,7 +72,7 @@ def _check_dynamics(misfit: StepResiduals, shares: Array, fitted: bool) -> None:
     raise ValueError(
         f"the plant does not explain these logs: its error in {misfit.names[worst]!r} is "
         f"{min(shares[worst], 1e4):,.0%} of that state's change in a step. The likely cause is "
-        f"{cause}. {_OVERRIDE}"
+        + (cause if fitted else f"{cause}. {_OVERRIDE}")  # a fit to them as they are is wrong
     )
 
 

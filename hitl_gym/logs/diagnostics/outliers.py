@@ -1,4 +1,4 @@
-"""Refusing a few wild values, such as the -999 that a logger writes when a sensor drops out.
+"""Finding a few wild values, such as a reset, or the -999 of a sensor that dropped out.
 
 One of them in thousands of rows ruins a least-squares fit and the limits of the residual, yet
 leaves the plant's usual error as it was.
@@ -10,6 +10,7 @@ from hitl_gym.logs.diagnostics.residuals import StepResiduals
 from hitl_gym.support.checks import Array
 
 _WILD, _ORDINARY = 50.0, 5.0  # times a column's usual change in a step
+_LEAP, _USUAL = 8.0, 0.9  # times the plant's error, at this quantile: 13 σ of normal noise
 _LONGEST = 20  # rows until a wild value is back
 _MOST = 1000  # leaps that are looked at, in a column
 
@@ -46,19 +47,41 @@ def find_glitch(misfit: StepResiduals, fitted: bool) -> str | None:
     return None
 
 
-def find_wrap(misfit: StepResiduals) -> str | None:
-    """Where a state first leaps across its whole range with no cause, as a counter does."""
-    logs, usual = misfit.logs, _usual_changes(misfit)
-    for index, column in enumerate(logs.states.T):
-        if (least := 0.9 * np.ptp(column)) > _WILD * usual[index]:
-            rows = np.flatnonzero((np.abs(np.diff(column)) > least) & (logs.rows_after[:-1] > 0))
-            rows = rows[:_MOST]
-            for row in rows[_without_cause(misfit, index, rows, usual, False)] if len(rows) else ():
-                return (
-                    f"{misfit.names[index]!r} leaps from {column[row]:g} to {column[row + 1]:g} at "
-                    f"t = {logs.t[row + 1]:g} s of trial {logs.trials[logs.run_of_row[row]]}"
-                )
+def find_leap(misfit: StepResiduals, fitted: bool) -> str | None:
+    """Where a state first leaps, by much of its spread, with no cause: a reset or a wrap."""
+    logs, states = misfit.logs, misfit.states
+    moving = (misfit.after != misfit.before)[:, states]
+    errors = misfit.errors(misfit.after, misfit.predicted)
+    known = np.column_stack([misfit.before - misfit.before.mean(axis=0), np.ones(len(errors))])
+    for index in np.flatnonzero(misfit.judged & moving.any(axis=0)):
+        column, error = logs.states[:, index], errors[:, index]
+        least = misfit.after[:, index].std() / 2
+        rows = np.flatnonzero(np.abs(np.diff(column)) > least)
+        rows = rows[logs.rows_after[rows] > 0][: 100 * _MOST]
+        if len(rows := rows[logs.rows_before[rows] >= logs.plant.delay]) == 0:
+            continue
+        if fitted:  # a fit bends to the leaps, so its usual error is that of one without them
+            calm = np.abs(error) <= np.quantile(np.abs(error), _USUAL)
+            error = error - known @ np.linalg.lstsq(known[calm], error[calm])[0]
+        least = max(least, _LEAP * np.quantile(np.abs(error[moving[:, index]]), _USUAL))
+        rows = rows[_missed(misfit, rows)[:, index] > least]
+        # A wrong gain also misses a large move, but then it misses the steps around it too.
+        alone = np.ones(len(rows), np.bool_)
+        for side, room in ((-2, logs.rows_before[rows] > 1), (2, logs.rows_after[rows] > 2)):
+            beside = _missed(misfit, rows + side * room)[:, index] * room
+            alone &= _missed(misfit, rows)[:, index] > 3 * beside
+        for row in rows[alone][:1]:
+            return (
+                f"{misfit.names[index]!r} leaps from {column[row]:g} to {column[row + 1]:g} at "
+                f"t = {logs.t[row + 1]:g} s of trial {logs.trials[logs.run_of_row[row]]}"
+            )
     return None
+
+
+def _missed(misfit: StepResiduals, rows: Array) -> Array:
+    if len(rows) == 0:
+        return np.empty((0, misfit.states.stop))
+    return np.abs(misfit.errors(misfit.values(rows + 1), misfit.step(misfit.values(rows))))
 
 
 def _usual_changes(misfit: StepResiduals) -> Array:

@@ -4,30 +4,43 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from hitl_gym.logs.formats.header import LABELS, Wanted
-from hitl_gym.logs.formats.numbers import (
-    Rows,
-    Table,
-    check_size,
-    decimal_mark,
-    flags,
-    is_text,
-    tidy,
-)
+from hitl_gym.logs.formats.numbers import Rows, Table, check_size, decimal_mark, is_text
 from hitl_gym.logs.options import Options
 
 _FILLER = re.compile(r"[\s,;|]*$|\s*(#|```)")
 _THREADED_BYTES = 1 << 22
+
+
+class Text(NamedTuple):
+    """A file, or those of its lines that follow the first `offset`."""
+
+    path: Path
+    encoding: str
+    content: bytes | None = None  # in place of the file's
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size if self.content is None else len(self.content)
+
+    def stream(self) -> pa.NativeFile:
+        return pa.input_stream(self.path if self.content is None else pa.py_buffer(self.content))
+
+    def lines(self) -> Iterator[str]:
+        with io.TextIOWrapper(self.stream(), self.encoding) as text:
+            yield from (line.lstrip("\ufeff") for line in text)
+
+    def holding(self, lines: Iterable[str]) -> "Text":
+        return self._replace(encoding="utf-8", content="".join(lines).encode())
 
 
 class Layout(NamedTuple):
@@ -45,16 +58,13 @@ def is_data(line: str) -> bool:
     return line[:1].isalnum() or not _FILLER.match(line)
 
 
-def parse(
-    source: Path | bytes, encoding: str, layout: Layout, where: str, drop_missing: bool
-) -> tuple[pa.Table, tuple[int, ...]]:
+def parse(text: Text, layout: Layout, drop_missing: bool) -> tuple[pa.Table, tuple[int, ...]]:
     """The columns, named by their index, and the numbers of the filler rows that were left out."""
-    size = len(source) if isinstance(source, bytes) else source.stat().st_size
     reading = pyarrow.csv.ReadOptions(
-        use_threads=size > _THREADED_BYTES and pa.cpu_count() > 1,
+        use_threads=text.size > _THREADED_BYTES and pa.cpu_count() > 1,
         skip_rows=layout.start,
         column_names=list(map(str, range(layout.width))),
-        encoding=encoding,
+        encoding=text.encoding,
     )
     parsing = pyarrow.csv.ParseOptions(
         delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False
@@ -75,8 +85,8 @@ def parse(
             decimal_point=layout.decimal,
             check_utf8=False,
         )
-        stream = pa.BufferReader(source) if isinstance(source, bytes) else source
-        return pyarrow.csv.read_csv(stream, reading, parsing, conversion)
+        with text.stream() as stream:
+            return pyarrow.csv.read_csv(stream, reading, parsing, conversion)
 
     try:
         # To infer a type, pyarrow holds on to the text of the whole file.
@@ -94,10 +104,10 @@ def parse(
         if row.actual_columns < layout.width:
             fix = "complete it, or leave it out by drop_missing=True (--drop-missing)"
         raise ValueError(
-            f"{where}, row {row.number}: {row.text!r:.80} has {row.actual_columns} cells, not "
-            f"{layout.width}; {fix}"
+            f"{text.path}, row {text.offset + row.number}: {row.text!r:.80} has "
+            f"{row.actual_columns} cells, not {layout.width}; {fix}"
         ) from error
-    return table, tuple(row.number for row in ragged)
+    return table, tuple(text.offset + row.number for row in ragged)
 
 
 NUMBER = re.compile(r"\s*[+\-−]?[.,]?\d")
@@ -127,16 +137,16 @@ def open_quote(text: str, separator: str) -> int | None:
     return match.start(1) if match else None
 
 
-def without_stray_quotes(path: Path, encoding: str, shape: RowShape, start: int) -> bytes | None:
-    """The file in UTF-8, less the stray quotes from line `start` on. None if no cell spans lines.
+def without_stray_quotes(text: Text, shape: RowShape, start: int) -> Text | None:
+    """The text less the stray quotes from line `start` on. None if no cell spans lines.
 
     A quote is stray if its line is a whole row without it, and so is the next.
     """
     mark = re.escape(shape.separator).encode()
     unclosed = re.compile(rb'"(?<![^%s\r\n]")[^"\r\n]*+(?:""[^"\r\n]*+)*+(?![^\r\n])' % mark)
-    if not any(b'"' in chunk and unclosed.search(chunk) for chunk in _chunks(path, encoding)):
+    if not any(b'"' in chunk and unclosed.search(chunk) for chunk in _chunks(text)):
         return None
-    lines = b"".join(_chunks(path, encoding)).splitlines(keepends=True)
+    lines = b"".join(_chunks(text)).splitlines(keepends=True)
     inside = False
     for index in range(start, len(lines)):
         if b'"' not in lines[index]:
@@ -147,7 +157,7 @@ def without_stray_quotes(path: Path, encoding: str, shape: RowShape, start: int)
             lines[index] = (line[:place] + line[place + 1 :]).encode(errors="surrogateescape")
             place = None
         inside = place is not None
-    return b"".join(lines)
+    return text._replace(encoding="utf-8", content=b"".join(lines))
 
 
 def _is_stray(line: str, lines: list[bytes], index: int, shape: RowShape) -> bool:
@@ -156,10 +166,10 @@ def _is_stray(line: str, lines: list[bytes], index: int, shape: RowShape) -> boo
     return not is_data(line) or (shape.fits(line) and (following is None or shape.fits(following)))
 
 
-def _chunks(path: Path, encoding: str) -> Iterator[bytes]:
+def _chunks(text: Text) -> Iterator[bytes]:
     """The file in UTF-8, in pieces of whole lines."""
     with io.BufferedReader(
-        pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8")
+        pa.transcoding_input_stream(text.stream(), text.encoding, "utf-8")
     ) as stream:
         while chunk := stream.read(_CHUNK):
             yield chunk + stream.readline()
@@ -173,11 +183,20 @@ _PLAIN = re.compile(r"\s*-?\d+([.,]\d+)?([eE][+-]?\d+)?\s*")
 _PADDING = re.compile(r'("[^"\n]*")|^ +| +$|( ) +', re.MULTILINE)
 
 
-def read_delimited(path: Path, wanted: Wanted, options: Options) -> Table:
+def read_delimited(path: Path, wanted: Wanted, options: Options) -> list[Table]:
+    """The file's table, or one for each header where files were joined end to end."""
+    text = Text(path, options.encoding)
     try:
-        with io.TextIOWrapper(pa.input_stream(path), options.encoding) as text:
-            head = [text.readline().lstrip("\ufeff"), *itertools.islice(text, HEAD_ROWS - 1)]
-        return _read(path, head, wanted, options)
+        try:
+            table = _read(text, wanted, options)
+        except ValueError:  # as for a further header with more columns
+            if not (parts := _joined(text, wanted)):
+                raise
+        else:
+            wordy = all(is_text(table.columns[name]) for name in wanted.required[1:])
+            if not (wordy or table.rows.skipped) or not (parts := _joined(text, wanted)):
+                return [table]
+        return [_read(part, wanted, options) for part in parts]
     except UnicodeError:
         raise ValueError(
             f"{path} is not {options.encoding} text; save it as UTF-8, or name its encoding, such "
@@ -191,9 +210,11 @@ def is_units_row(cells: Sequence[str], places: dict[str, int], wanted: Wanted) -
     return not any(NUMBER.match(cell) for cell in needed)
 
 
-def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Table:
+def _find_header(text: Text, wanted: Wanted) -> tuple[list[str], int, int, str]:
+    """The first lines, where the header starts and ends among them, and its separator."""
+    head = list(itertools.islice(text.lines(), HEAD_ROWS))
     if not any(map(str.strip, head)):
-        raise ValueError(f"{path} is empty; export the logs again")
+        raise ValueError(f"{text.path} is empty; export the logs again")
     numbers = len(wanted.required) - 1  # a clock may be words
     splits = (
         _split("".join(head[k : _header_end(head, k, separator, numbers)]), separator)
@@ -201,31 +222,57 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
         for separator in _SEPARATORS
     )
     top, choice = divmod(wanted.header_among(splits), len(_SEPARATORS))
-    separator = _SEPARATORS[choice]
-    end = _header_end(head, top, separator, numbers)
+    return head, top, _header_end(head, top, _SEPARATORS[choice], numbers), _SEPARATORS[choice]
+
+
+def _joined(text: Text, wanted: Wanted) -> list[Text]:
+    """The files that were joined in `text`, each from its header on. Empty if it is one file."""
+    head, top, end, separator = _find_header(text, wanted)
+    if wanted.missing(_split("".join(head[top:end]), separator)):
+        return []
+    row = RowShape(separator, 1, len(wanted.required) - 1)
+
+    def is_header(line: str, following: str) -> bool:
+        if NUMBER.match(line) or row.fits(line):
+            return False
+        cells = _split(line, separator)
+        if is_data(line):  # one that lacks a name is refused for that
+            return 2 * len(wanted.missing(cells)) < len(wanted.required)
+        names, below = (len(re.findall(r"[^\s#]+", each)) for each in (line, following))
+        return not wanted.missing(cells) and (separator != " " or names == below)
+
+    pairs = enumerate(itertools.pairwise(itertools.chain(text.lines(), [""])))
+    starts = [k for k, pair in pairs if k >= end and is_header(*pair)]
+    lines = list(text.lines()) if starts else []
+    return [
+        text.holding(lines[start:stop])._replace(offset=start)
+        for start, stop in itertools.pairwise([top, *starts, len(lines)])
+        if any(map(row.fits, lines[start + 1 : stop]))
+    ]
+
+
+def _read(text: Text, wanted: Wanted, options: Options) -> Table:
+    head, top, end, separator = _find_header(text, wanted)
+    where = f"{text.path} from row {text.offset + 1}" if text.offset else str(text.path)
     body = [k for k in range(end, len(head)) if is_data(head[k])]
-    content = None
     if separator == " ":
         head[top] = re.sub(r"^\s*# +", "", head[top])  # as numpy.savetxt writes a header
         if _is_aligned([head[k] for k in (top, *body)]):
-            head = list(map(_unpadded, head))
-            with io.TextIOWrapper(pa.input_stream(path), options.encoding) as text:
-                content = b"".join(_unpadded(line).encode() for line in text)
+            head, text = list(map(_unpadded, head)), text.holding(map(_unpadded, text.lines()))
     header = _split("".join(head[top:end]), separator)
-    places = wanted.locate(header, str(path))
-    shape = RowShape(separator, max(places.values()) + 1, numbers)
-    if content is None and (content := without_stray_quotes(path, options.encoding, shape, end)):
-        lines = itertools.islice(io.TextIOWrapper(io.BytesIO(content), "utf-8"), end, len(head))
-        head[end:] = lines
+    places = wanted.locate(header, where)
+    shape = RowShape(separator, max(places.values()) + 1, len(wanted.required) - 1)
+    if mended := without_stray_quotes(text, shape, end):
+        text, head[end:] = mended, itertools.islice(mended.lines(), end, len(head))
     if not any(places[name] == 0 for name in wanted.required):
         # A first cell such as the label #1 makes no comment of its row.
         body = sorted({*body, *(k for k in range(end, len(head)) if shape.fits(head[k]))})
     if body and is_units_row(_row_at(head, body[0], separator), places, wanted):
         del body[0]
     if not body:
-        raise ValueError(f"{path} has no rows of numbers below its header; export the logs again")
+        raise ValueError(f"{where} has no rows of numbers below its header; export the logs again")
     # Lines that are even twice as long as the first ones would still be too many.
-    check_size(path.stat().st_size // (2 * max(map(len, head))), len(places), str(path))
+    check_size(text.size // (2 * max(map(len, head))), len(places), where)
 
     first = _row_at(head, body[0], separator)
     # Either the header or the rows may end in a separator that the other lacks.
@@ -242,29 +289,14 @@ def _read(path: Path, head: list[str], wanted: Wanted, options: Options) -> Tabl
     numeric = [k for k in measured if k != places["t"] or not options.time_format]
     likely = {k: pa.float64() for k in numeric if k < len(first) and _PLAIN.fullmatch(first[k])}
     layout = Layout(separator, decimal or ".", body[0], width, [*places.values()], types, likely)
-    source, encoding = (path, options.encoding) if content is None else (content, "utf-8")
-    table, skipped = parse(source, encoding, layout, str(path), options.drop_missing)
+    table, skipped = parse(text, layout, options.drop_missing)
     columns = {name: table[str(index)] for name, index in places.items()}
     for column in columns.values():
         try:
             column.validate(full=column.type == pa.string())
         except pa.ArrowInvalid as error:
             raise UnicodeError from error
-    table = Table(columns, Rows(str(path), body[0] + 1, skipped), decimal)
-    return _without_headers(table, header[places["t"]])
-
-
-def _without_headers(table: Table, time_name: str) -> Table:
-    """Less the header's repeats, which files that were joined end to end have."""
-    if not is_text(table.columns["t"]):
-        return table
-    repeats = flags(pc.equal(tidy(table.columns["t"]), time_name))
-    if not repeats.any():
-        return table
-    rows = table.rows
-    skipped = sorted([*rows.skipped, *map(rows.number, np.flatnonzero(repeats).tolist())])
-    columns = {name: column.filter(~repeats) for name, column in table.columns.items()}
-    return Table(columns, Rows(rows.source, rows.first, tuple(skipped)), table.decimal)
+    return Table(columns, Rows(str(text.path), text.offset + body[0] + 1, skipped), decimal)
 
 
 def _header_end(head: list[str], top: int, separator: str, numbers: int) -> int:

@@ -1,6 +1,7 @@
 """A table's cells as numbers, however people spell them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -70,7 +71,10 @@ def tidy(column: Column) -> Column:
     """Text without its padding, and with plain digits, spaces and minus signs."""
     text = pc.fill_null(column.cast(pa.large_string()), "")
     if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
+        distinct = text.unique()
+        plain = [unicodedata.normalize("NFKC", cell) for cell in distinct.to_pylist()]
+        text = pa.array(plain, text.type).take(pc.index_in(text, distinct))
+        text = pc.replace_substring(text, "−", "-")
     return pc.utf8_trim(text, ' \t\r\n\0"')
 
 

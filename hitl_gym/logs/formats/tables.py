@@ -44,15 +44,16 @@ def read_tables(
         return
     for content, trial, group in items_of(source):
         if isinstance(content, pd.DataFrame):
-            table = _from_frame(content, wanted, options, Rows(f"data frame {trial}", 0))
+            tables = [_from_frame(content, wanted, options, Rows(f"data frame {trial}", 0))]
         else:
-            table = _from_file(content, wanted, options)
-        if group is not None:
-            table.columns.setdefault("group", pa.repeat(group, len(table.columns["t"])))
-        yield trial, table
+            tables = _from_file(content, wanted, options)
+        for table in tables:
+            if group is not None:
+                table.columns.setdefault("group", pa.repeat(group, len(table.columns["t"])))
+            yield trial, table
 
 
-def _from_file(path: Path, wanted: Wanted, options: Options) -> Table:
+def _from_file(path: Path, wanted: Wanted, options: Options) -> list[Table]:
     suffix = path.suffix.lower()
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise ValueError(f"{path} is a kind of workbook that is not read; save it as .xlsx or .csv")
@@ -63,12 +64,12 @@ def _from_file(path: Path, wanted: Wanted, options: Options) -> Table:
         )
     try:
         if suffix in WORKBOOKS:
-            return _from_workbook(path, wanted, options)
+            return [_from_workbook(path, wanted, options)]
         if suffix in PARQUET:
             with pyarrow.parquet.ParquetFile(path) as file:
                 check_size(file.metadata.num_rows, file.metadata.num_columns, str(path))
                 frame = file.read().to_pandas(split_blocks=True)  # which copies no column
-            return _from_frame(frame, wanted, options, Rows(str(path), 0))
+            return [_from_frame(frame, wanted, options, Rows(str(path), 0))]
         return read_delimited(path, wanted, options)
     except _DAMAGE as error:
         raise ValueError(

@@ -15,6 +15,7 @@ def simplified(estimate: Estimate, centre: Array) -> tuple[Array, Array]:
     """Gains (n, columns) and constants (n,), with 0 or 1 wherever the logs cannot tell otherwise.
 
     The least telling gain is fixed first, and the others move as their covariance with it says.
+    A 1 comes last, since to fix it may make a coupling out of one that is as likely to be 0.
     """
     result = []
     for state, gains in enumerate(estimate.gains):
@@ -27,7 +28,8 @@ def simplified(estimate: Estimate, centre: Array) -> tuple[Array, Array]:
             squares = (gains - plain)[waiting] ** 2 / covariance.diagonal()[waiting]
             if squares.min() > _PLAIN**2:
                 break
-            index = np.flatnonzero(waiting)[squares.argmin()]
+            order = np.where(squares > _PLAIN**2, np.inf, squares + _PLAIN**2 * plain[waiting])
+            index = np.flatnonzero(waiting)[order.argmin()]
             along = np.eye(len(gains))[index]
             gains, covariance = _given(gains, covariance, along, plain[index])
             fixed[index], waiting[index] = True, False

@@ -10,9 +10,10 @@ from hitl_gym.logs.identification.instruments import CLEAR, Equations, Instrumen
 from hitl_gym.logs.identification.least_squares import least_squares
 from hitl_gym.logs.steps import Estimate, Steps, stretches
 from hitl_gym.support.checks import Array
+from hitl_gym.support.limits import MAX_DELAY
 
 SURE = 4.0  # standard errors
-_MOST_DELAY = 50  # rows that are searched
+_LONG_DELAY = 50  # rows that are searched first
 USUAL_DELAY = 4  # rows; up to here each delay is tried in full
 _BEYOND_DOUBT = 100.0  # times an error's variance; the bias of least squares gains less
 _PERSISTENCES = (0.0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -29,7 +30,7 @@ def first_guess(steps: Steps, delay: int | None) -> tuple[Estimate, bool]:
     guess = least_squares(steps, delay or 0)
     if delay is not None or not guess.spreads.any():
         return guess, True
-    delay, settled = _scan(steps)
+    delay, settled = _likeliest_delay(steps)
     return least_squares(steps, delay) if delay else guess, settled
 
 
@@ -43,9 +44,7 @@ def refine(steps: Steps, guess: Estimate, search: bool) -> Findings:
         guess = guess if delay == guess.delay else least_squares(steps, delay)
         findings = findings._replace(estimate=guess, rivals=rivals)
     delay = guess.delay
-    neighbours = [
-        lag for lag in (delay - 1, delay + 1) if 0 <= lag <= max(longest_delay(steps), delay)
-    ]
+    neighbours = [lag for lag in (delay - 1, delay + 1) if 0 <= lag <= longest_delay(steps, delay)]
     instruments = Instruments(steps, [delay, *neighbours])
     if not instruments.suffice:
         return findings
@@ -81,8 +80,9 @@ def check_revealed(steps: Steps, findings: Findings) -> None:
             f"the logs do not reveal what {steps.names[part][index]!r} does: its clearest gain, on "
             f"{steps.names[state]!r}, is {estimate.gains[state, 1:][part][index]:.2g} ± "
             f"{SURE * errors[state, index]:.2g}. Beside the noise, it varies too little other than "
-            "in answer to the states, or else it was logged after its step. Record more trials, or "
-            "some in which it varies freely, or give the plant's matrices"
+            "in answer to the states, or else it was logged after its step, or acts later than "
+            f"the {min(MAX_DELAY, _lasting(steps, 0.8))} rows that were searched. Record more or "
+            "longer trials, or some in which it varies freely, or give the plant's matrices"
         )
     own = np.arange(steps.n)
     doubts = SURE * np.sqrt(estimate.covariances[own, own + 1, own + 1])
@@ -106,17 +106,34 @@ def _t_values(estimate: Estimate) -> Array:
     return (np.abs(estimate.gains) / errors)[:, 1:]
 
 
-def longest_delay(steps: Steps) -> int:
-    """The longest delay that leaves half of the rows usable."""
+def longest_delay(steps: Steps, found: int = 0) -> int:
+    """The longest delay to try: one that leaves half of the rows, or just past one `found`."""
+    usual = min(_LONG_DELAY, _lasting(steps, 0.5))
+    return usual if found <= usual else max(found, min(found + 2, _lasting(steps, 0.9), MAX_DELAY))
+
+
+def _lasting(steps: Steps, share: float) -> int:
+    """The delay that makes a `share` of the rows unusable."""
     before = steps.logs.rows_before
-    return min(_MOST_DELAY, int(np.median(before[:: len(before) // 10_000 | 1])))
+    return int(np.quantile(before[:: len(before) // 10_000 | 1], share))
 
 
-def _scan(steps: Steps) -> tuple[int, bool]:
+def _likeliest_delay(steps: Steps) -> tuple[int, bool]:
     """The delay at which the commands explain most of a step, and whether that is beyond doubt."""
-    longest = longest_delay(steps)
+    best, settled = _scan(steps, usual := longest_delay(steps), 4096)
+    # Ever longer ones are tried on ever fewer rows, since a run's first rows cannot tell of them.
+    longest, most = usual, min(MAX_DELAY, _lasting(steps, 0.8))
+    while not settled and longest < most:
+        shorter, longest = longest, min(3 * longest + 1, most)
+        if (found := _scan(steps, longest, 1024, best))[0] > shorter:
+            best, settled = found
+    return best, settled
+
+
+def _scan(steps: Steps, longest: int, most_rows: int, default: int = 0) -> tuple[int, bool]:
+    """The same among delays up to `longest`. It is the `default` unless one is clearly better."""
     rows = steps.rows(0)
-    rows = stretches(rows[steps.logs.rows_before[rows] >= longest], 4096, 16)
+    rows = stretches(rows[steps.logs.rows_before[rows] >= longest], most_rows, 16)
     if len(rows) < 3 * (len(steps.names) + 1):
         return 0, False
     others = np.delete(steps.known(rows, 0), np.r_[steps.commands] + 1, axis=1)
@@ -133,7 +150,7 @@ def _scan(steps: Steps) -> tuple[int, bool]:
     explained = (moments * np.linalg.solve(products, moments)).sum(axis=1)
     left = np.maximum(np.square(following).sum(axis=0) - explained, 0) + rounding
     scores = len(rows) * np.log(left).sum(axis=1)
-    best = int(scores.argmin()) if scores.min() < scores[0] - 4 * CLEAR else 0
+    best = int(scores.argmin()) if scores.min() < scores[default] - 4 * CLEAR else default
     return best, bool(
         (np.delete(left, best, axis=0) > _BEYOND_DOUBT * left[best]).any(axis=1).all()
     )
@@ -141,7 +158,7 @@ def _scan(steps: Steps) -> tuple[int, bool]:
 
 def _likely_delays(steps: Steps, guess: Estimate) -> list[int]:
     """The delay with the least J, and then those that are not clearly worse."""
-    longest = longest_delay(steps)
+    longest = longest_delay(steps, guess.delay)
     delays, best = set(range(min(USUAL_DELAY, longest) + 1)), guess.delay
     while True:
         delays |= set(range(max(best - 2, 0), min(best + 2, longest) + 1))
@@ -170,13 +187,25 @@ def _misfits(instruments: Instruments, guess: Estimate, delays: Sequence[int]) -
 
 
 def _allowing_gusts(equations: Equations, state: int) -> Solution:
-    """The solution with the least persistent gust that explains the logs about as well as any."""
-    solutions = [equations.solve(state, persistence) for persistence in (None, *_PERSISTENCES)]
-    least = min(solution.misfit for solution in solutions)
-    scale = max(least / solutions[0].freedom, 1)
-    if solutions[0].misfit < least + CLEAR * scale:
-        return solutions[0]
-    return next(solution for solution in solutions if solution.misfit < least + 2 * scale)
+    """The solution that allows for a gust, if that clearly helps.
+
+    The gains move with the gust's persistence, so they are averaged over its likelihood.
+    """
+    calm, grid = equations.solve(state), np.array(_PERSISTENCES)
+    for _ in range(2):
+        solutions = [equations.solve(state, each) for each in grid]
+        misfits = np.array([solution.misfit for solution in solutions])
+        excess = (misfits - misfits.min()) / (scale := max(misfits.min() / calm.freedom, 1))
+        if calm.misfit < misfits.min() + CLEAR * scale:
+            return calm
+        near = np.flatnonzero(excess < CLEAR)
+        grid = np.linspace(grid[max(near[0] - 1, 0)], grid[min(near[-1] + 1, len(grid) - 1)], 13)
+    best, weights = solutions[misfits.argmin()], np.exp(-excess / 2)
+    each = np.array([solution.gains for solution in solutions])
+    return best._replace(
+        gains=np.average(each, axis=0, weights=weights),
+        covariance=best.covariance + np.cov(each.T, aweights=weights, ddof=0),
+    )
 
 
 def _allowing_noise(noisy: Equations, state: int, plain: Solution) -> Solution:

@@ -18,6 +18,7 @@ from hitl_gym.logs.identification.estimation import (
     longest_delay,
     refine,
 )
+from hitl_gym.logs.identification.held_states import fit_to_fresh_values
 from hitl_gym.logs.identification.least_squares import least_squares
 from hitl_gym.logs.options import Options
 from hitl_gym.logs.read import Source, best_explained, readings
@@ -95,7 +96,8 @@ def identify_logs(
     own_channels = bool(machine_inputs)
     guesses = [_guessed(each, own_channels, delay) for each in readings(source, blank, checked)]
     steps, guess, reading, settled = guesses[best_explained([each.reading for each in guesses])]
-    logs, findings = reading.logs, refine(steps, guess, search=not settled)
+    logs, findings = reading.logs, fit_to_fresh_values(steps, guess, search=delay is None)
+    findings = findings or refine(steps, guess, search=not settled)
     if checked.check:
         if findings.estimate.delay != guess.delay and not findings.rivals:
             guess = least_squares(steps, findings.estimate.delay)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,3 +28,20 @@ def test_a_rare_hard_push_that_the_plant_follows_is_no_glitch(rng):
     u[[1, 700, 1500]] = 50
     frame = pd.DataFrame({"t": np.arange(2000), "x": lfilter([0, 1], [1, -0.1], u), "u": u})
     assert hg.identify_plant(frame, ["x"], ["u"], 1).A[0, 0] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.01])
+@pytest.mark.parametrize("steps", [15, 200])
+def test_a_reset_under_a_running_clock_is_named(noise, steps, drive, plant, rng):
+    frame = drive(trials=1200 // steps, steps=steps)
+    frame[["gap", "v_own"]] += noise * rng.normal(size=(1200, 2))
+    joined = frame.drop(columns="trial").assign(t=np.arange(1200) / 10)
+    for read in (
+        lambda logs: hg.read_logs(logs, plant).plant,
+        lambda logs: hg.identify_plant(logs, plant.states, plant.inputs, 0.1),
+    ):
+        with pytest.raises(ValueError, match="a reset, after which") as refusal:
+            read(joined)
+        assert round(10 * float(re.search(r"t = (\S+) s", str(refusal.value))[1])) % steps == 0
+        marked = read(joined.assign(trial=frame.trial))
+        assert marked.B_human[1, 0] == pytest.approx(0.1, rel=0.05)

@@ -103,6 +103,28 @@ def test_two_spaces_around_an_empty_cell_are_no_padding(frame, reads_as, tmp_pat
     reads_as(tmp_path / "logs.csv")
 
 
+@pytest.mark.parametrize(
+    ("separator", "mark"), [(",", ""), (";", "\ufeff"), (",", "#"), (" ", "# ")]
+)
+@pytest.mark.parametrize(
+    "order", ["trial t v_own gap a", "a gap t v_own trial", "t trial gap v_own note a"]
+)
+def test_joined_files_are_each_read_by_their_own_header(
+    separator, mark, order, frame, reads_as, tmp_path
+):
+    parts = frame[:90], frame[:0], frame[90:].assign(note="fine")[order.split()]
+    text = "".join(mark + part.to_csv(index=False, sep=separator) for part in parts)
+    (tmp_path / "logs.csv").write_text(text, "utf-8")
+    reads_as(tmp_path / "logs.csv")
+
+
+def test_a_joined_file_that_lacks_a_column_is_named(frame, plant, tmp_path):
+    parts = frame[:90], frame[90:].rename(columns={"gap": "range"})
+    (tmp_path / "logs.csv").write_text("".join(part.to_csv(index=False) for part in parts))
+    with pytest.raises(ValueError, match="from row 92 has no column 'gap'"):
+        hg.read_logs(tmp_path / "logs.csv", plant)
+
+
 def test_rows_keep_their_numbers_below_a_repeated_header(plant, tmp_path):
     header = "t,gap,v_own,a\n"
     (tmp_path / "logs.csv").write_text(f"{header}0,1,0,0\n# next\n{header}0.1,oops,0,0\n")

@@ -24,6 +24,7 @@ def steered(
     sees_log=True,
     trials=40,
     late=0.0,
+    lasting=0.9,
 ):
     """Logs of someone who steers to the origin. A share `late` of a command acts one row later."""
     rng, steps = np.random.default_rng(seed), 250
@@ -32,7 +33,7 @@ def steered(
     for k in range(steps):
         logged = x + noise * rng.normal(size=x.shape)
         wish = memory * wish + np.sqrt(1 - memory**2) * rng.normal(size=trials)
-        wind = 0.9 * wind + np.sqrt(0.19) * rng.normal(size=trials)
+        wind = lasting * wind + np.sqrt(1 - lasting**2) * rng.normal(size=trials)
         commands.append(own * wish - (logged if sees_log else x) @ [0.8, 0.9])
         rows.append(np.column_stack([range(trials), np.full(trials, k / 10), logged, commands[-1]]))
         acting = (1 - late) * commands[-1 - delay] + late * commands[-2 - delay]
@@ -151,3 +152,40 @@ def test_noise_on_the_logged_input_does_not_shrink_its_gain(rng):
     frame = pd.DataFrame({"t": np.arange(len(u)), "x": x, "u": u + 0.6 * rng.normal(size=len(u))})
     found = hg.identify_plant(frame, ["x"], ["u"], 1)
     assert found.B_human.item() == pytest.approx(0.5, abs=0.015)  # least squares gives 0.42
+
+
+@pytest.mark.parametrize("lasting", [0.6, 0.85, 0.93, 0.97])
+def test_a_gust_of_any_persistence_leaves_the_gains_right(lasting):
+    frame = steered(gust=0.2, lasting=lasting, noise=0.0, trials=200)
+    found = hg.identify_plant(frame, *NAMES, **LIMITS, delay=0)
+    assert pytest.approx(A, abs=0.015) == found.A
+    assert_covered(found)
+
+
+def with_deadband(values, band):
+    held = values.to_numpy().copy()
+    for k in range(1, len(held)):
+        held[k] = held[k - 1] if abs(held[k] - held[k - 1]) < band else held[k]
+    return held
+
+
+HOLDS = {
+    "deadband": lambda values: with_deadband(values, 0.06),
+    "slow": lambda values: values.where(np.arange(len(values)) % 3 == 0).ffill(),
+}
+
+
+@pytest.mark.parametrize("hold", HOLDS)
+@pytest.mark.parametrize(
+    ("columns", "delay", "noise", "gust"),
+    [(["x", "v"], 2, 0.0, 0.0), (["v"], 0, 0.003, 0.0), (["x", "v"], 1, 0.003, 0.03)],
+)
+def test_a_value_that_was_only_held_is_no_measurement(hold, columns, delay, noise, gust):
+    frame = steered(delay=delay, noise=noise, gust=gust, own=0.3, memory=0.8, trials=16)
+    frame[columns] = frame.groupby("trial")[columns].transform(HOLDS[hold])
+    found = hg.identify_plant(frame, *NAMES, **LIMITS)
+    assert found.delay == delay
+    assert found.B_human[1, 0] == pytest.approx(B[1], rel=0.03)
+    assert pytest.approx(A, abs=0.01) == found.A
+    assert_covered(found)
+    assert len(hg.read_logs(frame, found)) == len(frame)

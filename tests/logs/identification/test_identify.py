@@ -87,7 +87,7 @@ def test_an_input_that_was_logged_late_is_named_though_the_fit_gives_it_no_effec
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.02, 0.5])
-@pytest.mark.parametrize("delay", [1, 5, 30])
+@pytest.mark.parametrize("delay", [1, 5, 30, 60, 200])
 def test_an_input_that_acts_late_gives_the_plant_a_delay(delay, noise, rng):
     frame = tank(rng, noise)
     early = frame.assign(valve=frame.valve.shift(-delay)).dropna()
@@ -184,3 +184,20 @@ def test_feedback_in_a_gust_is_not_taken_for_a_shift(own, smoothing, delay, lead
     else:
         found = hg.identify_plant(frame, ["x"], ["u"], 1)
         assert (found.delay, found.B_human.item()) == (0, pytest.approx(0.3, abs=0.06))
+
+
+def test_a_delay_of_most_of_a_trial_is_found(rng):
+    u = rng.normal(size=(200, 20))
+    x = lfilter([0] * 13 + [0.5], [1, -0.8], u) + rng.normal(size=(200, 1)) * 0.8 ** np.arange(20)
+    trial, t = np.divmod(np.arange(4000), 20)
+    frame = pd.DataFrame({"trial": trial, "t": t, "x": x.ravel(), "u": u.ravel()})
+    found = hg.identify_plant(frame, ["x"], ["u"], 1)
+    assert (found.delay, found.B_human.item()) == (12, pytest.approx(0.5))
+
+
+def test_a_wrong_delay_is_named_beside_the_right_one(rng):
+    frame = tank(rng, 0.02)
+    early = frame.assign(valve=frame.valve.shift(-7)).dropna()
+    with pytest.raises(ValueError, match=r"dead time of 7 row\(s\), not 4") as refusal:
+        hg.identify_plant(early, ["temp"], ["valve"], 1, delay=4)
+    assert "check=False" not in str(refusal.value)

@@ -57,20 +57,16 @@ def find_leap(misfit: StepResiduals, fitted: bool) -> str | None:
         column, error = logs.states[:, index], errors[:, index]
         least = misfit.after[:, index].std() / 2
         rows = np.flatnonzero(np.abs(np.diff(column)) > least)
-        rows = rows[logs.rows_after[rows] > 0][: 100 * _MOST]
-        if len(rows := rows[logs.rows_before[rows] >= logs.plant.delay]) == 0:
+        inside = (logs.rows_before[rows] >= logs.plant.delay + 2) & (logs.rows_after[rows] > 2)
+        if len(rows := rows[inside][: 100 * _MOST]) == 0:
             continue
         if fitted:  # a fit bends to the leaps, so its usual error is that of one without them
             calm = np.abs(error) <= np.quantile(np.abs(error), _USUAL)
             error = error - known @ np.linalg.lstsq(known[calm], error[calm])[0]
         least = max(least, _LEAP * np.quantile(np.abs(error[moving[:, index]]), _USUAL))
-        rows = rows[_missed(misfit, rows)[:, index] > least]
+        earlier, missed, later = (_missed(misfit, rows + side)[:, index] for side in (-2, 0, 2))
         # A wrong gain also misses a large move, but then it misses the steps around it too.
-        alone = np.ones(len(rows), np.bool_)
-        for side, room in ((-2, logs.rows_before[rows] > 1), (2, logs.rows_after[rows] > 2)):
-            beside = _missed(misfit, rows + side * room)[:, index] * room
-            alone &= _missed(misfit, rows)[:, index] > 3 * beside
-        for row in rows[alone][:1]:
+        for row in rows[(missed > least) & (missed > 3 * np.maximum(earlier, later))][:1]:
             return (
                 f"{misfit.names[index]!r} leaps from {column[row]:g} to {column[row + 1]:g} at "
                 f"t = {logs.t[row + 1]:g} s of trial {logs.trials[logs.run_of_row[row]]}"
@@ -79,8 +75,6 @@ def find_leap(misfit: StepResiduals, fitted: bool) -> str | None:
 
 
 def _missed(misfit: StepResiduals, rows: Array) -> Array:
-    if len(rows) == 0:
-        return np.empty((0, misfit.states.stop))
     return np.abs(misfit.errors(misfit.values(rows + 1), misfit.step(misfit.values(rows))))
 
 

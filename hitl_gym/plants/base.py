@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+import functools
 from collections.abc import Sequence
-from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -15,12 +15,16 @@ from hitl_gym.plants.integrator import LARGEST_STATE, PlantModel, at_points
 from hitl_gym.support.checks import Array, as_count, as_points, as_positive
 from hitl_gym.support.immutable import FrozenList, Immutable
 from hitl_gym.support.limits import MAX_DELAY, MAX_INPUTS, MAX_STATES
+from hitl_gym.support.portable import Portable
 
 if TYPE_CHECKING:
+    from hitl_gym.plants.backup import Backup
     from hitl_gym.plants.linear import LinearPlant
 
 Names = Sequence[str] | None
 _LOG_COLUMNS = ("trial", "group", "t")
+_MAX_DISTURBANCES = MAX_INPUTS + MAX_STATES  # each state may have a residual
+_NO_EQUATIONS = "subclass Plant, and define next_state(self, x, human, machine, disturbance)"
 _OFFERS = {
     "linear": "a LinearPlant",
     "affine": "a plant that is affine in its inputs",
@@ -28,12 +32,15 @@ _OFFERS = {
 }
 
 
-class Plant(Immutable, ABC):
+class Plant(Immutable):
     """A system with three kinds of input: the human's, the machine's and disturbances.
 
+    To write your own in discrete time, subclass it and define `next_state`.
+
     `states`, `inputs` (the human's), `machine_inputs` and `disturbances` are the names of its
-    columns in logs. Each kind has limits, a `Box` that is infinite where none was given.
-    `state_limits` are stops that the state rests against, such as a speed that never turns
+    columns in logs, or their number. By default the machine has as many inputs as the human.
+    Each kind has limits, a `Box` that is infinite where none was given.
+    `state_limits` are bounds that the state rests against, such as a speed that never turns
     negative: the state is clipped to them after every substep, and filters rely on them.
 
     `delay` is the number of steps from a command, the human's or the machine's, to its effect.
@@ -46,43 +53,98 @@ class Plant(Immutable, ABC):
 
     affine = False  # whether ẋ, or x⁺ if that is what the equations give, is affine in the inputs
     continuous = False  # whether it moves between its samples, and is held to the safe set there
-    substeps: int
-    backup: Any = None  # a `Backup`, which filters use where no invariant set can be computed
+    substeps = 1
+    _address: Any  # of the compiled dynamics
 
     def __init__(
         self,
-        sizes: tuple[int, int, int, int],
+        *,
+        states: Names | int,
+        inputs: Names | int,
         dt: float,
-        names: tuple[Names, Names, Names, Names],
-        limits: tuple[Limits, Limits, Limits, Limits],
-        delay: int = 0,
+        machine_inputs: Names | int = None,
+        disturbances: Names | int = None,
+        human_limits: Limits = None,
+        machine_limits: Limits = None,
+        disturbance_limits: Limits = None,
+        state_limits: Limits = None,
         state_range: Limits = None,
+        delay: int = 0,
+        backup: Backup | None = None,
     ) -> None:
-        """Each tuple is ordered state, human, machine, disturbance."""
-        self.n_states = as_count(sizes[0], "the number of states", 1, MAX_STATES)
-        self.n_human = as_count(sizes[1], "the number of human inputs", 1, MAX_INPUTS)
-        self.n_machine = as_count(sizes[2], "the number of machine inputs", 1, MAX_INPUTS)
-        self.n_disturbances = as_count(
-            sizes[3], "the number of disturbances", 0, MAX_INPUTS + MAX_STATES
+        self.states = _as_names(states, "states", "x", 1, MAX_STATES)
+        self.inputs = _as_names(inputs, "inputs", "u", 1, MAX_INPUTS)
+        if machine_inputs is None or isinstance(machine_inputs, Integral):
+            twins = self.inputs
+            if machine_inputs not in (None, len(twins)):
+                twins = _as_names(machine_inputs, "machine_inputs", "u", 1, MAX_INPUTS)
+            machine_inputs = [f"{name}_machine" for name in twins]
+        self.machine_inputs = _as_names(machine_inputs, "machine_inputs", "u", 1, MAX_INPUTS)
+        self.disturbances = _as_names(
+            0 if disturbances is None else disturbances, "disturbances", "d", 0, _MAX_DISTURBANCES
         )
-        self.dt = as_positive(dt, "dt")
-        self.states = _as_names(names[0], "states", _numbered("x", self.n_states))
-        self.inputs = _as_names(names[1], "inputs", _numbered("u", self.n_human))
-        twins = self.inputs if self.n_machine == self.n_human else _numbered("u", self.n_machine)
-        self.machine_inputs = _as_names(names[2], "machine_inputs", [f"{u}_machine" for u in twins])
-        self.disturbances = _as_names(names[3], "disturbances", _numbered("d", self.n_disturbances))
         _check_distinct([*self.states, *self.inputs, *self.machine_inputs, *self.disturbances])
-        self.state_limits = as_box(limits[0], "state_limits", self.states)
-        self.human_limits = as_box(limits[1], "human_limits", self.inputs)
-        self.machine_limits = as_box(limits[2], "machine_limits", self.machine_inputs)
-        self.disturbance_limits = as_box(limits[3], "disturbance_limits", self.disturbances)
+        self.n_states, self.n_human = len(self.states), len(self.inputs)
+        self.n_machine, self.n_disturbances = len(self.machine_inputs), len(self.disturbances)
+        self.dt = as_positive(dt, "dt")
+        self.state_limits = as_box(state_limits, "state_limits", self.states)
+        self.human_limits = as_box(human_limits, "human_limits", self.inputs)
+        self.machine_limits = as_box(machine_limits, "machine_limits", self.machine_inputs)
+        self.disturbance_limits = as_box(
+            disturbance_limits, "disturbance_limits", self.disturbances
+        )
         self.delay = as_count(delay, "delay, in steps,", 0, MAX_DELAY)
         self.state_range = as_box(state_range, "state_range", self.states)
+        if backup is not None and not hasattr(backup, "check"):
+            raise ValueError(f"backup must be a hitl_gym.Backup; got {backup!r:.60}")
+        self.backup: Any = backup
+        if type(self) is Plant:
+            raise ValueError(_NO_EQUATIONS)
         if not self.machine_limits.contains(np.zeros(self.n_machine)):
             raise ValueError(
                 f"machine_limits must include 0, which is no input; got {self.machine_limits}. "
                 "Give the machine's input as an offset from a neutral value"
             )
+
+    def __init_subclass__(cls) -> None:
+        """Have `_finish` follow the whole constructor, whose attributes the equations may read."""
+        own = cls.__init__
+
+        @functools.wraps(own)
+        def construct(self: Plant, *arguments: Any, **options: Any) -> None:
+            own(self, *arguments, **options)
+            if type(self).__init__ is construct:
+                self._finish()
+
+        cls.__init__ = construct  # type: ignore[method-assign]
+
+    def _finish(self) -> None:
+        kind = type(self)
+        if not hasattr(self, "backup"):
+            raise ValueError(f"{kind.__name__}.__init__ must call super().__init__(states=…, …)")
+        written = kind.next_state is not Plant.next_state
+        if written != (kind._dynamics is Plant._dynamics):
+            raise ValueError(f"{kind.__name__} must have one set of equations; {_NO_EQUATIONS}")
+        if written:
+            from hitl_gym.plants.jit.compile import compile_rate
+
+            if self.continuous or self.substeps != 1:
+                raise ValueError("next_state moves in whole steps; use a ControlAffinePlant")
+            law = Portable(self.next_state)
+            sizes = (self.n_states, self.n_human, self.n_machine, self.n_disturbances)
+            if (shape := result_shape(law.function, "next_state", sizes)) != sizes[:1]:
+                raise ValueError(f"next_state must give {sizes[0]} numbers; got shape {shape}")
+            self._address = compile_rate((law,), (*sizes, 0), discrete=True)
+        if self.backup is not None:
+            self.backup.check(self)
+
+    def next_state(self, x: Array, human: Array, machine: Array, disturbance: Array) -> Any:
+        """x⁺ (n,) from one state and the vector of each kind of input.
+
+        A subclass's is compiled when the plant is made, with the values that its attributes and
+        globals then have. Its result is clipped to `state_limits`.
+        """
+        return self.step(x, human, machine, disturbance)
 
     @property
     def linear(self) -> LinearPlant | None:
@@ -112,28 +174,21 @@ class Plant(Immutable, ABC):
                 f"{alternative}"
             )
 
-    def _take_backup(self, backup: Any) -> None:
-        if backup is not None:
-            if not hasattr(backup, "check"):
-                raise ValueError(f"backup must be a hitl_gym.Backup; got {backup!r:.60}")
-            backup.check(self)
-        self.backup = backup
-
     @property
     def action_limits(self) -> Box:
         """The machine's inputs that actions span: its limits, with ±1 where it has none."""
         low, high = self.machine_limits.low, self.machine_limits.high
         return Box(np.where(np.isfinite(low), low, -1.0), np.where(np.isfinite(high), high, 1.0))
 
-    @abstractmethod
     def _dynamics(self) -> tuple[Array, Any, Array]:
         """The first three fields of `PlantModel`."""
+        return np.zeros((0, 0)), self._address, np.zeros(0)
 
-    @abstractmethod
     def within_steps(self) -> Any:
-        """What `motion` needs to follow the plant between its samples; None in discrete time."""
+        """What a step needs to follow a continuous plant between its samples."""
+        return None
 
-    @cached_property
+    @functools.cached_property
     def model(self) -> PlantModel:
         """The plant as the kernels `advance` and `rate` take it."""
         low = np.maximum(self.state_limits.low, -LARGEST_STATE)
@@ -178,24 +233,52 @@ class Plant(Immutable, ABC):
         return f"{type(self).__name__}(states={self.states}, inputs={self.inputs}, dt={self.dt:g})"
 
 
-def _numbered(letter: str, count: int) -> list[str]:
-    return [f"{letter}{k + 1}" for k in range(count)]
+def result_shape(function: Any, name: str, sizes: Sequence[int], *rest: Array) -> tuple[int, ...]:
+    """The shape of what a user's function gives for vectors of these sizes, and then `rest`.
+
+    It is called as Python, where errors are readable.
+    """
+    vectors = [np.linspace(0.1, 0.2, size) for size in sizes]
+    call = f"{name} failed on the state {vectors[0].tolist()}"
+    try:
+        with np.errstate(all="ignore"):
+            value = function(*vectors, *rest)
+        if hasattr(value, "keys"):
+            raise TypeError("its result is labelled; return plain numbers, in the states' order")
+        if value is None:
+            raise TypeError("it returned nothing")
+        return np.asarray(value, dtype=float).shape or (1,)
+    except Exception as error:
+        others = f"{len(rest[0])} parameters" if rest else f"inputs of sizes {sizes[1:]}"
+        raise ValueError(
+            f"{call} with {others} ({error!r}); it must take one state, of {sizes[0]} numbers, "
+            "and return numbers"
+        ) from error
 
 
-def _as_names(names: Names, what: str, default: list[str]) -> list[str]:
-    if names is None:
-        return FrozenList(default)
+def named(names: Any, count: int, what: str) -> Names | int:
+    """The names that a user gave for `count` columns of the equations, or else `count`."""
+    if names is not None and len(names := _as_list(names, what)) != count:
+        raise ValueError(
+            f"{what} has {len(names)} names, but the dynamics have {count}; give one each"
+        )
+    return count if names is None else names
+
+
+def _as_list(names: Any, what: str) -> list[str]:
     if (
         isinstance(names, str)
         or not np.iterable(names)
         or not all(isinstance(name, str) and name.strip() for name in names)
     ):
-        raise ValueError(f"{what} must be a list of names, such as {default}; got {names!r}")
-    if len(names) != len(default):
-        raise ValueError(
-            f"{what} has {len(names)} names, but the dynamics have {len(default)}; give one each"
-        )
-    return FrozenList(map(str, names))
+        raise ValueError(f"{what} must be a list of names, such as ['a', 'b']; got {names!r}")
+    return list(map(str, names))
+
+
+def _as_names(names: Any, what: str, letter: str, least: int, most: int) -> list[str]:
+    given = None if isinstance(names, Integral) else _as_list(names, what)
+    count = as_count(names if given is None else len(given), f"the number of {what}", least, most)
+    return FrozenList(given or (f"{letter}{k + 1}" for k in range(count)))
 
 
 def _check_distinct(names: list[str]) -> None:

@@ -10,15 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Limits
-from hitl_gym.plants.base import Names, Plant
+from hitl_gym.plants.base import Names, Plant, named, result_shape
 from hitl_gym.plants.exits.nonlinear import NonlinearPath
 from hitl_gym.plants.integrator import at_points
-from hitl_gym.plants.jit.compile import compile_rate, of_state_and_parameters
 from hitl_gym.plants.stiffness import ACCURATE, STABLE, default_substeps
 from hitl_gym.support.checks import Array, as_array, as_count
 from hitl_gym.support.labels import unlabel
 from hitl_gym.support.limits import MAX_STATES, MAX_SUBSTEPS
-from hitl_gym.support.portable import Portable
+from hitl_gym.support.portable import Portable, of_state_and_parameters
 
 if TYPE_CHECKING:
     from hitl_gym.plants.backup import Backup
@@ -66,6 +65,8 @@ class ControlAffinePlant(Plant):
         delay: int = 0,
         state_range: Limits = None,
     ) -> None:
+        from hitl_gym.plants.jit.compile import compile_rate
+
         if states is None:
             raise ValueError("give states=, a list of the states' names or their number")
         n = as_count(len(states) if hasattr(states, "__len__") else states, "states", 1, MAX_STATES)
@@ -74,14 +75,14 @@ class ControlAffinePlant(Plant):
             self.substeps = as_count(substeps, "substeps", 1, MAX_SUBSTEPS)
         rows: Any = None if isinstance(states, Integral) else states
         human_gain = _in_order(human_gain, "human_gain", rows, inputs)
-        other = _in_order(disturbance_gain, "disturbance_gain", rows, disturbances)
+        disturbance_gain = _in_order(disturbance_gain, "disturbance_gain", rows, disturbances)
         given = (
             _in_order(drift, "drift", rows, None),
             human_gain,
             human_gain
             if machine_gain is None
             else _in_order(machine_gain, "machine_gain", rows, machine_inputs),
-            np.zeros((n, 0)) if other is None else other,
+            np.zeros((n, 0)) if disturbance_gain is None else disturbance_gain,
         )
         terms = tuple(
             Portable(term) if callable(term) else as_array(term, name)
@@ -90,41 +91,33 @@ class ControlAffinePlant(Plant):
         widths = [self._width(term, name, n) for term, name in zip(given, _TERMS, strict=True)]
         if widths[0] != 1:
             raise ValueError(f"drift must give {n} numbers, one for each state")
-        sizes = (n, widths[1], widths[2], widths[3])
         super().__init__(
-            sizes,
-            dt,
-            (rows, inputs, machine_inputs, disturbances),
-            (state_limits, human_limits, machine_limits, disturbance_limits),
-            delay,
-            state_range,
+            states=states,
+            inputs=named(inputs, widths[1], "inputs"),
+            machine_inputs=named(machine_inputs, widths[2], "machine_inputs"),
+            disturbances=named(disturbances, widths[3], "disturbances"),
+            dt=dt,
+            human_limits=human_limits,
+            machine_limits=machine_limits,
+            disturbance_limits=disturbance_limits,
+            state_limits=state_limits,
+            state_range=state_range,
+            delay=delay,
+            backup=backup,
         )
         tolerance = ACCURATE if substeps is None else STABLE
         stopped = substeps is None and len(self.state_limits.halfspaces()[1]) > 0
-        counts = (*sizes, len(self.parameters))
+        counts = (n, *widths[1:], len(self.parameters))
         self._address = compile_rate(terms, counts, self.parameters, tolerance, stopped)
         if substeps is None:
             self.substeps = default_substeps(self.rate, self.state_limits, self.dt)
-        self._take_backup(backup)
 
     def _width(self, term: Term, name: str, n: int) -> int:
-        """The number of columns of a term, from one call as Python, where errors are readable."""
-        x = np.linspace(0.1, 0.2, n)
-        try:
-            with np.errstate(all="ignore"):
-                value = (
-                    of_state_and_parameters(term)(x, self.parameters) if callable(term) else term
-                )
-            if hasattr(value, "keys"):
-                raise TypeError(
-                    "its result is labelled; return plain numbers, in the states' order"
-                )
-            shape = np.asarray(value, dtype=float).shape or (1,)
-        except Exception as error:
-            raise ValueError(
-                f"{name} failed on the state {x.tolist()} with {len(self.parameters)} parameters "
-                f"({error!r}); it must take one state, of {n} numbers, and return numbers"
-            ) from error
+        """The number of columns of a term."""
+        if callable(term):
+            shape = result_shape(of_state_and_parameters(term), name, [n], self.parameters)
+        else:
+            shape = np.shape(term) or (1,)
         if shape[0] != n or len(shape) > 2:
             raise ValueError(f"{name} must have one row for each of {n} states; got shape {shape}")
         return shape[1] if len(shape) == 2 else 1

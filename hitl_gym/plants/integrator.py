@@ -4,75 +4,61 @@ Arrays are (rows, batch), and only the first `count` columns are touched.
 """
 
 import math
+import zlib
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import int64, types
-from numba.extending import intrinsic
+from numba import int64
+from numba.extending import overload
 
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import compiled, inlined, kernel
+from hitl_gym.support.kernels import OPTIONS, compiled, inlined, kernel
 
 LARGEST_STATE = 1e15
 """A diverging state stops here, so that it and its square stay finite in float32."""
 
+# Kernels hold code from this file without importing it, so it must count in their cached names.
+_CALLS = zlib.crc32(Path(__file__).with_name("jit").joinpath("calls.py").read_bytes())
+
 
 class PlantModel(NamedTuple):
-    """A plant as kernels take it. Its type is the same for every plant, so kernels are cached."""
+    """A plant as kernels take it. All linear plants share one type and all others another."""
 
     matrix: Array  # [A, B_human, B_machine, B_disturbance] of a linear plant
-    address: Any  # of a control-affine plant's `step_control.Record`; 0 for a linear one
+    address: Any  # 0 for a linear plant, or else a `jit.compile.Address`, which is unsigned
     parameters: Array
     dt: float
-    low: Array  # the state's stops
+    low: Array  # the state's limits
     high: Array
 
 
-def emit_call(context: Any, builder: Any, kinds: Any, function: Any, values: Any) -> Any:
-    """LLVM's call of the C function at an address. Each array of a tuple goes as its data."""
-    arguments = []
-    for k, kind in enumerate(kinds):
-        value = builder.extract_value(values, k)
-        is_array = isinstance(kind, types.Array)
-        arguments.append(
-            context.make_array(kind)(context, builder, value).data if is_array else value
-        )
-    prototype = ir.FunctionType(ir.IntType(64), [value.type for value in arguments])
-    return builder.call(builder.inttoptr(function, prototype.as_pointer()), arguments)
+def _integrate(plant: PlantModel, given: Any, out: Array, count: int, substeps: int) -> None:
+    """In a kernel, `jit.calls.integrate`. A linear plant's kernels are compiled without it."""
 
 
-@intrinsic
-def _call(context: Any, address: Any, values: Any) -> Any:
-    """Call the C function whose address is stored at `address`, and pass on what it raised."""
+@overload(_integrate, strict=False, jit_options=OPTIONS | {"forceinline": True})
+def _compile_integrate(plant: Any, given: Any, out: Any, count: Any, substeps: Any) -> Any:
+    if plant.types[1].signed:
+        return lambda plant, given, out, count, substeps: None
+    from hitl_gym.plants.jit.calls import integrate
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function = builder.load(builder.inttoptr(arguments[0], ir.IntType(64).as_pointer()))
-        status = emit_call(context, builder, values, function, arguments[1])
-        with builder.if_then(builder.icmp_signed("!=", status, status.type(0)), likely=False):
-            context.call_conv.return_exc(builder)
-        return context.get_dummy_value()
-
-    return types.none(types.int64, values), generate
-
-
-@inlined
-def _integrate(
-    plant: PlantModel, given: tuple[Array, ...], out: Array, count: int, substeps: int
-) -> None:
-    """Call `step_control.entry`. `given` is the state and the three inputs."""
-    arrays = (given[0], given[1], given[2], given[3], plant.parameters, plant.low, plant.high, out)
-    numbers = (given[0].shape[1], int64(count), int64(substeps), plant.dt / max(substeps, 1))
-    _call(plant.address, (int64(plant.address),) + arrays + numbers)  # type: ignore[call-arg]  # noqa: RUF005
+    return integrate
 
 
 @inlined
 def rate(
-    plant: PlantModel, x: Array, human: Array, machine: Array, other: Array, out: Array, count: int
+    plant: PlantModel,
+    x: Array,
+    human: Array,
+    machine: Array,
+    disturbance: Array,
+    out: Array,
+    count: int,
 ) -> None:
-    """out = f(x) + g_h(x)u_h + g_m(x)u_m + g_d(x)d, for a control-affine plant."""
-    _integrate(plant, (x, human, machine, other), out, count, int64(0))
+    """What the equations of a plant that is not linear give: ẋ, or x⁺ before it is clipped."""
+    _integrate(plant, (x, human, machine, disturbance), out, count, int64(0))
 
 
 @inlined
@@ -93,24 +79,24 @@ def advance(
     x: Array,
     human: Array,
     machine: Array,
-    other: Array,
+    disturbance: Array,
     path: Array,
     count: int,
 ) -> None:
     """Write the state after each substep of one step to `path` (substeps, n, batch).
 
-    A linear plant takes one substep, x⁺ = Ax + Bu. A control-affine one takes classical
-    Runge-Kutta substeps with its inputs held, and shorter ones within them where those would
-    be wrong. `other` is the disturbance. `x` must not be part of `path`.
+    A linear or discrete plant takes one substep. Any other takes classical Runge-Kutta substeps
+    with its inputs held, and shorter ones within them where those would be wrong.
+    `x` must not be part of `path`.
     """
     if plant.address != 0:
-        _integrate(plant, (x, human, machine, other), path, count, len(path))
+        _integrate(plant, (x, human, machine, disturbance), path, count, len(path))
         return
     out, column = path[0], int64(0)
     for r in range(len(out)):
         for i in range(count):
             out[r, i] = 0.0
-    for rows in (x, human, machine, other):
+    for rows in (x, human, machine, disturbance):
         column = add_product(plant.matrix, column, rows, out, count)
     for r in range(len(out)):
         low, high = plant.low[r], plant.high[r]
@@ -135,9 +121,9 @@ def at_points(plant: PlantModel, points: list[Array], substeps: int | None) -> A
             "broadcast; give one point of each, or equally many"
         ) from None
     count = math.prod(shape)
-    x, human, machine, other = (_as_rows(point, shape, count) for point in points)
+    x, human, machine, disturbance = (_as_rows(point, shape, count) for point in points)
     out = np.empty((substeps or 1, count, x.shape[1]))
-    _evaluate(plant, x, human, machine, other, substeps is None, out)
+    _evaluate(plant, x, human, machine, disturbance, substeps is None, out)
     return out.reshape(len(out), *shape, x.shape[1])
 
 
@@ -160,16 +146,22 @@ def _load(rows: Array, first: int, columns: Array, count: int) -> None:
 
 @compiled
 def _evaluate(
-    plant: PlantModel, x: Array, human: Array, machine: Array, other: Array, rates: bool, out: Array
+    plant: PlantModel,
+    x: Array,
+    human: Array,
+    machine: Array,
+    disturbance: Array,
+    rates: bool,
+    out: Array,
 ) -> None:
     substeps, total, n = out.shape
     width = min(total, _BLOCK)
     xs, us = np.empty((n, width)), np.empty((human.shape[1], width))
-    ms, ds = np.empty((machine.shape[1], width)), np.empty((other.shape[1], width))
+    ms, ds = np.empty((machine.shape[1], width)), np.empty((disturbance.shape[1], width))
     path = np.empty((substeps, n, width))
     for first in range(0, total, _BLOCK):
         count = min(_BLOCK, total - first)
-        for rows, columns in ((x, xs), (human, us), (machine, ms), (other, ds)):
+        for rows, columns in ((x, xs), (human, us), (machine, ms), (disturbance, ds)):
             _load(rows, first, columns, count)
         if rates:
             rate(plant, xs, us, ms, ds, path[0], count)

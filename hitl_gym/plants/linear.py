@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits
-from hitl_gym.plants.base import Names, Plant
+from hitl_gym.plants.base import Names, Plant, named
 from hitl_gym.plants.exits.linear import LinearPath
 from hitl_gym.plants.outputs import in_outputs
 from hitl_gym.plants.sampling import are_samples, rates_behind, sampled
@@ -75,19 +75,25 @@ class LinearPlant(Plant):
             ),
         )
         super().__init__(
-            (n, gains[0][0].shape[1], gains[1][0].shape[1], gains[2][0].shape[1]),
-            dt,
-            (states, inputs, machine_inputs, disturbances),
-            (state_limits, human_limits, machine_limits, disturbance_limits),
-            delay,
-            state_range,
+            states=named(states, n, "states"),
+            inputs=named(inputs, gains[0][0].shape[1], "inputs"),
+            machine_inputs=named(machine_inputs, gains[1][0].shape[1], "machine_inputs"),
+            disturbances=named(disturbances, gains[2][0].shape[1], "disturbances"),
+            dt=dt,
+            human_limits=human_limits,
+            machine_limits=machine_limits,
+            disturbance_limits=disturbance_limits,
+            state_limits=state_limits,
+            state_range=state_range,
+            delay=delay,
+            backup=backup,
         )
         # Labelled axes follow the names that are given, and otherwise stay as they stand.
         rows = labels.columns or labels.rows if states is None else self.states
-        named = (inputs, inputs if B_machine is None else machine_inputs, disturbances)
-        self.A, self.substeps = labels.arrange(square, rows, rows), 1
+        given = (inputs, inputs if B_machine is None else machine_inputs, disturbances)
+        self.A = labels.arrange(square, rows, rows)
         self.B_human, self.B_machine, self.B_disturbance = (
-            own.arrange(gain, names, rows) for (gain, own), names in zip(gains, named, strict=True)
+            own.arrange(gain, names, rows) for (gain, own), names in zip(gains, given, strict=True)
         )
         matrix = self._dynamics()[0]
         self.rates = None if rates is None else as_array(rates, "rates", matrix.shape)
@@ -98,7 +104,6 @@ class LinearPlant(Plant):
                 "to have it move only in whole steps"
             )
         self.continuous = self.rates is not None
-        self._take_backup(backup)
 
     @property
     def linear(self) -> LinearPlant:

@@ -9,7 +9,6 @@ import logging
 import sys
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from enum import EnumMeta
 from functools import cache
 from pathlib import Path
@@ -19,7 +18,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.dispatcher import Dispatcher
+from numba.extending import is_jitted
 
 _CONSTANTS = (int, float, np.generic, tuple)
 
@@ -29,10 +28,10 @@ def jit_cached(function: Callable[..., Any], **options: Any) -> Any:
     chosen = zlib.crc32(repr(options).encode())
     function.__qualname__ += f"_{chosen:x}{source_digest(function.__module__)}"
     options["no_cfunc_wrapper"] = True  # nothing calls a kernel by pointer
-    dispatcher = numba.njit(**options)(function)
-    with suppress(RuntimeError):  # no folder can be written, which the notice below reports
-        dispatcher.enable_caching()
-    return dispatcher
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder can be written, which the notice below reports
+        return numba.njit(**options)(function)
 
 
 @cache
@@ -41,7 +40,7 @@ def source_digest(name: str) -> str:
     module = sys.modules[name]
     digest = hashlib.sha256(Path(str(module.__file__)).read_bytes())
     for key, value in vars(module).items():
-        if isinstance(value, Dispatcher | ModuleType):
+        if is_jitted(value) or isinstance(value, ModuleType):
             source = value.__name__ if isinstance(value, ModuleType) else value.py_func.__module__
             if source != name and _is_ours(source):
                 digest.update(source_digest(source).encode())

@@ -1,12 +1,16 @@
 """A user's function, held so that whatever holds it can be pickled and copied."""
 
 import copy
+import inspect
 import pickle
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
+from hitl_gym.support.checks import Array
 from hitl_gym.support.snapshot import snapshot
 
 
@@ -42,3 +46,36 @@ class Portable:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Portable":
         return Portable(copy.deepcopy(self.function, memo), live=True) if self._live else self
+
+
+def rebound(function: Any, names: dict[str, Any], closure: Any = None) -> Any:
+    """A copy of `function` in which these globals have other values."""
+    return FunctionType(
+        function.__code__,
+        function.__globals__ | names,
+        function.__name__,
+        function.__defaults__,
+        closure or function.__closure__,
+    )
+
+
+# Stand-ins, which are rebound in copies of the two functions below.
+_function: Any = None
+_constant: Any = None
+
+
+def _without_parameters(x: Array, p: Array) -> Any:
+    return _function(x)
+
+
+def _always(x: Array, p: Array) -> Any:
+    return _constant
+
+
+def of_state_and_parameters(value: Any) -> Callable[[Array, Array], Any]:
+    """f(x, p), from a function f(x, p), a function f(x) or a constant array."""
+    if not callable(value):
+        return rebound(_always, {"_constant": tuple(np.ravel(value).tolist())})
+    arguments = inspect.signature(value).parameters.values()
+    required = sum(argument.default is argument.empty for argument in arguments)
+    return value if required >= 2 else rebound(_without_parameters, {"_function": value})

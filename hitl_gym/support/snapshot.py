@@ -11,7 +11,7 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType, Simp
 from typing import Any
 
 import numba
-from numba.core.dispatcher import Dispatcher
+from numba.extending import is_jitted
 
 OURS = ("hitl_gym", "hitl_agents")
 
@@ -135,7 +135,7 @@ class _Copier:
             return property(part(value.fget), part(value.fset))
         if hasattr(kind, "cache_info") and not installed_as(value.__module__):
             return _Memoised(part(value.__wrapped__), value.cache_parameters())
-        if isinstance(value, Dispatcher):  # one that has run holds its globals already
+        if is_jitted(value):  # one that has run holds its globals already
             if value.signatures or installed_as(value.py_func.__module__):
                 return value
             return numba.jit(**value.targetoptions)(part(value.py_func))

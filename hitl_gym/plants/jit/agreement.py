@@ -43,14 +43,18 @@ def disagreement(entry: Any, rate: Rate, sizes: tuple[int, ...], parameters: Arr
         allowed = 1e-7 * np.abs(right) + 1e-12 * typical + 1e-15 * np.abs(right).max()
         if not (np.abs(got - right) <= allowed).all():
             # Rounding differs, so allow for as much as it can change an ill-conditioned result.
-            nudged = x + 1e-10 * (np.abs(x) + 1e-3) * rng.uniform(-1, 1, (16, n))
-            moved = np.ptp([right, *(_attempt(rate, y, inputs, p) for y in nudged)], axis=0)
+            nudged = ([_nudged(v, rng) for v in (x, *inputs)] for _ in range(16))
+            moved = np.ptp([right, *(_attempt(rate, y, u, p) for y, *u in nudged)], axis=0)
             if (np.isnan(got) | (np.abs(got - right) > allowed + 4 * moved)).any():
                 return (
-                    f"At the state {x.tolist()} the rate is {right.tolist()} in Python, but "
+                    f"At the state {x.tolist()} the result is {right.tolist()} in Python, but "
                     f"{got.tolist()} compiled; write integers and truth values as floats"
                 )
     return None
+
+
+def _nudged(vector: Array, rng: np.random.Generator) -> Array:
+    return vector + 1e-10 * (np.abs(vector) + 1e-3) * rng.uniform(-1, 1, len(vector))
 
 
 def _states(n: int, rng: np.random.Generator) -> Array:

@@ -7,7 +7,6 @@ than in Python, are called back as Python by the same integrator.
 
 import gc
 import hashlib
-import inspect
 import warnings
 from collections.abc import Callable
 from types import FunctionType
@@ -16,45 +15,24 @@ from typing import Any
 import numba
 import numpy as np
 
-from hitl_gym.plants.jit import integers, runge_kutta
-from hitl_gym.plants.jit import rewrite as jitting
-from hitl_gym.plants.jit import stack_arrays as entries
+from hitl_gym.plants.jit import integers, rewrite, runge_kutta, stack_arrays
 from hitl_gym.plants.jit.agreement import disagreement
 from hitl_gym.plants.jit.interpreted import Interpreted
-from hitl_gym.plants.jit.rewrite import PART, jitted, rebound
+from hitl_gym.plants.jit.rewrite import PART, jitted
 from hitl_gym.plants.jit.step_control import ARGUMENTS, Record, c_function, compiled_entry
+from hitl_gym.support import portable
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernel_cache import source_digest
-from hitl_gym.support.portable import Portable
+from hitl_gym.support.portable import Portable, of_state_and_parameters, rebound
 
+_AS_PYTHON = "the {}'s functions do not compile, so they run as Python, about 100x slower."
 _SHIPPED: dict[str | None, "Address"] = {}  # loaded once each, since LLVM never frees code
 
-# Stand-ins, which are rebound in copies of the two functions below.
-_function: Any = None
-_constant: Any = None
 
+class Address(np.uint64):
+    """Where a plant's code is in memory. It keeps that code alive, and pickles as its source.
 
-def _without_parameters(x: Array, p: Array) -> Any:
-    return _function(x)
-
-
-def _always(x: Array, p: Array) -> Any:
-    return _constant
-
-
-def of_state_and_parameters(value: Any) -> Callable[[Array, Array], Any]:
-    """f(x, p), from a function f(x, p), a function f(x) or a constant array."""
-    if not callable(value):
-        return rebound(_always, {"_constant": tuple(np.ravel(value).tolist())})
-    arguments = inspect.signature(value).parameters.values()
-    required = sum(argument.default is argument.empty for argument in arguments)
-    return value if required >= 2 else rebound(_without_parameters, {"_function": value})
-
-
-class Address(np.int64):
-    """Where a plant's rate is in memory. It keeps that code alive, and pickles as its source.
-
-    A subclass of `int` would take numba 50x longer to dispatch on.
+    Kernels tell it from a linear plant's 0 by its being unsigned.
     """
 
     _source: tuple[Any, ...]
@@ -73,74 +51,89 @@ def compile_rate(
     parameters: Array | None = None,
     tolerance: float = 0.0,
     stopped: bool = False,
+    discrete: bool = False,
+    owner: str = "plant",
 ) -> Address:
-    """Compile (drift, human gain, machine gain, disturbance gain), each a function or a constant.
+    """Compile a plant's equations, which give ẋ, or x⁺ if they are `discrete`.
 
-    `sizes` counts states, the three kinds of input, and parameters. The result is compared with
-    Python's at these `parameters`. For `tolerance` and `stopped` see `runge_kutta`.
+    `terms` is (drift, human gain, machine gain, disturbance gain), each a function or a constant,
+    or else one function of the state and the three inputs. `sizes` counts states, the three kinds
+    of input, and parameters. The result is compared with Python's at these `parameters`.
+    For `tolerance` and `stopped` see `runge_kutta`. Messages say that the functions are `owner`'s.
     """
     values = [term.function if isinstance(term, Portable) else term for term in terms]
-    fingerprint = _fingerprint(values, (*sizes, tolerance, stopped))
+    settings, affine = (tolerance, stopped, discrete), len(terms) > 1
+    fingerprint = _fingerprint(values, (*sizes, *settings))
     if fingerprint in _SHIPPED:
         return _SHIPPED[fingerprint]
     counts = ("_STATES", "_HUMAN", "_MACHINE", "_DISTURBANCES", "_PARAMETERS")
-    constants: dict[str, Any] = dict(zip(counts, sizes, strict=True))
-    constants |= {"_GAIN_SIZE": sizes[0] * max(sizes[1:4]), "_TOLERANCE": tolerance}
-    constants |= {"_BLOCK_SIZE": sizes[0] * runge_kutta.BLOCK, "_STOPPED": stopped}
+    names = (*counts, "_TOLERANCE", "_STOPPED", "_DISCRETE")
+    constants: dict[str, Any] = dict(zip(names, (*sizes, *settings), strict=True))
+    constants |= {"_GAIN_SIZE": sizes[0] * max(sizes[1:4]), "_AFFINE": affine}
+    constants |= {"_BLOCK_SIZE": sizes[0] * runge_kutta.BLOCK}
+    uniform: Any = of_state_and_parameters if affine else lambda function: function
 
     def template(functions: Any) -> Any:
         names = ("_drift", "_human_gain", "_machine_gain", "_disturbance_gain")
-        return rebound(runge_kutta.integrate, constants | dict(zip(names, functions, strict=True)))
+        stand_ins = zip(names if affine else ["_equations"], functions, strict=True)
+        return rebound(runge_kutta.integrate, constants | dict(stand_ins))
 
-    python = Interpreted(template, list(map(of_state_and_parameters, values)), sizes)
-    code, fault = _compile(template, values, fingerprint)
+    def parts(passes: bool) -> list[Any]:
+        return [jitted(uniform(jitted(value, True, passes)), False, passes) for value in values]
+
+    python = Interpreted(template, list(map(uniform, values)), sizes, discrete, owner)
+    code = fault = None
+    try:
+        integrate = numba.njit(**PART)(template(parts(True)))
+        entry = rebound(runge_kutta.entry, {"integrate": integrate})
+        code = c_function(entry, ARGUMENTS, fingerprint)
+    except Exception as error:  # numba reports what it cannot compile under many types
+        fault = _blame(error, parts, 2 if affine else 4, owner)
     if code is not None and fingerprint is None:
         at = np.ones(sizes[4]) if parameters is None else parameters
-        fault = disagreement(code.ctypes, python.rate, sizes, at)
+        if difference := disagreement(code.ctypes, python.rate, sizes, at):
+            fault = f"{_AS_PYTHON.format(owner)} {difference}"
     if fault is not None:
         code = None
         gc.collect()  # now, since numba's finalisers would drop a Ctrl-C that came while they ran
-        warnings.warn(
-            "the plant's functions do not compile, so they run as Python, about 100x slower. "
-            + fault,
-            stacklevel=3,
-        )
+        warnings.warn(fault, stacklevel=4)
     compiled = 0 if code is None else code.address
     record = np.array(Record(compiled_entry().address, compiled, id(python), *sizes[:4]), np.int64)
     address = Address(record.ctypes.data)
-    address._source, address._code = (
-        (terms, sizes, parameters, tolerance, stopped),
-        (record, code, python),
-    )
+    address._code = record, code, python
+    # Shipped dynamics are shared by plants of any parameters.
+    address._source = (terms, sizes, None if fingerprint else parameters, *settings, owner)
     if fingerprint is not None:
-        address._source = (
-            terms,
-            sizes,
-            None,
-            tolerance,
-            stopped,
-        )  # plants of any parameters share it
         _SHIPPED[fingerprint] = address
     return address
 
 
-def _compile(template: Any, values: list[Any], name: str | None) -> tuple[Any, str | None]:
-    """The C function of these terms, or None and the reason."""
-    try:
-        parts = (jitted(of_state_and_parameters(jitted(value, True))) for value in values)
-        entry = rebound(runge_kutta.entry, {"integrate": numba.njit(**PART)(template(parts))})
-        return c_function(entry, ARGUMENTS, name), None
-    except Exception as error:  # numba reports what it cannot compile under many types
-        reason = " ".join(str(error).rpartition("frontend)")[2].split())[:200]
-        return None, (
-            "Use plain functions of math and numpy, and pass constants through parameters= to "
-            f"term(x, p), not in objects, dictionaries or partials. numba says: {reason}"
-        )
+def _blame(error: Exception, parts: Callable[[bool], list[Any]], vectors: int, owner: str) -> str:
+    """The warning for a failure to compile. It is ours if numba alone takes the functions."""
+    if not isinstance(error, integers.AmbiguousSumError):
+        try:
+            for part in parts(False):
+                part.compile((numba.float64[::1],) * vectors)
+        except Exception as refusal:
+            error = refusal
+        else:
+            return (
+                f"hitl-gym's own compiler failed with numba {numba.__version__}, so the {owner}'s "
+                "functions run as Python, about 100x slower. They are not at fault; please report "
+                f"this: {error!r:.300}"
+            )
+    reason = " ".join(str(error).rpartition("frontend)")[2].split())[:200]
+    return (
+        f"{_AS_PYTHON.format(owner)} Use plain functions of math and numpy, and keep constants in "
+        "numbers, arrays or a plant's parameters=, not in dictionaries or partials. "
+        f"numba says: {reason}"
+    )
 
 
 def _fingerprint(values: list[Any], settings: tuple[float, ...]) -> str | None:
     """A name for the disk cache if the library ships these dynamics; a user's are never cached."""
-    templates = (__name__, *(part.__name__ for part in (entries, integers, jitting, runge_kutta)))
+    parts = (integers, portable, rewrite, runge_kutta, stack_arrays)
+    templates = (__name__, *(part.__name__ for part in parts))
     digest = hashlib.sha256(repr((settings, *map(source_digest, templates))).encode())
     for value in values:
         if not callable(value):

@@ -23,6 +23,10 @@ _CHECKED = {
 }
 
 
+class AmbiguousSumError(TypeError):
+    """A function adds two truth values."""
+
+
 def use_python_integers(pipeline: Any) -> None:
     """Add the two passes to a pipeline of numba's."""
     pipeline.add_pass_after(_FoldIntegers, InlineClosureLikes)
@@ -100,7 +104,7 @@ class _CheckedLower(Lower):
         if _operator_of(expr) is operator.add and all(
             self.typeof(term.name) == types.boolean for term in (expr.lhs, expr.rhs)
         ):  # compiled code cannot tell numpy's from Python's
-            raise TypeError(
+            raise AmbiguousSumError(
                 "two truth values are added, which is 'or' in numpy; write float(a) + float(b)"
             )
         check, builder = _CHECKED.get(_operator_of(expr)), self.builder

@@ -20,4 +20,5 @@ def compile_margin(safe_set: Any) -> Address:
             lost += 0.0 * x[r]
         return least(margin(x)) + lost, padding
 
-    return compile_rate((Portable(drift), nothing, nothing, nothing), (n, 0, 0, 0, 0))
+    terms = (Portable(drift), nothing, nothing, nothing)
+    return compile_rate(terms, (n, 0, 0, 0, 0), owner="safe set")

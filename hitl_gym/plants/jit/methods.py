@@ -14,17 +14,23 @@ import numpy as np
 from hitl_gym.support.snapshot import names_in
 
 
-def as_function(method: MethodType, callers: tuple[Any, ...] = ()) -> Callable[..., Any]:
-    """A function of the method's other arguments. `callers` are the methods that lead to it."""
-    function: Any = method.__func__
-    this = _module_of(method.__self__, function.__code__, (*callers, method))
+def as_function(
+    method: MethodType, prepare: Any = None, callers: tuple[Any, ...] = ()
+) -> Callable[..., Any]:
+    """A function of the method's other arguments, which calls what `prepare` makes of its code.
+
+    `callers` are the methods that lead to it.
+    """
+    plain: Any = method.__func__
+    this = _module_of(method.__self__, plain.__code__, (*callers, method))
+    function = prepare(plain) if prepare else plain
     # numba cannot inline a call with *arguments, so the commonest numbers of them are written out.
     forms: dict[int, Callable[..., Any]] = {
         0: lambda: function(this),
         1: lambda a: function(this, a),
         2: lambda a, b: function(this, a, b),
     }
-    count = -1 if function.__defaults__ else len(inspect.signature(method).parameters)
+    count = -1 if plain.__defaults__ else len(inspect.signature(method).parameters)
     return forms.get(count, lambda *arguments: function(this, *arguments))
 
 
@@ -36,7 +42,7 @@ def _module_of(owner: Any, code: CodeType, seen: tuple[Any, ...]) -> ModuleType:
         if isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
             if any(isinstance(other, MethodType) and value == other for other in seen):
                 continue
-            value = as_function(value, seen)
+            value = as_function(value, callers=seen)
         elif isinstance(value, list):
             value = _constant(value)
         elif hasattr(value, "__dict__") and not callable(value) and not inspect.ismodule(value):

@@ -24,6 +24,7 @@ from hitl_gym.plants.jit.methods import as_function
 from hitl_gym.plants.jit.stack_arrays import least
 from hitl_gym.support import elementary
 from hitl_gym.support.kernels import OPTIONS
+from hitl_gym.support.portable import rebound
 from hitl_gym.support.snapshot import installed_as, names_in
 
 PART: dict[str, Any] = OPTIONS | {
@@ -34,44 +35,40 @@ PART: dict[str, Any] = OPTIONS | {
 """Options for a function that only compiled code calls. Without wrappers it compiles sooner."""
 
 
-def jitted(value: Any, entries_only: bool = False) -> Any:
+def jitted(value: Any, entries_only: bool = False, passes: bool = True) -> Any:
     """`value` as compiled code sees it: a plain function is compiled, with those that it calls.
 
     It must be a snapshot, whose modules hold only what is used.
     `entries_only` says that the caller just reads the result's entries, so tuples will do.
+    Without `passes` it goes through numba's own compiler alone.
     """
+    part = functools.partial(jitted, passes=passes)
     if value is math or value is np:
         return _stand_in_for(value)
     if isinstance(value, ModuleType) and not installed_as(value.__name__):
-        module = ModuleType(value.__name__)
-        vars(module).update({name: jitted(member) for name, member in vars(value).items()})
-        return module
+        return _module({name: part(member) for name, member in vars(value).items()})
     if isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
-        value = as_function(value)
+        value = as_function(value, functools.partial(part, entries_only=entries_only))
     if value is least:  # which has its own compiled forms
         return value
     if not isinstance(value, FunctionType) or (value.__module__ or "").startswith("numpy"):
         return value
     scope = {"pow": _power} | value.__globals__
-    names = {name: jitted(scope[name]) for name in set(names_in(value.__code__)) & scope.keys()}
-    closure = tuple(CellType(jitted(cell.cell_contents)) for cell in value.__closure__ or ())
-    options: Any = PART | {"pipeline_class": _CompilerOfTuples if entries_only else _Compiler}
+    names = {name: part(scope[name]) for name in set(names_in(value.__code__)) & scope.keys()}
+    closure = tuple(CellType(part(cell.cell_contents)) for cell in value.__closure__ or ())
+    compiler = _CompilerOfTuples if entries_only else _Compiler
+    options: Any = PART | ({"pipeline_class": compiler} if passes else {})
     return numba.njit(boundscheck=True, **options)(rebound(value, names, closure))
+
+
+def _module(members: dict[str, Any]) -> ModuleType:
+    module = ModuleType("user's constants")
+    vars(module).update(members)
+    return module
 
 
 def _power(base: Any, exponent: Any) -> Any:
     return base**exponent
-
-
-def rebound(function: Any, names: dict[str, Any], closure: Any = None) -> Any:
-    """A copy of `function` in which these globals have other values."""
-    return FunctionType(
-        function.__code__,
-        function.__globals__ | names,
-        function.__name__,
-        function.__defaults__,
-        closure or function.__closure__,
-    )
 
 
 @functools.cache
@@ -88,8 +85,7 @@ def _stand_in_for(module: ModuleType) -> ModuleType:
 
         return function
 
-    copy = ModuleType(module.__name__)
-    vars(copy).update(vars(module))
+    copy = _module(vars(module))
     vars(copy).update(
         sin=stand_in(module.sin, elementary.sin), cos=stand_in(module.cos, elementary.cos)
     )

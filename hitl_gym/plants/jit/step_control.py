@@ -1,4 +1,4 @@
-"""The C function through which kernels move any control-affine plant.
+"""The C function through which kernels move any plant that is not linear.
 
 It runs the plant's own copy of `runge_kutta.entry`, or the Python one where that fails. A copy
 whose substeps were too long for its dynamics is then integrated again, in steps that adapt to it.
@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from hitl_gym.plants import integrator
 from hitl_gym.plants.integrator import LARGEST_STATE
-from hitl_gym.plants.jit import stack_arrays as entries
+from hitl_gym.plants.jit import calls, stack_arrays
 from hitl_gym.plants.jit.runge_kutta import DONE, FAILED, ROUNDING, UNRESOLVED
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
@@ -63,7 +63,7 @@ def _record_at(context: Any, address: Any) -> Any:
 @intrinsic
 def _call_compiled(context: Any, address: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return integrator.emit_call(context, builder, values, *arguments)
+        return calls.emit_call(context, builder, values, *arguments)
 
     return types.int64(types.int64, values), generate
 
@@ -261,7 +261,7 @@ def entry(
     x: Any,
     human: Any,
     machine: Any,
-    other: Any,
+    disturbance: Any,
     parameters: Any,
     low: Any,
     high: Any,
@@ -276,19 +276,23 @@ def entry(
     n = record.states
     fixed = (numba.carray(parameters, 0), numba.carray(low, n), numba.carray(high, n))
     given = (numba.carray(x, 0), numba.carray(human, 0), numba.carray(machine, 0))
-    arrays = given + (numba.carray(other, 0),) + fixed + (numba.carray(out, 0),)  # noqa: RUF005
+    arrays = given + (numba.carray(disturbance, 0),) + fixed + (numba.carray(out, 0),)  # noqa: RUF005
     status = _evaluate(record, arrays + (stride, count, substeps, h), int64(substeps == 0))  # noqa: RUF005
     if status != UNRESOLVED:
         return int(status == FAILED)
-    inputs = (entries.scratch(_WIDEST), entries.scratch(_WIDEST), entries.scratch(_WIDEST))
-    work = entries.scratch(_WORK)[: _ROWS * n].reshape(_ROWS, n)
+    inputs = (
+        stack_arrays.scratch(_WIDEST),
+        stack_arrays.scratch(_WIDEST),
+        stack_arrays.scratch(_WIDEST),
+    )
+    work = stack_arrays.scratch(_WORK)[: _ROWS * n].reshape(_ROWS, n)
     path = numba.carray(out, (substeps, n, stride))
     for i in range(count):
         if math.isnan(path[substeps - 1, 0, i]):
             _load(x, n, stride, i, work[0])
             _load(human, record.human, stride, i, inputs[0])
             _load(machine, record.machine, stride, i, inputs[1])
-            _load(other, record.disturbances, stride, i, inputs[2])
+            _load(disturbance, record.disturbances, stride, i, inputs[2])
             if not _adapt(record, work, inputs + fixed, path[:, :, i], h * substeps):
                 return 1
     return 0

@@ -43,12 +43,12 @@ def test_integers_give_pythons_answer_even_on_a_rare_branch(recwarn):
 
 
 def test_a_function_that_compiles_to_other_numbers_runs_as_python():
-    def drift(x):  # numpy adds truth values by `or`, and numba as integers
-        return (1.0 * ((x[0] > 500) + (x[0] > 1000)),)
+    def drift(x):  # numba's shift wraps at 64 bits
+        return (float(3 << (63 if x[0] > 1000 else 0)),)
 
     with pytest.warns(UserWarning, match="in Python, but .* compiled"):
         plant = hg.ControlAffinePlant(drift, [1], states=1)
-    assert plant.rate([2000.0]).item() == 1
+    assert plant.rate([2000.0]).item() == 3 * 2**63
 
 
 def test_rounding_and_endless_iterations_far_away_do_not_stop_compiling(recwarn):

@@ -10,7 +10,6 @@ from hitl_gym.geometry.box import Limits
 from hitl_gym.geometry.polytope import Polytope
 from hitl_gym.geometry.safe_set import as_safe_set
 from hitl_gym.plants.integrator import PlantModel, add_product, rate
-from hitl_gym.plants.jit.compile import compile_rate, of_state_and_parameters
 from hitl_gym.support.checks import Array, as_array, as_positive
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.immutable import Immutable
@@ -95,13 +94,14 @@ class Backup(Immutable):
         gain = np.zeros((len(inputs), len(states))) if self.gain is None else self.gain
         gain = self._gain.arrange(gain, states, inputs)
         target = self._target.arrange(np.broadcast_to(self.target, len(states)), states)
-        return -gain, self._inputs.arrange(
-            np.asarray(self.controller).ravel(), inputs
-        ) + gain @ target
+        constant = self._inputs.arrange(np.asarray(self.controller).ravel(), inputs)
+        return -gain, constant + gain @ target
 
     def inputs(self, plant: "Plant", states: Array) -> Array:
         """The controller's inputs for `states` (k, n), before they are clipped."""
         if isinstance(self.controller, Portable):
+            from hitl_gym.plants.jit.compile import of_state_and_parameters
+
             law, parameters = (
                 of_state_and_parameters(self.controller.function),
                 plant.model.parameters,
@@ -117,6 +117,8 @@ class Backup(Immutable):
         if not isinstance(self.controller, Portable):
             gain, offset = self.affine(plant)
             return PlantModel(np.ascontiguousarray(gain), 0, offset, *ends)
+        from hitl_gym.plants.jit.compile import compile_rate, of_state_and_parameters
+
         function, padding = of_state_and_parameters(self.controller.function), (0.0,) * (n - m)
         parameters, nothing = plant.model.parameters, np.zeros((n, 0))
         # Padded to n numbers, the controller compiles as the drift of a plant with no inputs.

@@ -28,6 +28,8 @@ from .logs.read import read_logs as read_logs
 from .logs.identification.identify import identify_plant as identify_plant
 
 from .humans.base import Human as Human
+from .humans.base import InputChannel as InputChannel
+from .humans.base import Forecast as Forecast
 from .humans.scripted import ScriptedHuman as ScriptedHuman
 from .humans.scripted import BatchScriptedHuman as BatchScriptedHuman
 from .humans.scripted import ConstantHuman as ConstantHuman

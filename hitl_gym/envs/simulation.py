@@ -60,9 +60,10 @@ class Simulation:
         self._restart = stage(_restart, self._restarting, *episode)
         penalty = float(scenario.violation_penalty)
         stages = (
-            stage(_read_actions, self.actions, self.action_scale, batch.machine_input),
+            stage(_check_actions, self.actions),
             *disturbance,
-            *([] if scenario.human_first else [human]),
+            *([] if scenario.human_first else [human]),  # who feels the machine's last input
+            stage(_read_actions, self.actions, self.action_scale, batch.machine_input),
             bind_motion(batch, scenario.safe_set, scenario.terminate_on_violation),
             reward,
             *([stage(_penalise, penalty, batch.cost, batch.reward)] if penalty else []),
@@ -132,12 +133,16 @@ def _check_start(scenario: Scenario, states: Array, spread: Array) -> None:
 
 
 @kernel
-def _read_actions(actions: Array, scale: ActionScale, machine_input: Array) -> None:
+def _check_actions(actions: Array) -> None:
     finite = True
     for action in actions.flat:
         finite &= math.isfinite(action)
     if not finite:
         raise ValueError("the action holds NaN or infinity; it must be finite, in [-1, 1]")
+
+
+@kernel
+def _read_actions(actions: Array, scale: ActionScale, machine_input: Array) -> None:
     for r in range(len(machine_input)):
         low, high = scale.low[r], scale.high[r]
         for i in range(len(actions)):

@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from hitl_gym.geometry.box import Box
+from hitl_gym.humans.closures import copyable
+from hitl_gym.humans.fitted.prediction import InputBelief
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
-from hitl_gym.support.checks import Array, as_points
-from hitl_gym.support.kernels import Stage
+from hitl_gym.support.checks import Array, as_choice, as_count, as_points
+from hitl_gym.support.kernels import Stage, compiled, stage
+from hitl_gym.support.noise import normal
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,30 @@ class InputChannel:
         """Those of the rows of `out`."""
         return self.limits.names or self.batch.plant.inputs
 
+    def noise(self, rows: int = 1) -> Stage:
+        """A function that returns this step's draws from N(0, 1), (rows, batch).
+
+        They follow the episode's seed, and are drawn afresh in each of a monitor's futures.
+        """
+        slot = self.batch.noise_slots(as_count(rows, "rows"))
+        return stage(_draw, self.batch.keys, slot, rows)
+
+    def context(self, name: str) -> Array:
+        """An array (rows, batch) of the task, such as the "preview" that its disturbance shows."""
+        return self.batch.named[as_choice(name, "the context that a human reads", self.batch.named)]
+
     def behind(self) -> "InputChannel":
         """A channel with its own output, for the human that a modifier wraps."""
         return replace(self, out=self.batch.memory(len(self.out)))
+
+
+@compiled
+def _draw(keys: Array, slot: int, rows: int) -> Array:
+    draws = np.empty((rows, len(keys)))
+    for r in range(rows):
+        for i in range(len(keys)):
+            draws[r, i] = normal(keys[i], slot + r)
+    return draws
 
 
 @dataclass(frozen=True)
@@ -64,16 +89,23 @@ class Human(ABC):
     disturbance: "Human | None" = None  # what moved the plant's disturbances in those logs
     # Whether the input ignores the state and the past, so that a monitor can tabulate its effect.
     open_loop = False
+    longest_memory = 64  # steps of a given past that `propagate` has it live through
 
     @abstractmethod
     def bind(self, seat: InputChannel) -> Stage:
-        """The stage that writes this human's next input to `seat.out`. It runs once a step.
+        """A function of no arguments that writes the next input to `seat.out`, once a step.
 
-        Take memory from `seat.batch.memory` and noise from `seat.batch.noise_slots`.
+        It may read the state, the time and the last step's inputs from `seat.batch`. It keeps all
+        that it remembers in arrays from `seat.batch.memory`, and clears the columns whose `steps`
+        are 0. Randomness comes from `seat.noise`, or in a kernel from `seat.batch.noise_slots`.
         """
 
     def forecast(self, batch: Batch) -> Forecast | None:
         """This model's distribution of the next input in `batch`, if it can state one."""
+        return None
+
+    def input_belief(self, x: Array, t: float, past_inputs: Array | None) -> InputBelief | None:
+        """The distribution of the next input at one moment, if the model can state one."""
         return None
 
     def for_rollouts(self) -> "Human":
@@ -94,13 +126,18 @@ class Human(ABC):
         return total / draws
 
 
-def bind_human(human: Human, channel: InputChannel, name: str = "human") -> Stage:
-    """Bind `human`, once its sizes, time step and order of columns are seen to fit the plant."""
+def as_human(human: Any, name: str = "human") -> Human:
     if not isinstance(human, Human):
         raise ValueError(
             f"{name} must be a hitl_gym.Human; got {human!r:.60}. Wrap a function in "
             "ScriptedHuman, or open a file with load_human"
         )
+    return human
+
+
+def bind_human(human: Human, channel: InputChannel, name: str = "human") -> Stage:
+    """Bind `human`, once its sizes, time step and order of columns are seen to fit the plant."""
+    as_human(human, name)
     plant = channel.batch.plant
     for what, made_for, found in (
         ("number of inputs", human.n_inputs, len(channel.out)),
@@ -120,7 +157,16 @@ def bind_human(human: Human, channel: InputChannel, name: str = "human") -> Stag
                 f"the {name} was made for the columns {list(learnt)}, but the plant has "
                 f"{offered}; put them in that order, or fit the model again on this plant"
             )
-    return human.bind(channel)
+    act = human.bind(channel)
+    if not callable(act):
+        raise ValueError(f"the {name}'s bind must return the function that acts; got {act!r:.60}")
+    of_the_batch = set(map(id, (channel, channel.batch, *channel.batch.memories)))
+    if kept := [key for key, value in vars(human).items() if id(value) in of_the_batch]:
+        raise ValueError(
+            f"the {name}'s bind sets self.{kept[0]}, but one {name} serves many environments and "
+            "a monitor's futures; keep it in a local variable of bind"
+        )
+    return copyable(act)
 
 
 class BoundHuman:
@@ -149,8 +195,9 @@ def bind_inputs(batch: Batch, human: Human, disturbance: Human | None) -> list[B
 
 
 class TrackingModel(BoundHuman):
-    """Call `follow` after each reset and step. `memories` then suit a rollout from this moment.
+    """A model that is fed the inputs that the real person executed.
 
+    Call `follow` after each reset and step. `memories` then suit a rollout from this moment.
     With `already_chosen`, the real person's coming input is known, and the rollout starts from it.
     """
 
@@ -176,10 +223,11 @@ class TrackingModel(BoundHuman):
             self.stage()
 
 
-def can_carry_on(human: Human, bound: BoundHuman) -> bool:
-    """Whether `human` keeps the same memory as `bound`, and so can go on from a copy of it."""
-    batch = Batch(bound.channel.batch.plant, 1)
-    twin = BoundHuman(human, InputChannel(batch, batch.human_choice, bound.channel.limits))
+def can_carry_on(human: Human, bound_humans: Sequence[BoundHuman]) -> bool:
+    """Whether `human` keeps the same memory as the last of these, and so can go on from a copy."""
+    *others, bound = bound_humans
+    disturbance = next((other.human.for_rollouts() for other in others), None)
+    twin = bind_inputs(Batch(bound.channel.batch.plant, 1), human, disturbance)[-1]
     return [(a.shape[:-1], a.dtype) for a in twin.memories] == [
         (a.shape[:-1], a.dtype) for a in bound.memories
     ]

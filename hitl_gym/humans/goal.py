@@ -15,7 +15,6 @@ from hitl_gym.humans.belief import Belief, as_distribution
 from hitl_gym.humans.feedback import as_deviations, as_gain
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import add_product
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array, as_array, as_positive, by_name
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
@@ -84,8 +83,7 @@ class GoalHuman(Immutable, Human):
         offsets = self._goal_labels.arrange(self.goals, plant.states) @ gain.T
         if not (self.anticipates and plant.delay):
             return -gain, offsets, (batch.state,)
-        if not isinstance(plant, LinearPlant):
-            raise ValueError("a GoalHuman anticipates a delay only on a LinearPlant")
+        plant = plant.require("linear", "anticipating a delay", "give anticipates=False")
         # x after d steps is Aᵈx + Σ Aᵈ⁻¹⁻ʲ(B_h·h_j + B_m·m_j), with the oldest command first.
         whole, *later = (np.linalg.matrix_power(plant.A, k) for k in range(plant.delay, -1, -1))
         pushes = [power @ B for B in (plant.B_human, plant.B_machine) for power in later]
@@ -123,7 +121,7 @@ def team_optimum(game: Game) -> RiccatiCritic:
 
     Under a delay, both are for the state that the pending commands lead to.
     """
-    if not isinstance(game, Game) or not isinstance(game.plant, LinearPlant):
+    if not isinstance(game, Game) or game.plant.linear is None:
         raise ValueError(f"game must be a Game on a LinearPlant; got {game!r:.60}")
     optimum, report = RiccatiCritic.fit(ControlProblem(game), 0)
     if report.status != "converged":

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.humans.base import Human, InputChannel, bind_human
+from hitl_gym.humans.base import Human
+from hitl_gym.humans.rollout import Rollout
 from hitl_gym.logs.trials import Logs, rows_of
-from hitl_gym.plants.batch import Batch
-from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_ENVIRONMENTS, MAX_LOG_NUMBERS, MAX_ROWS
 
@@ -57,9 +56,8 @@ def simulate_logs(
     rows = first + np.arange(longest)[:, None] % logged
     machine, disturbances = (rows_of(a, rows) for a in (logs.machine_inputs, logs.disturbances))
 
-    batch = Batch(plant, count)
-    act = bind_human(human, InputChannel(batch, batch.human_choice, plant.human_limits))
-    move = bind_motion(batch, plant.state_limits, False)
+    rollout = Rollout(plant, count, human)
+    batch = rollout.batch
     batch.keys[:], batch.state[:] = rng.integers(1 << 63, size=count), logs.states[first].T
     on_their_way = first + np.minimum(np.arange(plant.delay)[:, None], logged - 1)
     for pending, acting in zip(
@@ -69,9 +67,7 @@ def simulate_logs(
     states, inputs = (np.empty((size, longest, count)).transpose(1, 2, 0) for size in sizes[:2])
     for k in range(longest):
         states[k] = batch.state.T
-        batch.machine_input[:], batch.disturbance_choice[:] = machine[k].T, disturbances[k].T
-        act()
-        move()
+        rollout.step(machine[k], disturbances[k])
         inputs[k] = batch.human_input.T
 
     trial, step = np.nonzero(np.arange(longest) < lengths[:, None])

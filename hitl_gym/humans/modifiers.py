@@ -12,7 +12,7 @@ from abc import abstractmethod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.humans.base import Human, InputChannel, bind_human
+from hitl_gym.humans.base import Human, InputChannel, as_human, bind_human
 from hitl_gym.humans.scripted import ConstantHuman
 from hitl_gym.support.checks import Array, as_array, as_choice, as_count, as_positive
 from hitl_gym.support.elementary import clamp
@@ -30,12 +30,7 @@ class Modifier(Immutable, Human):
     """A human who means to do what `human` does."""
 
     def __init__(self, human: Human) -> None:
-        if not isinstance(human, Human):
-            raise ValueError(
-                f"{type(self).__name__} takes a hitl_gym.Human first; got {human!r:.60}. "
-                "Wrap a function in ScriptedHuman, or open a file with load_human"
-            )
-        self.human = human
+        self.human = as_human(human, f"the first argument of {type(self).__name__}")
         self.n_inputs, self.n_states = human.n_inputs, human.n_states
         self.names = human.names
         self.dt, self.starts, self.disturbance = human.dt, human.starts, human.disturbance

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
+from hitl_gym.mixtures.density import log_density, squared_distances
 from hitl_gym.support.checks import Array, as_array, as_count, as_points, frozen
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import kernel
@@ -69,13 +70,12 @@ class Mixture:
 
     def log_density(self, x: ArrayLike) -> Any:
         """The log of the density (2) at each point (..., d)."""
-        points, total = as_points(x, "x", self.dimension), -np.inf
-        for weight, mean, root in zip(self.weights, self.means, self.cholesky(), strict=True):
-            if weight > 0:
-                whitened = (points - mean) @ np.linalg.inv(root).T
-                scale = np.log(weight) - np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum()
-                total = np.logaddexp(total, scale - (whitened**2).sum(axis=-1) / 2)
-        return total
+        points, used = as_points(x, "x", self.dimension), self.weights > 0
+        roots, rows = self.cholesky()[used], points.reshape(-1, self.dimension)
+        sizes = np.log(np.sqrt(2 * np.pi) * roots.diagonal(0, 1, 2)).sum(axis=1)
+        distances = squared_distances(rows, self.means[used], np.linalg.inv(roots).mT)
+        found = log_density(np.log(self.weights[used]) - sizes, distances)
+        return found.reshape(points.shape[:-1])[()]
 
     def sample(self, n: int, rng: Seed = None, limits: Box | None = None) -> Array:
         """`n` draws, (n, d), each then held to `limits` if there are any."""

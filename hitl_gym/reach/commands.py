@@ -1,26 +1,14 @@
 """A caller's states and commands, checked and read by name, and the commands as they act."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.plants.base import Plant
-from hitl_gym.support.checks import Array, as_array, by_name
+from hitl_gym.support.checks import Array, as_array, as_past, by_name
 
 
 def as_state(x: ArrayLike, plant: Plant) -> Array:
     return as_array(by_name(x, plant.states, "x"), "x", (plant.n_states,))
-
-
-def as_past(rows: ArrayLike | None, names: Sequence[str], what: str) -> Array:
-    """Past inputs or states as (any, len(names)), oldest first."""
-    if rows is None:
-        return np.zeros((0, len(names)))
-    given, m = as_array(by_name(rows, names, what), what), len(names)
-    if given.size and given.shape[1:] != (m,) and (given.ndim, m) != (1, 1):
-        raise ValueError(f"{what} must have shape (any, {m}), oldest first; got {given.shape}")
-    return given.reshape(-1, m)
 
 
 def latest(rows: Array, count: int) -> Array:

@@ -13,9 +13,7 @@ from hitl_gym.support.checks import Array
 def logged_disturbances(plant: Plant, logs: Logs) -> Array:
     """The plant's disturbances at each row, held to their limits. Residuals are zero."""
     found = np.zeros((len(logs), plant.n_disturbances))
-    hidden = (
-        plant.residual_columns if isinstance(plant, LinearPlant) else np.zeros(found.shape[1], bool)
-    )
+    hidden = plant.linear.residual_columns if plant.linear else np.zeros(found.shape[1], bool)
     for column in np.flatnonzero(~hidden):
         if (name := plant.disturbances[column]) not in logs.plant.disturbances:
             raise ValueError(f"the logs lack the disturbance {name!r}; read them with this plant")
@@ -88,13 +86,11 @@ def as_logged(
     rows = np.flatnonzero(logs.rows_after >= horizon)
     if not len(rows):
         raise ValueError(f"no logged trial is longer than {horizon} steps; shorten the horizon")
-    if isinstance(plant, LinearPlant):
-        plant = widened_by(plant, logs)
+    plant = widened_by(plant.linear, logs) if plant.linear else plant
     series = logged_disturbances(plant, logs)
-    if isinstance(plant, LinearPlant):
-        series[logs.rows_after > 0] += admissible_residuals(plant, logs) @ (
-            plant.B_disturbance * plant.residual_columns
-        )
+    if linear := plant.linear:
+        gain = linear.B_disturbance * linear.residual_columns
+        series[logs.rows_after > 0] += admissible_residuals(linear, logs) @ gain
     return Disturbances(plant, series.T.copy(), rng.choice(rows, paths))
 
 

@@ -36,8 +36,7 @@ def state_laws(
 
 def disturbed_laws(pushes: Disturbances, horizon: int, outputs: Array) -> tuple[Array, Array]:
     """The mean and the covariance of what the disturbances add to the outputs by each step."""
-    plant, d = pushes.plant, len(outputs)
-    assert isinstance(plant, LinearPlant)
+    plant, d = pushes.plant.require("linear", "a mixture's law", "sample paths"), len(outputs)
     means, covariances = np.zeros((horizon, d)), np.zeros((horizon, d, d))
     effects = np.zeros((plant.n_states, len(pushes.starts)))
     for k in range(horizon if plant.n_disturbances else 0):

@@ -6,28 +6,24 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.geometry.box import as_box
-from hitl_gym.humans.base import Human, bind_inputs
-from hitl_gym.humans.fitted.model import MixtureHuman
+from hitl_gym.humans.base import Human, as_human
+from hitl_gym.humans.rollout import Rollout
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
-from hitl_gym.plants.batch import Batch
-from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.plants.step import bind_motion, pass_on
-from hitl_gym.reach.commands import as_past, as_past_machine, as_state, latest, machine_sequence
+from hitl_gym.plants.step import pass_on
+from hitl_gym.reach.commands import as_past_machine, as_state, latest, machine_sequence
 from hitl_gym.reach.disturbances import as_logged, within_limits
 from hitl_gym.reach.laws import disturbed_laws, state_laws
 from hitl_gym.reach.monte_carlo.rollouts import check_size
 from hitl_gym.reach.regions import Region
 from hitl_gym.reach.tube import Tube, sampled_tube, share_leaving
 from hitl_gym.reach.worst_case import output_indices
-from hitl_gym.support.checks import Array, as_array, as_count, as_probability
+from hitl_gym.support.checks import Array, as_array, as_count, as_past, as_probability
 from hitl_gym.support.limits import MAX_HORIZON, MAX_KEPT_COMPONENTS
 from hitl_gym.support.noise import KEY_STRIDE
 from hitl_gym.support.status import Status
 
 _SAMPLES = 4096
-_LONGEST_PAST = 64
 
 
 def propagate(
@@ -79,9 +75,7 @@ class Propagator:
         seed: int = 0,
     ) -> None:
         if not isinstance(plant, Plant):
-            raise ValueError(
-                f"plant must be a LinearPlant or ControlAffinePlant; got {plant!r:.60}"
-            )
+            raise ValueError(f"plant must be a hitl_gym.Plant; got {plant!r:.60}")
         self._horizon = as_count(horizon, "horizon", 1, MAX_HORIZON)
         self._components = as_count(components, "components", 1, MAX_KEPT_COMPONENTS)
         self._confidence = as_probability(confidence, "confidence")
@@ -97,11 +91,9 @@ class Propagator:
             self._pushes = as_logged(plant, disturbance, self._horizon, _SAMPLES, rng)
             plant = self._pushes.plant
         else:
-            driver = disturbance.for_rollouts() if isinstance(disturbance, Human) else disturbance
-        self._plant, self._human, self._batch = plant, human, Batch(plant, _SAMPLES)
-        bound_model = human.for_rollouts() if isinstance(human, Human) else human
-        self._bound_humans = bind_inputs(self._batch, bound_model, driver)
-        self._move = bind_motion(self._batch, as_box(None, "anywhere", plant.n_states), False)
+            driver = as_human(disturbance, "disturbance").for_rollouts()
+        self._plant, self._human = plant, as_human(human)
+        self._rollout = Rollout(plant, _SAMPLES, human.for_rollouts(), driver)
 
     def tube(
         self,
@@ -113,26 +105,23 @@ class Propagator:
     ) -> Tube:
         plant, human, horizon = self._plant, self._human, self._horizon
         state, time = as_state(x, plant), float(as_array(t, "t", ()))
-        past, inputs = (
-            as_past(past_inputs, plant.inputs, "past_inputs"),
-            machine_sequence(plant, machine, horizon),
-        )
-        memory = human.cues.lags if isinstance(human, MixtureHuman) else _LONGEST_PAST
-        recent = past[max(len(past) - max(memory, plant.delay), 0) :]
-        pending = latest(as_past_machine(past_machine, plant), plant.delay)
-        paths = cache(lambda: self._paths(state, time, recent, pending, inputs))
-        if not isinstance(human, MixtureHuman):
-            return sampled_tube(paths(), self._names, self._confidence)
-        exact = human.method != "censored" and self._pushes and not plant.delay
-        if not exact or not isinstance(plant, LinearPlant):
-            status: Status = human.predict(state, time, past).status
+        past = as_past(past_inputs, plant.inputs, "past_inputs")
+        inputs = machine_sequence(plant, machine, horizon)
+        recent = past[max(len(past) - max(human.longest_memory, plant.delay), 0) :]
+        earlier = as_past_machine(past_machine, plant)
+        paths = cache(lambda: self._paths(state, time, recent, earlier, inputs))
+        belief, linear = human.input_belief(state, time, past), plant.linear
+        exact = belief and not belief.clipped and human.open_loop and self._pushes
+        if not exact or linear is None or plant.delay:
+            status = belief.status if belief else Status.OK
             return sampled_tube(paths(), self._names, self._confidence, status=status)
-        beliefs = [human.predict(state, time + step * plant.dt) for step in range(horizon)]
-        laws = state_laws(plant, state, [belief.mixture for belief in beliefs], self._components)
+        times = (time + step * plant.dt for step in range(horizon))
+        beliefs = [each for t in times if (each := human.input_belief(state, t, None))]
+        laws = state_laws(linear, state, [belief.mixture for belief in beliefs], self._components)
         shifts, spreads = self._disturbed
         response, shifts = np.zeros_like(state), shifts.copy()
-        for shift, push in zip(shifts, inputs @ plant.B_machine.T, strict=True):
-            response = plant.A @ response + push
+        for shift, push in zip(shifts, inputs @ linear.B_machine.T, strict=True):
+            response = linear.A @ response + push
             shift += response[self._shown]
 
         def region(step: int) -> Region:
@@ -155,22 +144,24 @@ class Propagator:
         return disturbed_laws(self._pushes, self._horizon, self._shown)
 
     def _paths(
-        self, state: Array, time: float, past: Array, pending: Array, machine: Array
+        self, state: Array, time: float, past: Array, past_machine: Array, machine: Array
     ) -> Array:
         """(samples, horizon, outputs)."""
-        batch, paths = self._batch, np.empty((self._horizon, len(self._shown), _SAMPLES))
+        batch, paths = self._rollout.batch, np.empty((self._horizon, len(self._shown), _SAMPLES))
         for memory in batch.memories:
             memory[...] = 0
         batch.state.T[:], batch.keys[:] = state, self._keys
         plant, acted = self._plant, np.empty_like(batch.human_input)
         drawn = max(min(plant.delay, round(time / plant.dt)) - len(past), 0)
-        batch.epoch[:] = time - (drawn + len(past)) * plant.dt
-        batch.pending_machine.T[:] = pending.ravel()
+        lived = drawn + len(past)
+        batch.epoch[:] = time - lived * plant.dt
+        batch.pending_machine.T[:] = latest(past_machine, plant.delay).ravel()
         # Each path lives through the past itself, so that each has a hidden memory of its own.
-        for step in range(drawn + len(past) + 1):
+        for step, felt in enumerate(latest(past_machine, lived + 1)):
             batch.steps[:], batch.time[0] = step, batch.epoch[0] + step * plant.dt
-            if step < drawn + len(past):
-                self._choose()
+            batch.machine_input.T[:] = felt
+            if step < lived:
+                self._rollout.choose()
                 if step >= drawn:
                     batch.human_choice.T[:] = past[step - drawn]
                 batch.human_input[:] = batch.human_choice
@@ -179,14 +170,6 @@ class Propagator:
                     pass_on(batch.human_input, batch.pending_human, acted)
                 batch.keys += KEY_STRIDE
         for k, held in enumerate(machine):
-            if self._pushes is not None:
-                batch.disturbance_choice[:] = self._pushes.at(k)
-            self._choose()
-            batch.machine_input.T[:] = held
-            self._move()
+            self._rollout.step(held, self._pushes.at(k).T if self._pushes else None)
             paths[k] = batch.state[self._shown]
         return paths.transpose(2, 0, 1)
-
-    def _choose(self) -> None:
-        for bound in self._bound_humans:
-            bound.stage()

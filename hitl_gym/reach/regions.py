@@ -10,55 +10,13 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.zonotope import Zonotope
+from hitl_gym.mixtures.density import log_density, squared_distances
 from hitl_gym.support.checks import Array, as_array, as_count, as_points, as_probability, frozen
-from hitl_gym.support.elementary import clamp, exp, log
 from hitl_gym.support.immutable import Immutable
-from hitl_gym.support.kernels import kernel
 from hitl_gym.support.limits import MAX_PATHS
 
-
-def squared_distances(points: Array, means: Array, whiteners: Array) -> Array:
-    """‖(y − μⱼ)Wⱼ‖², (components, points), for points (points, d) and W (components, d, d)."""
-    out = np.zeros((len(means), len(points)))
-    given = map(np.ascontiguousarray, (points.T, means, whiteners))
-    _add_squares(*given, np.empty(len(points)), out)
-    return out
-
-
-def log_density(log_peaks: Array, distances: Array) -> Array:
-    """log Σⱼ exp(peakⱼ − distanceⱼ / 2) at each point."""
-    out = np.full(distances.shape[1], -np.inf)
-    _log_sum(log_peaks, distances, np.zeros(len(out)), out)
-    return out
-
-
-@kernel
-def _add_squares(points: Array, means: Array, whiteners: Array, work: Array, out: Array) -> None:
-    for j in range(len(means)):
-        for axis in range(len(points)):
-            for p in range(len(work)):
-                work[p] = 0.0
-            for r in range(len(points)):
-                mean, gain = means[j, r], whiteners[j, r, axis]
-                for p in range(len(work)):
-                    work[p] += (points[r, p] - mean) * gain
-            for p in range(len(work)):
-                out[j, p] += work[p] * work[p]
-
-
-@kernel
-def _log_sum(log_peaks: Array, distances: Array, sums: Array, out: Array) -> None:
-    for j, peak in enumerate(log_peaks):
-        for p in range(len(out)):
-            out[p] = max(out[p], peak - 0.5 * distances[j, p])
-    for j, peak in enumerate(log_peaks):
-        for p in range(len(out)):
-            sums[p] += exp(clamp(peak - 0.5 * distances[j, p] - out[p], -40.0, 0.0))
-    for p in range(len(out)):
-        out[p] += log(sums[p])
-
-
-_LEVEL_POINTS = 2048
+FLAT = 1e-7  # a direction is flat if its spread is below this share of the axes' own
+_LEVEL_POINTS = _VOLUME_POINTS = 2048
 
 
 def _normal_points(dimension: int, count: int) -> Array:
@@ -85,10 +43,6 @@ def ball_points(dimension: int, count: int) -> Array:
     normal = _normal_points(dimension, count)
     squares = (normal**2).sum(axis=1, keepdims=True)
     return normal / np.sqrt(squares) * chdtr(dimension, squares) ** (1 / dimension)
-
-
-FLAT = 1e-7  # a direction is flat if its spread is below this share of the axes' own
-_VOLUME_POINTS = 2048
 
 
 class Region(Immutable):
@@ -132,7 +86,9 @@ class Region(Immutable):
         rows = points.reshape(-1, self.dimension)
         offsets = rows - self.center
         inside = (np.abs(offsets @ self._to_flat) <= 10 * FLAT).all(axis=1)
-        inside &= self._log_density(self._distances(offsets @ self._to_span)) >= self.log_level
+        inside &= (
+            log_density(self._log_peaks, self._distances(offsets @ self._to_span)) >= self.log_level
+        )
         inside = self._cut(rows, inside)
         return inside.reshape(points.shape[:-1]) if points.ndim > 1 else bool(inside[0])
 
@@ -149,7 +105,7 @@ class Region(Immutable):
         used = np.flatnonzero(radii)
         drawn = self._drawn(radii, used, points)
         distances = self._distances(drawn)
-        inside = self._log_density(distances) >= self.log_level
+        inside = log_density(self._log_peaks, distances) >= self.log_level
         inside = self._cut(self.center + drawn @ self._from_span, inside)
         overlaps = np.maximum((distances <= radii[:, None] ** 2).sum(axis=0), 1)
         shares = (inside / overlaps).reshape(-1, points).mean(axis=1)
@@ -207,9 +163,6 @@ class Region(Immutable):
         """Squared Mahalanobis distances, (components, points), of points in the span."""
         return squared_distances(points, self._offsets, self._whiteners)
 
-    def _log_density(self, distances: Array) -> Array:
-        return log_density(self._log_peaks, distances)
-
     def _cut(self, points: Array, inside: Array) -> Array:
         for bound in self.within if inside.any() else ():
             inside[inside] = bound.contains(points[inside])
@@ -232,7 +185,7 @@ class Region(Immutable):
         normal, shares = tail_points(rank)
         masses = np.outer(self.weights, shares).ravel()
         drawn = self._roots.transpose(2, 0, 1) @ normal + self._offsets.T[:, :, None]
-        levels = self._log_density(self._distances(drawn.reshape(rank, -1).T))
+        levels = log_density(self._log_peaks, self._distances(drawn.reshape(rank, -1).T))
         order = np.argsort(levels)
         return float(np.interp(1 - confidence, masses[order].cumsum(), levels[order]))
 

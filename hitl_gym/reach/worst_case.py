@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.reach.commands import as_past, as_past_machine, as_state, delayed, machine_sequence
-from hitl_gym.support.checks import Array, as_count
+from hitl_gym.reach.commands import as_past_machine, as_state, delayed, machine_sequence
+from hitl_gym.support.checks import Array, as_count, as_past
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.limits import MAX_HORIZON, MAX_PATH_NUMBERS
 
@@ -55,16 +55,16 @@ class WorstCase(Immutable):
 
     This is (23) of the reachability paper, over many steps. The sets are exact, and unbounded
     along whatever an input without limits can move. Where a state can meet one of its
-    `state_limits`, the stop's push counts as one more disturbance, so the set is an outer bound.
+    `state_limits`, the limit's push counts as one more disturbance, so the set is an outer bound.
 
     With a delay, the last of `past_inputs` and `past_machine`, oldest first, are still to act.
     Those not given may be anything for the human, and are zero for the machine.
     """
 
-    def __init__(self, plant: LinearPlant, outputs: Sequence[str] | None = None) -> None:
-        if not isinstance(plant, LinearPlant):
+    def __init__(self, plant: Plant, outputs: Sequence[str] | None = None) -> None:
+        if not isinstance(plant, Plant):
             raise ValueError(f"worst-case sets need a LinearPlant; got {plant!r:.80}")
-        self.plant = plant
+        self.plant = plant = plant.require("linear", "a worst-case set", "use fit_predictor")
         self._outputs = output_indices(plant, outputs)
         self._gain = np.hstack([plant.B_human, plant.B_disturbance])
         self._low = np.concatenate([plant.human_limits.low, plant.disturbance_limits.low])
@@ -171,7 +171,7 @@ class WorstCase(Immutable):
 
 
 def worst_case_sets(
-    plant: LinearPlant,
+    plant: Plant,
     x: ArrayLike,
     horizon: int,
     outputs: Sequence[str] | None = None,

@@ -85,6 +85,17 @@ def as_points(
     return array
 
 
+def as_past(rows: ArrayLike | None, names: Sequence[str], what: str, size: int = 0) -> Array:
+    """Past inputs or states as (any, columns), oldest first. Unnamed columns need their `size`."""
+    m = size or len(names)
+    if rows is None:
+        return np.zeros((0, m))
+    given = as_array(by_name(rows, names, what) if names else rows, what)
+    if given.size and given.shape[1:] != (m,) and (given.ndim, m) != (1, 1):
+        raise ValueError(f"{what} must have shape (any, {m}), oldest first; got {given.shape}")
+    return given.reshape(-1, m)
+
+
 def load_into(buffer: Array, value: Any, name: str, names: Sequence[str] | None = None) -> None:
     """Copy `value` into `buffer`, refusing one that would only fit by broadcasting or reshaping.
 

@@ -45,7 +45,7 @@ class _Monitor(Layer):
         samples: int = _SAMPLES,
         policy: Any = None,
     ) -> None:
-        face = simulation_env_of(env, "ReachabilityMonitor")
+        base = simulation_env_of(env, "ReachabilityMonitor")
         if predictor is not None and not hasattr(predictor, "watch"):
             raise ValueError(
                 f"predictor must come from fit_predictor or load_predictor; got {predictor!r:.60}"
@@ -66,15 +66,15 @@ class _Monitor(Layer):
             horizon = 10 if predictor is None else min(10, predictor.horizon)
         self.horizon = as_count(horizon, "horizon", 1, MAX_HORIZON)
         self._samples = as_count(samples, "samples", 1, MAX_PATHS)
-        check_size(self._samples, self.horizon, face.scenario.plant.n_states)
-        self._scenario, self._batch = face.scenario, face.simulation.batch
-        self._bound_humans, self._predictor = list(face.simulation.bound_humans), predictor
+        check_size(self._samples, self.horizon, base.scenario.plant.n_states)
+        self._scenario, self._batch = base.scenario, base.simulation.batch
+        self._bound_humans, self._predictor = list(base.simulation.bound_humans), predictor
         if in_observation:
             self.observation_space = _with_risk(single_observation_space(env))
         self.wanted = np.ones(self._batch.size, np.bool_)
-        tracking = self._bind_shadow(model)
+        tracking = self._bind_tracking(model)
         self._query = RiskQuery(
-            self._batch, self._bound_humans, face.safe_set, self.horizon, face.scenario.human_first
+            self._batch, self._bound_humans, base.safe_set, self.horizon, base.scenario.human_first
         )
         self._policy = None if policy is None else self._bind_policy(env, policy)
         if predictor is None:
@@ -86,18 +86,18 @@ class _Monitor(Layer):
                 misfit = test.alarm
                 stages += [test.update, forecast.update, stage(_status_of, misfit, status)]
         else:
-            self._watch = predictor.watch(self._batch, face.safe_set, self.horizon)
+            self._watch = predictor.watch(self._batch, base.safe_set, self.horizon)
             risk, status, misfit = self._watch[:3]
             stages = [self._watch.update]
         self.after = in_order(*tracking, *stages)
         self.numbers = {"risk": risk, "risk_status": status, "misfit": misfit}
-        face.overlays.append(self.paths)
+        base.overlays.append(self.paths)
 
-    def _bind_shadow(self, model: Human | None) -> list[Stage]:
+    def _bind_tracking(self, model: Human | None) -> list[Stage]:
         if model is None:
             model = self._scenario.human.for_rollouts()
-            bound_model = self._bound_humans[-1]
-            if bound_model.human is self._scenario.human and can_carry_on(model, bound_model):
+            bound = self._bound_humans
+            if bound[-1].human is self._scenario.human and can_carry_on(model, bound):
                 return []
         tracking = self._bound_humans[-1] = TrackingModel(
             model, self._batch, self._scenario.human_first

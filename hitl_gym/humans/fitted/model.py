@@ -18,7 +18,15 @@ from hitl_gym.humans.habits import sides_of
 from hitl_gym.mixtures.mixture import Mixture
 from hitl_gym.mixtures.regression import Regression, condition_one, regression_of
 from hitl_gym.plants.batch import Batch
-from hitl_gym.support.checks import Array, as_array, as_choice, as_positive, by_name, frozen
+from hitl_gym.support.checks import (
+    Array,
+    as_array,
+    as_choice,
+    as_past,
+    as_positive,
+    by_name,
+    frozen,
+)
 from hitl_gym.support.files import PathLike, open_document, save_document
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage
@@ -70,7 +78,7 @@ class MixtureHuman(Immutable, Human):
         self.starts = frozen(as_array(starts, "starts", (None, None)))
         self.n_states, self.n_inputs = n, m = self.starts.shape[1], limits.dimension
         self.ranges = frozen(as_array(ranges, "ranges", (2, 1 + n + m)))
-        self.open_loop = cues.open_loop
+        self.open_loop, self.longest_memory = cues.open_loop, cues.lags
         self._blocks = cues.blocks(n, m)
         if mixture.dimension != self._blocks[-1][-1] + 1:
             raise ValueError(f"a mixture of {mixture.dimension} dimensions does not fit {cues}")
@@ -103,14 +111,15 @@ class MixtureHuman(Immutable, Human):
         cues, censored = self.cues, self.method == "censored"
         states, inputs = self.names
         state = as_array(by_name(x, states, "x") if states else x, "x", (self.n_states,))
-        past_inputs = by_name(past_inputs, inputs, "past_inputs") if inputs else past_inputs
+        recent = as_past(past_inputs, inputs, "past_inputs", self.n_inputs)[: -cues.lags - 1 : -1]
+        recent = np.minimum(np.maximum(recent, self.limits.low), self.limits.high)
         time = 0.0 if t is None else _as_time(t)
         named, setting = cues.given_context(context)
         timed = cues.time and t is not None
         timely = not timed or _between(self._times, time)
         regression = self._regression(timed and timely, cues.state, *named)
         values = [time] * (timed and timely) + state.tolist() * cues.state
-        values += setting + cues.given_past(past_inputs, self.limits)
+        values += setting + recent.ravel().tolist()
         weights, means, covariances, distance = condition_one(*regression, np.array(values))
         near = distance / self.sharpness < _FAR + 4 * len(values)
         if censored:  # the paper's model knows nothing of the state
@@ -124,6 +133,9 @@ class MixtureHuman(Immutable, Human):
             covariances *= _WIDENING
         mixture = Mixture.unchecked(weights, means, covariances)
         return InputBelief(mixture, self.limits, censored, status)
+
+    def input_belief(self, x: Array, t: float, past_inputs: Array | None) -> InputBelief:
+        return self.predict(x, t, past_inputs)
 
     def bind(self, seat: InputChannel) -> Stage:
         own = np.array([self.limits.low, self.limits.high])

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hitl_gym.geometry.box import Box
 from hitl_gym.logs.trials import Logs
 from hitl_gym.mixtures.mixture import standardisation
 from hitl_gym.plants.base import Plant
@@ -84,18 +83,6 @@ class Cues:
         else:
             given, context = [True] * len(names), by_name(context, names, "context")
         return given, as_array(context, f"the context {list(names)}", (sum(given),)).tolist()
-
-    def given_past(self, past_inputs: ArrayLike | None, limits: Box) -> list[float]:
-        """A query's past inputs that count, as executed: newest first, end to end."""
-        if past_inputs is None or (isinstance(past_inputs, list) and not past_inputs):
-            return []
-        past, m = as_array(past_inputs, "past_inputs"), limits.dimension
-        if past.size and past.shape[1:] != (m,) and (past.ndim, m) != (1, 1):
-            raise ValueError(
-                f"past_inputs must have shape (any, {m}), oldest first; got {past.shape}"
-            )
-        recent = past.reshape(-1, m)[: -self.lags - 1 : -1]
-        return np.minimum(np.maximum(recent, limits.low), limits.high).ravel().tolist()
 
     def __str__(self) -> str:
         past = [f"{self.lags} past input{'s' * (self.lags > 1)}"] * (self.lags > 0)

@@ -59,6 +59,7 @@ class Rollouts:
             "time",
             "human_input",
             "machine_input",
+            "disturbance",
             "pending_human",
             "pending_machine",
         )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hitl_gym.logs.trials import Logs
-from hitl_gym.reach.predictor.baseline import moments_of, outcomes_of, spread_out
+from hitl_gym.reach.predictor.baseline import outcomes_of, queries_at, spread_out
 from hitl_gym.support.checks import Array
 
 _LAGS, _FOLDS, _MOST_NUMBERS = 4, 4, 4_000_000
@@ -67,7 +67,7 @@ class Arx:
 
 
 def _columns(logs: Logs, rows: Array) -> Array:
-    queries = moments_of(logs, rows, _LAGS, 1, np.zeros((len(logs), 0)))
+    queries = queries_at(logs, rows, _LAGS, 1, np.zeros((len(logs), 0)))
     past = np.where(queries.known > 0, queries.past, logs.inputs.mean(axis=0)[:, None])
     return np.vstack([queries.time, queries.state, past.reshape(-1, len(rows))]).T
 

@@ -15,7 +15,6 @@ from hitl_gym.evaluation.coverage.count import (
 from hitl_gym.humans.base import Human
 from hitl_gym.humans.fitted.fit import fit_human
 from hitl_gym.logs.trials import Logs
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.disturbances import widened_by
 from hitl_gym.reach.predictor.learning.fit import fit_predictor
 from hitl_gym.reach.predictor.predictor import Predictor
@@ -87,8 +86,8 @@ class Study:
         return self._findings("propagated", tube_at, counted)
 
     def _findings(self, label: str, tube_at: Callable[[int], Tube], sets: Coverage) -> Findings:
-        logs, plant, horizon = self.held_out, self.fitting.plant, self.horizon
-        assert isinstance(plant, LinearPlant)
+        logs, horizon = self.held_out, self.horizon
+        plant = self.fitting.plant.require("linear", "this comparison", "use fit_predictor")
         arx = count_arx(self.fitting, logs, horizon, self.shown, self.confidence, self.covers)
         bound = WorstCase(widened_by(plant, self.fitting), self.outputs)
         worst = bound.at(horizon, logs.states[0], None, logs.inputs[: plant.delay])

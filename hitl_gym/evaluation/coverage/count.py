@@ -11,10 +11,9 @@ from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.disturbances import admissible_residuals, residual_bounds
-from hitl_gym.reach.predictor.baseline import Queries, moments_of, outcomes_of, spread_out
-from hitl_gym.reach.predictor.forecaster import log_density
+from hitl_gym.reach.predictor.baseline import Queries, outcomes_of, queries_at, spread_out
+from hitl_gym.reach.predictor.forecaster import outcome_log_density
 from hitl_gym.reach.predictor.novelty import logged_evidence
 from hitl_gym.reach.predictor.predictor import Predictor
 from hitl_gym.reach.tube import Tube
@@ -78,9 +77,9 @@ def count_predictor(predictor: Predictor, logs: Logs) -> Coverage:
     for mixtures, paths in predictor.forecaster.replay(logs, rows, context):
         place = slice(first, first := first + len(paths))
         block, held = rows[place], hits[place]
-        queries = moments_of(logs, block, predictor.memory, horizon, context)
+        queries = queries_at(logs, block, predictor.memory, horizon, context)
         predictor.widen(mixtures, evidence.of(block), queries.machine)
-        held[:] = log_density(mixtures, paths) >= predictor.log_levels(mixtures)
+        held[:] = outcome_log_density(mixtures, paths) >= predictor.log_levels(mixtures)
         for w in np.flatnonzero(suspect[block + horizon] > suspect[block]):
             query = Queries._make(field[..., w : w + 1] for field in queries)
             for k in np.flatnonzero(held[w]):
@@ -111,10 +110,10 @@ def count_tubes(
 
 
 def _unexplained(plant: Plant, logs: Logs) -> Array:
-    """For each row, whether the step from it is past the plant's residual or its stops."""
+    """For each row, whether the step from it is past the plant's residual or its state limits."""
     found = np.append(~plant.state_limits.contains(logs.states[1:]), False)
-    if isinstance(plant, LinearPlant):
-        residuals, (low, high) = admissible_residuals(plant, logs), residual_bounds(plant)
+    if linear := plant.linear:
+        residuals, (low, high) = admissible_residuals(linear, logs), residual_bounds(linear)
         found[logs.rows_after > 0] |= ((residuals < low) | (residuals > high)).any(axis=1)
     return found
 

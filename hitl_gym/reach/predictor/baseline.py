@@ -39,7 +39,7 @@ class HeldInputModel(NamedTuple):
     # the baseline, and the rollout only gives the machine's effect.
     followed: bool
     delay: int
-    edges: Array  # as in `Features`: a view knows as many past inputs as one of these
+    edges: Array  # as in `Features`: a pattern knows as many past inputs as one of these
 
 
 class Baseline(NamedTuple):
@@ -64,7 +64,7 @@ class Baseline(NamedTuple):
         )
 
 
-def moments_of(logs: Logs, rows: Array, memory: int, horizon: int, context: Array) -> Queries:
+def queries_at(logs: Logs, rows: Array, memory: int, horizon: int, context: Array) -> Queries:
     """The moments at `rows`, which each have `horizon` rows after them. `context` is by row."""
     known = np.minimum(logs.rows_before[rows], memory)
     earlier = rows - np.minimum(np.arange(1, memory + 1)[:, None], known)
@@ -123,12 +123,12 @@ def spread_out(rows: Array, most: int) -> Array:
 
 
 @kernel
-def _recall(coasting: HeldInputModel, queries: Queries, lag: int, out: Array) -> None:
-    """The input `lag` steps before the last; else the oldest in view; else the usual one."""
-    limits = coasting.inputs
+def _recall(held_model: HeldInputModel, queries: Queries, lag: int, out: Array) -> None:
+    """The input `lag` steps before the last; else the oldest known; else the usual one."""
+    limits = held_model.inputs
     for i in range(len(queries.known)):
         seen = 0
-        for edge in coasting.edges:
+        for edge in held_model.edges:
             seen = edge if edge <= queries.known[i] else seen
         for r in range(len(out)):
             value = queries.past[min(lag, seen - 1), r, i] if seen else limits[2, r]
@@ -137,28 +137,28 @@ def _recall(coasting: HeldInputModel, queries: Queries, lag: int, out: Array) ->
 
 
 @kernel
-def roll_out_held(coasting: HeldInputModel, queries: Queries, baseline: Baseline) -> None:
+def roll_out_held(held_model: HeldInputModel, queries: Queries, baseline: Baseline) -> None:
     """Write the outputs that follow if the human holds the last input, or else the usual one."""
     count, out = len(queries.known), baseline.outputs
-    _recall(coasting, queries, np.int64(0), baseline.held)
-    kept = 0.0 if coasting.followed else 1.0
+    _recall(held_model, queries, np.int64(0), baseline.held)
+    kept = 0.0 if held_model.followed else 1.0
     for k in range(len(out)):
         for o in range(out.shape[1]):
             for i in range(count):
-                out[k, o, i] = kept * queries.state[coasting.outputs[o], i]
-    for turn in range(1 if coasting.followed else 2):
+                out[k, o, i] = kept * queries.state[held_model.outputs[o], i]
+    for turn in range(1 if held_model.followed else 2):
         x, machine = queries.state, baseline.no_machine if turn else queries.machine
         for k in range(len(out)):
             path, push = baseline.paths[k % 2], machine[min(k, len(machine) - 1)]
-            human = baseline.pending if k < coasting.delay else baseline.held
-            if k < coasting.delay:
-                _recall(coasting, queries, coasting.delay - 1 - k, human)
-            advance(coasting.plant, x, human, push, baseline.no_disturbance, path, count)
+            human = baseline.pending if k < held_model.delay else baseline.held
+            if k < held_model.delay:
+                _recall(held_model, queries, held_model.delay - 1 - k, human)
+            advance(held_model.plant, x, human, push, baseline.no_disturbance, path, count)
             x = path[len(path) - 1]
             for o in range(out.shape[1]):
-                row, sign = x[coasting.outputs[o]], 1.0 - 2.0 * turn
+                row, sign = x[held_model.outputs[o]], 1.0 - 2.0 * turn
                 for i in range(count):
                     # The cap keeps a runaway path from swallowing the state when it is taken off.
-                    far = _RUNAWAY * (1.0 + abs(queries.state[coasting.outputs[o], i]))
-                    value = row[i] if coasting.followed else clamp(row[i], -far, far)
+                    far = _RUNAWAY * (1.0 + abs(queries.state[held_model.outputs[o], i]))
+                    value = row[i] if held_model.followed else clamp(row[i], -far, far)
                     out[k, o, i] += 0.0 if math.isnan(value) else sign * value

@@ -5,7 +5,6 @@ import numpy as np
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.plants.sampling import sampled
 from hitl_gym.reach.between_samples import MOST_PARTS, parts_of
 from hitl_gym.reach.predictor.risk import Slabs
@@ -22,9 +21,9 @@ def bind_bulges(batch: Batch, slabs: Slabs, bulges: Array) -> Stage:
     """
     plant: Plant = batch.plant
     model, parts = plant.model, 1
-    if isinstance(plant, LinearPlant) and plant.rates is not None:
-        parts = min(parts_of(plant), MOST_PARTS)
-        model = model._replace(matrix=sampled(plant.rates, plant.dt / parts).copy())
+    if (linear := plant.linear) is not None and linear.rates is not None:
+        parts = min(parts_of(linear), MOST_PARTS)
+        model = model._replace(matrix=sampled(linear.rates, plant.dt / parts).copy())
     inputs = (batch.human_input, batch.machine_input, batch.disturbance)
     shapes = ((2, plant.substeps, plant.n_states), (3, *bulges.shape[:2]))
     work = tuple(np.zeros((*rows, batch.size)) for rows in shapes)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hitl_gym.logs.trials import Logs
+from hitl_gym.plants.base import Plant
 from hitl_gym.reach.disturbances import step_residuals
-from hitl_gym.reach.predictor.baseline import Queries, moments_of, spread_out
+from hitl_gym.reach.predictor.baseline import Queries, queries_at, spread_out
 from hitl_gym.reach.predictor.features import Features, whitened
 from hitl_gym.reach.predictor.forecaster import Forecaster
 from hitl_gym.support.checks import Array, as_array, by_name
@@ -34,7 +35,7 @@ class LogWindows(NamedTuple):
         steps = rows[:, None] + np.arange(horizon)
         others = np.nan_to_num(step_residuals(logs)[steps])
         pushes = np.concatenate([logs.acting[1][steps], others], axis=2)
-        return cls(whitened(features, moments_of(logs, rows, memory, 1, context))[0], pushes)
+        return cls(whitened(features, queries_at(logs, rows, memory, 1, context))[0], pushes)
 
     def starts(self, forecaster: Forecaster) -> Array:
         """The state that each began in, (windows, n)."""
@@ -52,6 +53,14 @@ class LogWindows(NamedTuple):
         return (columns[shown] @ coefficients + left_out).reshape(self.pushes.shape)
 
 
+def replay_step(
+    plant: Plant, x: Array, *inputs: Array | None, residual: Array | float = 0.0
+) -> Array:
+    """`plant.step` plus a logged residual. A state whose step gives NaN stays where it is."""
+    moved = plant.step(x, *inputs)
+    return plant.state_limits.clip(np.where(np.isnan(moved), x, moved) + residual)
+
+
 def policy_paths(
     forecaster: Forecaster, excerpts: LogWindows, query: Queries, policy: Policy
 ) -> tuple[Array, Array]:
@@ -60,11 +69,7 @@ def policy_paths(
     Both are (windows, horizon, …). The human replays the excerpts and does not react to the
     machine, which keeps inputs bounded.
     """
-    plant, features, (mixtures, _) = (
-        forecaster.plant,
-        forecaster.features,
-        forecaster.predict(query),
-    )
+    plant, features, mixtures = forecaster.plant, forecaster.features, forecaster.predict(query)[0]
     columns = whitened(features, query)[0][0]
     shown = np.append(1, features.shown[mixtures.patterns[0], : len(columns) - 1]) > 0
     pushes = excerpts.pushes_after(columns, shown)
@@ -88,8 +93,7 @@ def policy_paths(
                 f"{chosen.shape[1:]}"
             )
         queue.append(plant.machine_limits.clip(chosen.reshape(len(pushes), -1)))
-        moved = plant.step(states[-1], plant.human_limits.clip(pushes[:, k, :m]), queue[k])
-        moved = np.where(np.isnan(moved), states[-1], moved)
-        states.append(plant.state_limits.clip(moved + pushes[:, k, m:]))
-    outputs = np.stack(states[1:], axis=1)[:, :, forecaster.coasting.outputs]
+        human = plant.human_limits.clip(pushes[:, k, :m])
+        states.append(replay_step(plant, states[-1], human, queue[k], residual=pushes[:, k, m:]))
+    outputs = np.stack(states[1:], axis=1)[:, :, forecaster.held_model.outputs]
     return outputs, np.stack(queue[: pushes.shape[1]], axis=1)

@@ -5,9 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hitl_gym.plants.base import Plant
-from hitl_gym.plants.integrator import LARGEST_STATE
-from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.reach.predictor.closed_loop import LogWindows
+from hitl_gym.reach.predictor.closed_loop import LogWindows, replay_step
 from hitl_gym.reach.predictor.forecaster import Forecaster
 from hitl_gym.support.checks import Array
 
@@ -28,17 +26,21 @@ def driven_like(forecaster: Forecaster, plant: Plant) -> Forecaster:
         raise ValueError(
             f"the predictor has the states in the order {own.states}, not {plant.states}"
         )
-    if isinstance(own, LinearPlant) and isinstance(plant, LinearPlant):
+    if own.linear is not None and plant.linear is not None:
         names = [f"machine_{k}" for k in range(plant.n_machine)]
-        own = own.replace(
-            B_machine=plant.B_machine, machine_limits=plant.machine_limits, machine_inputs=names
+        own = own.linear.replace(
+            B_machine=plant.linear.B_machine,
+            machine_limits=plant.machine_limits,
+            machine_inputs=names,
         )
     elif plant.n_machine != own.n_machine:
         raise ValueError(
             f"the predictor's plant has {own.n_machine} machine inputs, but this one has "
             f"{plant.n_machine}; fit one on this plant"
         )
-    return replace(forecaster, plant=own, coasting=forecaster.coasting._replace(plant=own.model))
+    return replace(
+        forecaster, plant=own, held_model=forecaster.held_model._replace(plant=own.model)
+    )
 
 
 def input_sources(own: Plant, other: Plant) -> Array:
@@ -66,12 +68,11 @@ def departure(forecaster: Forecaster, excerpts: LogWindows, plant: Plant, steps:
     routing = np.eye(plant.n_human + plant.n_disturbances)[input_sources(own, plant)]
     for pushes in excerpts.pushes[chosen, :steps].transpose(1, 0, 2):
         human, disturbance = np.hsplit(pushes[:, :m] @ routing, [plant.n_human])
-        paths[0] = plant.step(paths[0], human, None, disturbance)
-        paths[1:] = own.step(paths[1:], pushes[:, :m])
-        paths[2] += pushes[:, m:]
-        paths = np.nan_to_num(paths).clip(-LARGEST_STATE, LARGEST_STATE)
+        paths[0] = replay_step(plant, paths[0], human, None, disturbance)
+        paths[1] = replay_step(own, paths[1], pushes[:, :m])
+        paths[2] = replay_step(own, paths[2], pushes[:, :m], residual=pushes[:, m:])
     apart = np.abs(paths[1:] - paths[0]).min(axis=0) - 1e-6 * np.abs(paths[0])
-    return np.median(apart, axis=0).clip(0)[forecaster.coasting.outputs]
+    return np.median(apart, axis=0).clip(0)[forecaster.held_model.outputs]
 
 
 def check_departure(outputs: list[str], apart: Array, reach: Array, steps: int) -> None:

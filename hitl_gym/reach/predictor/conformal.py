@@ -7,19 +7,22 @@ import numpy as np
 
 from hitl_gym.logs.trials import Logs
 from hitl_gym.reach.predictor.baseline import spread_out
-from hitl_gym.reach.predictor.forecaster import Forecaster, level_terms, log_density
-from hitl_gym.reach.predictor.mixture_network import PredictedMixtures
+from hitl_gym.reach.predictor.distribution import PredictedMixtures
+from hitl_gym.reach.predictor.forecaster import Forecaster, level_terms, outcome_log_density
 from hitl_gym.reach.predictor.risk import fit_tails
 from hitl_gym.support.checks import Array
 from hitl_gym.support.intervals import Proportion
 
 COVERS = ("path", "step")
-_WINDOWS, _MISSES = 5000, 60  # a view is calibrated on so many windows, or enough for these misses
+_WINDOWS, _MISSES = (
+    5000,
+    60,
+)  # a pattern is calibrated on so many windows, or enough for these misses
 _ALWAYS = 1e6  # the score of an outcome that every set holds
 
 
 class Calibration(NamedTuple):
-    thresholds: Array  # (views, 2, horizon), for `level_terms`: usually, and as a trial starts
+    thresholds: Array  # (patterns, 2, horizon), for `level_terms`: usually, and as a trial starts
     inflation: Array  # as in `TailCalibration`
     persistence: Array
     hazards: Array
@@ -35,7 +38,7 @@ def calibrate(
     covers: str,
     tick: Callable[[], object],
 ) -> tuple[Calibration, Proportion]:
-    """Calibrate every view. `forecasters[f]` has not seen the `rows` whose fold is f."""
+    """Calibrate every pattern. `forecasters[f]` has not seen the `rows` whose fold is f."""
     edges, patterns = forecasters[0].features.edges, len(forecasters[0].features.shown)
     before, most = logs.rows_before[rows], max(_WINDOWS, round(_MISSES / (1 - confidence)))
 
@@ -93,7 +96,10 @@ def _judge(
     """Each outcome's score, whether every set holds it, and the smaller tail beyond each output."""
     from scipy.special import ndtr
 
-    density, (offset, cap) = log_density(mixtures, outcomes), level_terms(mixtures, confidence)
+    density, (offset, cap) = (
+        outcome_log_density(mixtures, outcomes),
+        level_terms(mixtures, confidence),
+    )
     spreads = np.sqrt(np.einsum("scojk,scojk->scok", mixtures.roots, mixtures.roots))
     below = np.einsum(
         "sck,scok->sok", mixtures.weights, ndtr((outcomes[:, None] - mixtures.means) / spreads)

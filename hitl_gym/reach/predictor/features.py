@@ -1,7 +1,7 @@
 """What a predictor reads from a moment: the state, blocks of past inputs, the time and context.
 
-A *view* is which of those are known. Every view has its own regression and its own calibration,
-so a set holds whether the caller gives no history, a little or all of it.
+A *pattern* of missing data is which of those are known. Each has its own regression and its own
+calibration, so a set holds whether the caller gives no history, a little or all of it.
 """
 
 import math
@@ -28,7 +28,7 @@ class Features(NamedTuple):
     edges: Array  # block b is the mean of the inputs from edges[b] + 1 to edges[b + 1] steps ago
     center: Array  # (columns,)
     matrix: Array  # (columns, rows): to the whitened columns, then to changes of the input
-    shown: Array  # (views, rows): 1 where the view knows the row
+    shown: Array  # (patterns, rows): 1 where the pattern knows the row
     ranges: Array  # (2, rows): past these, a moment is far from the logs
     times: Array  # the first and last logged time of a window, and the time step
 
@@ -88,8 +88,8 @@ def spread_of(rows: Array) -> Array:
     return np.maximum(rows.std(axis=1), 1e-9 * np.where(size > 0, size, 1.0))
 
 
-def in_views(queries: Queries, edges: Array, patterns: Array | int) -> Queries:
-    """`queries` with all that their views do not know left out."""
+def in_patterns(queries: Queries, edges: Array, patterns: Array | int) -> Queries:
+    """`queries` with all that their patterns do not know left out."""
     sides, blocks = np.divmod(patterns, len(edges))
     return queries._replace(
         known=np.minimum(queries.known, edges[blocks]),
@@ -104,8 +104,8 @@ class FeatureBatch(NamedTuple):
     rows: Array  # (batch, rows): the whitened columns, held to their ranges
     beyond: Array  # (batch, rows): what that holding took off
     signals: Array  # (batch, signals) of float32: the network's input
-    # (3, batch) of int64: the view; whether the time is outside the logs; and whether the history
-    # is short because the trial has only just begun
+    # (3, batch) of int64: the pattern; whether the time is outside the logs; and whether the
+    # history is short because the trial has only just begun
     flags: Array
 
     @classmethod

@@ -2,28 +2,30 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hitl_gym.logs.trials import Logs
+from hitl_gym.mixtures.density import log_density
 from hitl_gym.plants.base import Plant
 from hitl_gym.reach.predictor.baseline import (
     Baseline,
     HeldInputModel,
     Queries,
-    moments_of,
     outcomes_of,
+    queries_at,
     roll_out_held,
 )
-from hitl_gym.reach.predictor.features import FeatureBatch, Features, extract_features, in_views
-from hitl_gym.reach.predictor.mixture_network import (
+from hitl_gym.reach.predictor.distribution import (
     COMPONENTS,
-    MixtureNetwork,
+    ErrorModel,
     PredictedMixtures,
+    Regression,
     Scratch,
     predict_mixtures,
 )
+from hitl_gym.reach.predictor.features import FeatureBatch, Features, extract_features, in_patterns
 from hitl_gym.support.checks import Array
 
 # One density level for every moment gives the least mean volume, but holds less often just when
@@ -37,38 +39,43 @@ _BLOCK = 200_000  # numbers in a block's largest array, so that it stays in the 
 @dataclass(frozen=True)
 class Forecaster:
     plant: Plant
-    coasting: HeldInputModel
+    held_model: HeldInputModel
     features: Features
-    density: MixtureNetwork
+    regression: Regression
+    errors: ErrorModel
 
     @property
     def horizon(self) -> int:
-        return self.density.basis.shape[1]
+        return self.regression.roots.shape[-1]
+
+    def shortened(self, steps: int) -> "Forecaster":
+        """The same mixtures for the first `steps` alone, which take less work."""
+        regression, errors = self.regression.shortened(steps), self.errors.shortened(steps)
+        return replace(self, regression=regression, errors=errors)
 
     def predict(self, queries: Queries) -> tuple[PredictedMixtures, Baseline]:
-        size, d = len(queries.known), len(self.coasting.outputs)
+        size, d = len(queries.known), len(self.held_model.outputs)
         baseline = Baseline.empty(self.plant, self.horizon, d, size)
         mixtures = PredictedMixtures.empty(size, d, self.horizon, self.plant.n_human)
-        feature_batch, scratch = (
-            FeatureBatch.empty(self.features, size),
-            Scratch.empty(self.density),
-        )
-        roll_out_held(self.coasting, queries, baseline)
+        feature_batch = FeatureBatch.empty(self.features, size)
+        scratch = Scratch.empty(self.regression, size)
+        roll_out_held(self.held_model, queries, baseline)
         extract_features(self.features, queries, feature_batch)
-        predict_mixtures(self.density, feature_batch, baseline[:2], 0, scratch, mixtures)
+        self.errors.bind(feature_batch.signals, 0, scratch.shapes)()
+        predict_mixtures(self.regression, feature_batch, baseline[:2], 0, scratch, mixtures)
         return mixtures, baseline
 
     def replay(
         self, logs: Logs, rows: Array, context: Array, pattern: int | None = None
     ) -> Iterator[tuple[PredictedMixtures, Array]]:
         """Block by block, the mixtures at `rows` and their `outcomes_of`."""
-        edges, outputs = self.features.edges, self.coasting.outputs
+        edges, outputs = self.features.edges, self.held_model.outputs
         size = max(16, slots_at_once(len(outputs), self.horizon))
         for first in range(0, len(rows), size):
             block = rows[first : first + size]
-            queries = moments_of(logs, block, edges[-1], self.horizon, context)
+            queries = queries_at(logs, block, edges[-1], self.horizon, context)
             mixtures, _ = self.predict(
-                queries if pattern is None else in_views(queries, edges, pattern)
+                queries if pattern is None else in_patterns(queries, edges, pattern)
             )
             yield mixtures, outcomes_of(logs, block, self.horizon, outputs)
 
@@ -78,16 +85,17 @@ def slots_at_once(outputs: int, horizon: int) -> int:
     return max(1, _BLOCK // (COMPONENTS * outputs**2 * horizon))
 
 
-def log_density(mixtures: PredictedMixtures, outcomes: Array) -> Array:
+def outcome_log_density(mixtures: PredictedMixtures, outcomes: Array) -> Array:
     """Of `outcomes` (slots, outputs, horizon), at each step: (slots, horizon)."""
     noise, roots = outcomes[:, None] - mixtures.means, mixtures.roots
     for o in range(outcomes.shape[1]):
         for j in range(o):
             noise[:, :, o] -= roots[:, :, o, j] * noise[:, :, j]
         noise[:, :, o] /= roots[:, :, o, o]
-    terms = _log_peaks(mixtures) - 0.5 * np.einsum("scok,scok->sck", noise, noise)
-    largest = terms.max(axis=1)
-    return largest + np.log(np.exp(np.maximum(terms - largest[:, None], -40)).sum(axis=1))
+    # The peaks differ from slot to slot, so they go in with the distances.
+    distances = np.einsum("scok,scok->sck", noise, noise) - 2 * _log_peaks(mixtures)
+    columns = np.ascontiguousarray(distances.swapaxes(0, 1)).reshape(COMPONENTS, -1)
+    return log_density(np.zeros(COMPONENTS), columns).reshape(len(outcomes), -1)
 
 
 def level_terms(

@@ -78,7 +78,7 @@ def fit_surprise(
     stretch = np.cumsum(usable & (seen % (16 * _RESTART) == 0)) - 1
     rows = np.flatnonzero(usable & (stretch % (1 + usable.sum() // _MOST_ROWS) == 0))
     knots = np.arange(-_DEEPEST, _DEEPEST + _SPACING / 2, _SPACING)
-    limits, never = forecasters[0].coasting.inputs[:2].copy(), np.array([np.nan])
+    limits, never = forecasters[0].held_model.inputs[:2].copy(), np.array([np.nan])
     test = MisfitTest(np.tile(knots, (m, 1)), limits, np.zeros(m), never)
     if not len(rows):  # trials too short to say what is usual
         return test

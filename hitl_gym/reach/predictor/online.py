@@ -16,10 +16,10 @@ from hitl_gym.plants.step import pass_on
 from hitl_gym.reach.predictor.baseline import Baseline, Queries, roll_out_held
 from hitl_gym.reach.predictor.bulges import bind_bulges
 from hitl_gym.reach.predictor.compatibility import input_sources
+from hitl_gym.reach.predictor.distribution import PredictedMixtures, Scratch, predict_mixtures
 from hitl_gym.reach.predictor.features import FeatureBatch, extract_features
 from hitl_gym.reach.predictor.forecaster import Forecaster, slots_at_once
 from hitl_gym.reach.predictor.misfit import WARM_UP, MisfitTest, surprised
-from hitl_gym.reach.predictor.mixture_network import PredictedMixtures, Scratch, predict_mixtures
 from hitl_gym.reach.predictor.novelty import Evidence, Usual, absorb, carry
 from hitl_gym.reach.predictor.risk import Slabs, TailCalibration, path_risks, risk_scratch
 from hitl_gym.reach.predictor.widening import Doubts, widen, widening_scratch
@@ -81,13 +81,10 @@ def bind_watch(
     tests: tuple[MisfitTest, Usual, Doubts],
     tube_at: Callable[[Queries, Evidence, int, Status], Tube],
 ) -> OnlineRisk:
-    """A batch holds no context, so the risk is that of the view which does without it."""
-    plant, features, density = (
-        forecaster.plant,
-        forecaster.features,
-        forecaster.density.shortened(horizon),
-    )
-    outputs, m, size = forecaster.coasting.outputs, plant.n_human, batch.size
+    """A batch holds no context, so the risk is that of the pattern which does without it."""
+    forecaster = forecaster.shortened(horizon)
+    plant, features, regression = forecaster.plant, forecaster.features, forecaster.regression
+    outputs, m, size = forecaster.held_model.outputs, plant.n_human, batch.size
     numbers = size * (horizon * len(outputs) + int(features.edges[-1]) * m)
     as_count(numbers, "copies × (horizon × outputs + past inputs)", 1, MAX_PATH_NUMBERS)
     whole = _bounding(as_safe_set(safe_set, batch.plant.states), plant, outputs)
@@ -122,22 +119,24 @@ def bind_watch(
     baseline, risk = Baseline.empty(plant, horizon, len(outputs), size), batch.memory(1)
     feature_batch, slots = FeatureBatch.empty(features, size), slots_at_once(len(outputs), horizon)
     mixtures = PredictedMixtures.empty(min(slots, size), len(outputs), horizon, m)
-    scratch, hazards, coasted = Scratch.empty(density), risk_scratch(horizon), baseline[:2]
+    scratch = Scratch.empty(regression, min(slots, size))
+    hazards, held_path = risk_scratch(horizon), baseline[:2]
     expected, added = (mixtures.next_input, mixtures.widening), widening_scratch(doubts)
     stages = [
         stage(_remember, reading, queries.past, queries.known),
         stage(_weigh, plant.model, usual, reading, queries, trail, evidence),
-        stage(roll_out_held, forecaster.coasting, queries, baseline),
+        stage(roll_out_held, forecaster.held_model, queries, baseline),
         stage(extract_features, features, queries, feature_batch),
     ]
-    continuous = batch.plant.within_steps() is not None
+    continuous = batch.plant.continuous
     bulges = np.zeros((2, len(slabs.low), horizon, size * continuous))
     stages += [bind_bulges(batch, whole, bulges)] if continuous else []
     for first in range(0, size, slots):
         stages += [
-            stage(predict_mixtures, density, feature_batch, coasted, first, scratch, mixtures),
+            forecaster.errors.bind(feature_batch.signals, first, scratch.shapes),
+            stage(predict_mixtures, regression, feature_batch, held_path, first, scratch, mixtures),
             stage(widen, usual, doubts, evidence, queries.machine, first, added, mixtures),
-            stage(path_risks, tails, slabs, mixtures, coasted, bulges, first, hazards, risk),
+            stage(path_risks, tails, slabs, mixtures, held_path, bulges, first, hazards, risk),
             stage(
                 _judge, test, batch.steps, queries.past, expected, mixtures.novel, first, findings
             ),

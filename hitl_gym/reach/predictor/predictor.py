@@ -12,15 +12,14 @@ from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
-from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.reach.commands import as_past, as_past_machine, delayed, machine_sequence
+from hitl_gym.reach.commands import as_past_machine, delayed, machine_sequence
 from hitl_gym.reach.predictor.baseline import Queries, query_at, spread_out
 from hitl_gym.reach.predictor.closed_loop import LogWindows, Policy, policy_paths
 from hitl_gym.reach.predictor.compatibility import check_departure, departure, driven_like
 from hitl_gym.reach.predictor.conformal import Calibration
+from hitl_gym.reach.predictor.distribution import PredictedMixtures
 from hitl_gym.reach.predictor.forecaster import Forecaster, level_terms
 from hitl_gym.reach.predictor.misfit import MisfitTest
-from hitl_gym.reach.predictor.mixture_network import PredictedMixtures
 from hitl_gym.reach.predictor.novelty import Evidence, Usual, evidence_after
 from hitl_gym.reach.predictor.online import OnlineRisk, bind_watch
 from hitl_gym.reach.predictor.risk import Slabs, TailCalibration, path_risks, risk_scratch
@@ -29,7 +28,7 @@ from hitl_gym.reach.predictor.widening import Doubts, fit_doubts, widen, widenin
 from hitl_gym.reach.regions import Region
 from hitl_gym.reach.tube import Tube, sampled_tube
 from hitl_gym.reach.worst_case import WorstCase, has_stops
-from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.checks import Array, as_count, as_past
 from hitl_gym.support.files import PathLike
 from hitl_gym.support.intervals import Proportion
 from hitl_gym.support.status import Status
@@ -72,7 +71,7 @@ class Predictor:
 
     @functools.cached_property
     def outputs(self) -> list[str]:
-        return [self.plant.states[index] for index in self.forecaster.coasting.outputs]
+        return [self.plant.states[index] for index in self.forecaster.held_model.outputs]
 
     def predict(
         self,
@@ -108,7 +107,7 @@ class Predictor:
             return self.tube_at(query, evidence)
         paths = self._steered(query, evidence, machine)
         stated = (self.outputs, self.confidence, self.covers, Status.UNCALIBRATED)
-        return sampled_tube(paths, *stated, self._stops, overlapping=True)
+        return sampled_tube(paths, *stated, self._limits, overlapping=True)
 
     def _steered(self, query: Queries, evidence: Evidence, policy: Policy) -> Array:
         """Paths under `policy`, scattered by the doubt that inputs of its size would raise."""
@@ -190,9 +189,9 @@ class Predictor:
         )
 
     def bounds_at(self, step: int, query: Queries, slack: Array) -> list[Zonotope | Box]:
-        """The plant's stops, and the worst-case set where the plant is linear, both widened by
+        """The state limits, and the worst-case set where the plant is linear, both widened by
         `slack` along each output. `query` is a batch of one."""
-        bounds: list[Zonotope | Box] = [Box(b.low - slack, b.high + slack) for b in self._stops]
+        bounds: list[Zonotope | Box] = [Box(b.low - slack, b.high + slack) for b in self._limits]
         if self.worst_case is None:
             return bounds
         delay, past = self.plant.delay, query.past[: query.known[0], :, 0][::-1]
@@ -207,21 +206,21 @@ class Predictor:
     @functools.cached_property
     def _doubts(self) -> Doubts:
         states = spread_out(self.excerpts.starts(self.forecaster), _SLOPES)
-        if isinstance(self.plant, LinearPlant) and not has_stops(self.plant):
+        if self.plant.linear is not None and not has_stops(self.plant):
             states = states[:1]
         return fit_doubts(self.forecaster, self.usual, states)
 
     @functools.cached_property
-    def _stops(self) -> list[Box]:
-        return [Box(*self.tails.stops)] if np.isfinite(self.tails.stops).any() else []
+    def _limits(self) -> list[Box]:
+        return [Box(*self.tails.state_limits)] if np.isfinite(self.tails.state_limits).any() else []
 
     @functools.cached_property
     def worst_case(self) -> WorstCase | None:
-        return WorstCase(self.plant, self.outputs) if isinstance(self.plant, LinearPlant) else None
+        return None if self.plant.linear is None else WorstCase(self.plant, self.outputs)
 
     @functools.cached_property
     def tails(self) -> TailCalibration:
-        limits, outputs = self.plant.state_limits, self.forecaster.coasting.outputs
+        limits, outputs = self.plant.state_limits, self.forecaster.held_model.outputs
         shape = (len(outputs), self.horizon)
         reach = (
             np.multiply.outer([-np.inf, np.inf], np.ones(shape)),
@@ -229,12 +228,12 @@ class Predictor:
         )
         if self.worst_case is not None:
             reach = self.worst_case.reach(self.horizon)
-        stops = np.array([limits.low[outputs], limits.high[outputs]])
-        return TailCalibration._make([*self.calibration[1:], *reach, stops])
+        state_limits = np.array([limits.low[outputs], limits.high[outputs]])
+        return TailCalibration._make([*self.calibration[1:], *reach, state_limits])
 
     def _typical_reach(self, steps: int) -> Array:
         """Half the width of a typical set, for each output."""
-        features, usual = self.forecaster.features, self.forecaster.coasting.inputs[2]
+        features, usual = self.forecaster.features, self.forecaster.held_model.inputs[2]
         x, t = features.center[: self.plant.n_states], features.times[:2].mean()
         return self.predict(x, t, [usual] * self.memory).at(steps).bounding_box().half_widths
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.safe_set import SafeSet
-from hitl_gym.reach.predictor.mixture_network import COMPONENTS, PredictedMixtures
+from hitl_gym.reach.predictor.distribution import COMPONENTS, PredictedMixtures
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp, exp, log
 from hitl_gym.support.intervals import Proportion
@@ -37,7 +37,10 @@ class Slabs(NamedTuple):
         if isinstance(safe_set, Box):
             return cls(np.eye(safe_set.dimension), safe_set.low.copy(), safe_set.high.copy())
         # Opposite faces make one slab, since a point cannot be past both.
-        normals, offsets = safe_set.halfspaces()
+        normals, offsets = safe_set.halfspaces_for(
+            "a predictor's risk",
+            "sample a human in its place, as the monitor does with model=fit_human(logs)",
+        )
         leading = np.take_along_axis(normals, np.abs(normals).argmax(axis=1)[:, None], 1)[:, 0]
         leading[leading == 0] = 1.0
         normals, offsets = normals / leading[:, None], offsets / leading
@@ -51,12 +54,12 @@ class Slabs(NamedTuple):
 class TailCalibration(NamedTuple):
     """What calibration found for the risk, and what the plant's limits rule out."""
 
-    inflation: Array  # (views, outputs, horizon), of the components' spreads
-    persistence: Array  # (views, outputs, horizon): r
-    hazards: Array  # (views, outputs, 2): the gain and the power
+    inflation: Array  # (patterns, outputs, horizon), of the components' spreads
+    persistence: Array  # (patterns, outputs, horizon): r
+    hazards: Array  # (patterns, outputs, 2): the gain and the power
     bounds: Array  # with `gains`, from `WorstCase.reach`
     gains: Array
-    stops: Array  # (2, outputs): the plant's state limits
+    state_limits: Array  # (2, outputs): the plant's state limits
 
 
 def risk_scratch(steps: int) -> tuple[Array, Array]:
@@ -65,7 +68,7 @@ def risk_scratch(steps: int) -> tuple[Array, Array]:
 
 
 @inlined
-def upper_tail(z: float) -> float:
+def rough_tail(z: float) -> float:
     """1 − Φ(z) within 0.3% of itself, without a branch (Börjesson and Sundberg's form)."""
     size = clamp(abs(z), 0.0, 30.0)
     density = exp(-0.5 * size * size) * (1 / math.sqrt(2 * math.pi))
@@ -88,12 +91,12 @@ def _read_tails(
     The most cautious output decides.
     """
     inflation, persistence, least, most, shift = work[0], work[1], work[2], work[3], work[4]
-    (coasted, inputs), horizon = baseline, work.shape[1]
+    (held_path, inputs), horizon = baseline, work.shape[1]
     for k in range(horizon):
         inflation[k], persistence[k], least[k], most[k] = 0.0, 1e3, 0.0, 0.0
     gain, power = 1.0, 1.0
     for o in range(len(normal)):
-        slope, low, high = normal[o], tails.stops[0, o], tails.stops[1, o]
+        slope, low, high = normal[o], tails.state_limits[0, o], tails.state_limits[1, o]
         if slope == 0.0:
             continue
         gain, power = (
@@ -104,7 +107,7 @@ def _read_tails(
         for k in range(horizon):
             inflation[k] = max(inflation[k], tails.inflation[pattern, o, k])
             persistence[k] = min(persistence[k], tails.persistence[pattern, o, k])
-            shift[k] = coasted[k, o, i]
+            shift[k] = held_path[k, o, i]
         for r in range(len(inputs)):
             held = inputs[r, i]
             for k in range(horizon):
@@ -152,7 +155,7 @@ def _chances_outside(
                 for k in range(horizon):
                     scores[k] = (sign * (edge - mean[k]) - bulge[k]) * part[k]
     for j in range(count):  # one long loop, since short ones are hardly vectorised
-        tails[j] = upper_tail(tails[j])
+        tails[j] = rough_tail(tails[j])
     count = 0
     for c in range(COMPONENTS):
         weights = mixtures.weights[slot, c]
@@ -230,8 +233,8 @@ _FAR = 0.002  # the chance, on one side, that stands for the far tail
 def fit_tails(depths: Array, groups: Array) -> tuple[Array, Array, Array]:
     """The first three fields of `TailCalibration` for one pattern of missing data.
 
-    `depths` (windows, outputs, steps) is the
-    smaller tail of the mixture beyond each outcome."""
+    `depths` (windows, outputs, steps) is the smaller tail of the mixture beyond each outcome.
+    """
     from scipy.special import ndtri
 
     edge, rare = np.quantile(depths, [_TAIL, 0.1], axis=0)

@@ -10,10 +10,11 @@ from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.predictor.baseline import HeldInputModel
 from hitl_gym.reach.predictor.closed_loop import LogWindows
 from hitl_gym.reach.predictor.conformal import COVERS, Calibration
+from hitl_gym.reach.predictor.distribution import COMPONENTS, Regression, count_parameters
 from hitl_gym.reach.predictor.features import Features
 from hitl_gym.reach.predictor.forecaster import Forecaster
 from hitl_gym.reach.predictor.misfit import MisfitTest
-from hitl_gym.reach.predictor.mixture_network import COMPONENTS, MixtureNetwork, count_parameters
+from hitl_gym.reach.predictor.mixture_network import MixtureNetwork
 from hitl_gym.reach.predictor.novelty import Usual, usual_of
 from hitl_gym.reach.worst_case import output_indices
 from hitl_gym.support.checks import as_choice, as_probability
@@ -23,7 +24,7 @@ from hitl_gym.support.intervals import Proportion
 _KIND, _VERSION = "predictor", 2
 _PARTS: dict[str, Any] = {
     "features": Features,
-    "density": MixtureNetwork,
+    "density": Regression,  # and the network
     "calibration": Calibration,
     "surprise": MisfitTest,
     "excerpts": LogWindows,
@@ -32,24 +33,26 @@ _PARTS: dict[str, Any] = {
 
 
 def save_fields(path: PathLike, fields: Mapping[str, Any]) -> None:
-    plant, coasting = fields["forecaster"].plant, fields["forecaster"].coasting
+    forecaster: Forecaster = fields["forecaster"]
+    plant, held_model = forecaster.plant, forecaster.held_model
     content = {
-        "plant": plant.to_json() if isinstance(plant, LinearPlant) else None,
+        "plant": plant.linear and plant.linear.to_json(),
         "signature": _signature(plant),
-        "outputs": [plant.states[index] for index in coasting.outputs],
-        "followed": coasting.followed,
+        "outputs": [plant.states[index] for index in held_model.outputs],
+        "followed": held_model.followed,
         **{name: fields[name] for name in ("context", "confidence", "covers", "coverage")},
     }
-    parts = {**vars(fields["forecaster"]), **fields}
+    parts = {"features": forecaster.features, "density": forecaster.regression, **fields}
     arrays = {f"{p}.{name}": array for p in _PARTS for name, array in parts[p]._asdict().items()}
-    save_archive(path, _KIND, _VERSION, content, arrays | {"inputs": coasting.inputs})
+    arrays |= {f"density.{name}": array for name, array in forecaster.errors.to_arrays().items()}
+    save_archive(path, _KIND, _VERSION, content, arrays | {"inputs": held_model.inputs})
 
 
 def load_fields(path: PathLike, plant: Plant | None) -> dict[str, Any]:
     """`plant` stands in if the file holds none, and must otherwise be the one that it holds."""
     given = plant
     if given is not None and not isinstance(given, Plant):
-        raise ValueError(f"plant must be a LinearPlant or a ControlAffinePlant; got {given!r:.60}")
+        raise ValueError(f"plant must be a hitl_gym.Plant; got {given!r:.60}")
     with open_archive(path, _KIND, _VERSION) as (content, arrays):
         stored, signature = content["plant"], content["signature"]
         plant = plant if stored is None else LinearPlant.from_json(stored)
@@ -63,11 +66,14 @@ def load_fields(path: PathLike, plant: Plant | None) -> dict[str, Any]:
             }
             outputs = output_indices(plant, content["outputs"])
             rollout = (arrays["inputs"], bool(content["followed"]), plant.delay)
-            coasting = HeldInputModel(plant.model, outputs, *rollout, parts["features"].edges)
-            forecaster = Forecaster(plant, coasting, parts.pop("features"), parts.pop("density"))
+            held_model = HeldInputModel(plant.model, outputs, *rollout, parts["features"].edges)
+            network = MixtureNetwork._make(arrays[f"density.{k}"] for k in MixtureNetwork._fields)
+            forecaster = Forecaster(
+                plant, held_model, parts.pop("features"), parts.pop("density"), network
+            )
             if "usual" not in parts:
                 parts["usual"] = _usual_in(parts["excerpts"], forecaster)
-            _check_shapes(forecaster, parts, content["context"])
+            _check_shapes(forecaster, network, parts, content["context"])
             return parts | {
                 "forecaster": forecaster,
                 "context": tuple(content["context"]),
@@ -94,12 +100,13 @@ def _usual_in(excerpts: LogWindows, forecaster: Forecaster) -> Usual:
 def _agrees(given: Plant | None, plant: Plant) -> bool:
     if given is None or given is plant:
         return True
+    ours, theirs = plant.linear, given.linear
     return (
-        isinstance(given, LinearPlant)
-        and isinstance(plant, LinearPlant)
+        ours is not None
+        and theirs is not None
         and _signature(given) == _signature(plant)
-        and np.allclose(given.A, plant.A, atol=0)
-        and np.allclose(given.B_human, plant.B_human, atol=0)
+        and np.allclose(theirs.A, ours.A, atol=0)
+        and np.allclose(theirs.B_human, ours.B_human, atol=0)
     )
 
 
@@ -107,23 +114,26 @@ def _signature(plant: Plant) -> dict[str, object]:
     return {"states": plant.states, "inputs": plant.inputs, "dt": plant.dt, "delay": plant.delay}
 
 
-def _check_shapes(forecaster: Forecaster, parts: Mapping[str, Any], context: list[str]) -> None:
+def _check_shapes(
+    forecaster: Forecaster, network: MixtureNetwork, parts: Mapping[str, Any], context: list[str]
+) -> None:
     """Kernels trust these, so a file whose arrays do not fit together must not get that far."""
-    plant, features, density = forecaster.plant, forecaster.features, forecaster.density
-    m, d, horizon = plant.n_human, len(forecaster.coasting.outputs), forecaster.horizon
+    plant, features, regression = forecaster.plant, forecaster.features, forecaster.regression
+    m, d, horizon = plant.n_human, len(forecaster.held_model.outputs), forecaster.horizon
     n = plant.n_states
     columns = n + m * (len(features.edges) - 1) + 1 + len(context)
     patterns, rows = len(features.edges) * (4 if context else 2), features.matrix.shape[1]
-    width, last = density.first.shape[1], count_parameters(d) * COMPONENTS * len(density.basis)
+    width, last = network.first.shape[1], count_parameters(d) * COMPONENTS * len(network.basis)
     expected = [
         (features[1:], [(columns,), (columns, rows), (patterns, rows), (2, rows), (3,)]),
-        (density[:2], [(patterns, 1 + columns, d * horizon + m), (patterns, d, d, horizon)]),
-        (density[2:5], [(1 + features.n_signals, width), (1 + width, width), (1 + width, last)]),
+        (regression, [(patterns, 1 + columns, d * horizon + m), (patterns, d, d, horizon)]),
+        (network[:3], [(1 + features.n_signals, width), (1 + width, width), (1 + width, last)]),
         (
             parts["calibration"],
             [(patterns, 2, horizon), *[(patterns, d, horizon)] * 2, (patterns, d, 2)],
         ),
-        ((*parts["surprise"][1:], forecaster.coasting.inputs), [(2, m), (m,), (1,), (3, m)]),
+        ((*parts["surprise"][1:], forecaster.held_model.inputs), [(2, m), (m,), (1,), (3, m)]),
+        (network[3:], [(len(network.basis), horizon)]),
         (parts["usual"], [(n,), (n, n), (n, n), (n,), (2, plant.n_machine), (2, n), (2,)]),
     ]
     if any([array.shape for array in arrays] != shapes for arrays, shapes in expected):

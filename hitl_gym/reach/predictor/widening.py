@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.plants.integrator import LARGEST_STATE
+from hitl_gym.reach.predictor.distribution import COMPONENTS, PredictedMixtures
 from hitl_gym.reach.predictor.features import MARGIN
 from hitl_gym.reach.predictor.forecaster import Forecaster
-from hitl_gym.reach.predictor.mixture_network import COMPONENTS, PredictedMixtures
 from hitl_gym.reach.predictor.novelty import Evidence, Usual, smoothed
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined, kernel
@@ -29,7 +29,7 @@ _STEADINESS = 0.8  # its correlation from one step to the next
 _SLIGHT, _LEAST_SLIGHT = 0.001, 0.05
 _FLAT = 20.0  # such noise, in the first set's own variances, past which that set counts as flat
 _NEGLIGIBLE = 0.1  # added variance, in units of the mixture's own
-_SLACK = 4.0  # spreads of the noise, by which the worst case and the stops give way
+_SLACK = 4.0  # spreads of the noise, by which the worst case and the state limits give way
 
 
 class Doubts(NamedTuple):
@@ -48,10 +48,10 @@ class Doubts(NamedTuple):
 
 def fit_doubts(forecaster: Forecaster, usual: Usual, states: Array) -> Doubts:
     """The tables, as means over the plant's slopes at `states` (some, n)."""
-    outputs = forecaster.coasting.outputs
+    outputs = forecaster.held_model.outputs
     found = [_tables_at(forecaster, usual, x) for x in states]
     *tables, sensing = (np.mean(each, axis=0) for each in zip(*found, strict=True))
-    roots = forecaster.density.roots[len(forecaster.features.edges) - 1]
+    roots = forecaster.regression.roots[len(forecaster.features.edges) - 1]
     errors = np.linalg.norm(roots[..., -1], axis=1)
     sizes = np.clip(_SLIGHT * np.ptp(usual.states, axis=0)[outputs], _LEAST_SLIGHT * errors, errors)
     slight = np.tensordot(sizes**2, sensing[outputs], 1)
@@ -62,10 +62,10 @@ def fit_doubts(forecaster: Forecaster, usual: Usual, states: Array) -> Doubts:
 
 
 def _tables_at(forecaster: Forecaster, usual: Usual, x: Array) -> tuple[Array, ...]:
-    plant, outputs, horizon = forecaster.plant, forecaster.coasting.outputs, forecaster.horizon
+    plant, outputs, horizon = forecaster.plant, forecaster.held_model.outputs, forecaster.horizon
     span = np.ptp(usual.states, axis=0) + 1e-6 * np.abs(x) + 1e-100
     # A step's slopes in the state, the human's input and the machine's.
-    point, slopes = [x, forecaster.coasting.inputs[2], usual.machine[0]], []
+    point, slopes = [x, forecaster.held_model.inputs[2], usual.machine[0]], []
     for place, sizes in enumerate((1e-3 * span, *(1e-3 * np.ones(len(u)) for u in point[1:]))):
         sides = [
             plant.step(*[*point[:place], point[place] + sign * np.diag(sizes), *point[place + 1 :]])
@@ -83,7 +83,7 @@ def _tables_at(forecaster: Forecaster, usual: Usual, x: Array) -> tuple[Array, .
     # An answer that has begun is read as something else, in proportion to its usual inputs.
     features, n, m = forecaster.features, plant.n_states, plant.n_human
     unusual = strengths @ features.matrix.diagonal()[n : n + m] ** 2
-    errors = _outer(forecaster.density.roots[len(features.edges) - 1].transpose(2, 0, 1)).sum(0)
+    errors = _outer(forecaster.regression.roots[len(features.edges) - 1].transpose(2, 0, 1)).sum(0)
     misreading = _outer(read @ machine[:5].sum(axis=0))
     misreading += np.multiply.outer(unusual, errors)
     noise = _spread(pushed[:, outputs], 0.0)[..., 1:] + _outer(read)
@@ -103,7 +103,7 @@ def _matching(human: Array, machine: Array) -> Array:
 def _read_from_state(forecaster: Forecaster) -> Array:
     """The regression's slope in the state, (horizon, outputs, n), when all history is known."""
     features, n = forecaster.features, forecaster.plant.n_states
-    coefficients = forecaster.density.coefficients[len(features.edges) - 1]
+    coefficients = forecaster.regression.coefficients[len(features.edges) - 1]
     slopes = features.matrix[:n, :n] @ coefficients[1 : 1 + n, : -forecaster.plant.n_human]
     return slopes.reshape(n, -1, forecaster.horizon).T
 

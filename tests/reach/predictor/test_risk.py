@@ -3,13 +3,13 @@ import pytest
 from scipy.stats import norm
 
 from hitl_gym import Polytope
-from hitl_gym.reach.predictor.risk import Slabs, upper_tail
+from hitl_gym.reach.predictor.risk import Slabs, rough_tail
 from hitl_gym.support.intervals import Proportion
 
 
 @pytest.mark.parametrize("z", [-4.0, -0.5, 0.0, 0.3, 1.0, 2.5, 8.0])
 def test_the_tail_is_within_a_third_of_a_percent(z):
-    assert upper_tail(z) == pytest.approx(norm.sf(z), rel=0.003, abs=0)
+    assert rough_tail(z) == pytest.approx(norm.sf(z), rel=0.003, abs=0)
 
 
 def test_slabs_are_the_polytope(rng):

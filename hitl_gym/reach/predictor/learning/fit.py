@@ -1,8 +1,9 @@
 """Fitting a calibrated predictor to logs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,69 +11,21 @@ import numpy as np
 from hitl_gym.logs.read import as_logs
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.reach.disturbances import widened_by
 from hitl_gym.reach.predictor.closed_loop import LogWindows
 from hitl_gym.reach.predictor.conformal import COVERS, calibrate
+from hitl_gym.reach.predictor.distribution import ErrorModel
 from hitl_gym.reach.predictor.forecaster import Forecaster
 from hitl_gym.reach.predictor.learning.regression import Windows
-from hitl_gym.reach.predictor.learning.training import Trainer, interpolation
+from hitl_gym.reach.predictor.learning.regressor import fit_regressors
+from hitl_gym.reach.predictor.learning.training import train_networks
 from hitl_gym.reach.predictor.misfit import fit_surprise
-from hitl_gym.reach.predictor.mixture_network import MixtureNetwork
 from hitl_gym.reach.predictor.novelty import fit_usual
 from hitl_gym.reach.predictor.predictor import Predictor
 from hitl_gym.reach.worst_case import output_indices
 from hitl_gym.support.checks import Array, as_choice, as_count, as_probability
 from hitl_gym.support.limits import MAX_HORIZON, MAX_OUTPUTS, MAX_PATH_NUMBERS, MAX_STATES
 from hitl_gym.support.progress import progress_bar
-
-CHECKPOINTS = (0, 30, 60, 125, 250, 500, 1000, 1600)
-
-
-def learn(
-    logs: Logs,
-    rows: Array,
-    folds: Array,
-    horizon: int,
-    outputs: Array,
-    context: Array,
-    seed: int,
-    tick: Callable[[], object],
-) -> tuple[Forecaster, list[Forecaster]]:
-    """`rows` start the windows, and `folds` gives each one's fold. `tick` reports progress.
-
-    All the networks take as many steps as did best on the folds that they had not seen.
-    """
-    rng = np.random.default_rng(seed)
-    windows = Windows(logs, rows, horizon, outputs, context, rng)
-    parts = [folds != fold for fold in range(folds.max() + 1)]
-    regressions = [windows.regress(part) for part in parts]
-    trainers, tests = [], []
-    for part, regression in zip(parts, regressions, strict=True):
-        seen = part[windows.drawn]
-        trainers.append(Trainer(windows.examples(np.flatnonzero(seen), *regression), seed))
-        tests.append(windows.examples(np.flatnonzero(~seen)[:2000], *regression))
-    best, best_steps, layers = -np.inf, 0, []
-    for index, steps in enumerate(CHECKPOINTS):
-        for trainer in trainers:
-            trainer.train_to(steps)
-        score = np.mean([each.score(test) for each, test in zip(trainers, tests, strict=True)])
-        tick()
-        if score > best:
-            best, best_steps, layers = float(score), steps, [each.layers() for each in trainers]
-        elif index >= 4 and CHECKPOINTS[index - 1] > best_steps:
-            break
-    trainers.clear()
-    regressions.append(windows.regress(np.ones(len(rows), bool)))
-    trainer = Trainer(windows.examples(np.arange(len(windows.drawn)), *regressions[-1]), seed)
-    trainer.train_to(best_steps)
-    shared, basis = (logs.plant, windows.coasting, windows.features), interpolation(horizon)
-    *others, final = (
-        Forecaster(*shared, MixtureNetwork._make([*regression, *network, basis]))
-        for regression, network in zip(regressions, [*layers, trainer.layers()], strict=True)
-    )
-    return final, others
-
 
 _FOLDS = 4
 _FEWEST_WINDOWS = 50
@@ -89,6 +42,7 @@ def fit_predictor(
     seed: int = 0,
     *,
     context: Sequence[str] = (),
+    regressor: Any = None,
     progress: bool = False,
 ) -> Predictor:
     """Fit and calibrate a `Predictor` on `Logs`, or on whatever `read_logs` reads.
@@ -97,7 +51,16 @@ def fit_predictor(
     the state, the human's past inputs and the `context` columns. At a random moment of a new trial
     the whole path stays in its tube with chance `confidence`; with `covers="step"`, each step lies
     in its own set with that chance. Calibration holds out the logs' groups in turn.
+
+    A `regressor` takes the place of the mixture network. Copies of it get `fit(X, y)`, where y
+    (rows, horizon·outputs) is what the plant and a linear regression leave unexplained, whitened.
+    `predict(X)` returns y's means, or a tuple of the means and their spreads.
     """
+    methods = (getattr(regressor, name, None) for name in ("fit", "predict"))
+    if regressor is not None and (isinstance(regressor, type) or not all(map(callable, methods))):
+        raise ValueError(
+            f"regressor must be an object with fit(X, y) and predict(X); got {regressor!r:.60}"
+        )
     horizon, seed = as_count(horizon, "horizon", 1, MAX_HORIZON), as_count(seed, "seed", 0)
     confidence = as_probability(confidence, "confidence")
     covers, logs = as_choice(covers, "covers", COVERS), as_logs(logs, plant)
@@ -117,13 +80,25 @@ def fit_predictor(
     if folds.min() == folds.max():
         raise ValueError("nearly all of the logs are in one group; cut it into several")
     with progress_bar(None, "fitting the predictor", shown=progress) as bar:
-        final, others = learn(logs, rows, folds, horizon, shown, setting, seed, bar.update)
+        windows = Windows(logs, rows, horizon, shown, setting, np.random.default_rng(seed))
+        parts = [folds != fold for fold in range(folds.max() + 2)]  # the last leaves nothing out
+        regressions = [windows.regress(part) for part in parts]
+        splits = list(map(windows.split, parts, regressions))
+        models: Sequence[ErrorModel] = (
+            train_networks(seed, splits, bar.update)
+            if regressor is None
+            else fit_regressors(regressor, splits, bar.update)
+        )
+        shared = partial(Forecaster, logs.plant, windows.held_model, windows.features)
+        *others, final = map(shared, regressions, models)
         calibration, coverage = calibrate(
             others, logs, rows, folds, setting, confidence, covers, bar.update
         )
-    if isinstance(logs.plant, LinearPlant):
-        widened = widened_by(logs.plant, logs)
-        final = replace(final, plant=widened, coasting=final.coasting._replace(plant=widened.model))
+    if logs.plant.linear is not None:
+        widened = widened_by(logs.plant.linear, logs)
+        final = replace(
+            final, plant=widened, held_model=final.held_model._replace(plant=widened.model)
+        )
     surprise = fit_surprise(others, logs, run_folds, setting)
     excerpts = LogWindows.of(logs, rows, horizon, final.features, setting)
     usual = fit_usual(logs)

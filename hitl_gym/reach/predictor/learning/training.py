@@ -1,27 +1,46 @@
-"""Training the network of a `MixtureNetwork`, by Adam on the mixture's likelihood."""
+"""Training a `MixtureNetwork`, by Adam on the mixture's likelihood."""
 
 import itertools
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hitl_gym.reach.predictor.mixture_network import (
+from hitl_gym.reach.predictor.distribution import (
     COMPONENTS,
     HOLDING,
     LOG_SPREADS,
     count_parameters,
 )
+from hitl_gym.reach.predictor.learning.regression import Examples, Split
+from hitl_gym.reach.predictor.mixture_network import MixtureNetwork
 from hitl_gym.support.checks import Array
 
+_CHECKPOINTS = (0, 30, 60, 125, 250, 500, 1000, 1600)
 _WIDTH, _BATCH, _STEPS_A_BATCH = 64, 256, 4
 _RATE, _DECAY, _DROPOUT = 1e-2, 0.2, 0.2
 _LARGEST_PULL = 8.0  # of one example on the gradient, so that outliers do not throw the network
 
 
-class Examples(NamedTuple):
-    signals: Array  # (examples, signals) of float32
-    # (horizon, examples, 2, outputs) of float32: whitened errors of the baseline and the regression
-    errors: Array
+def train_networks(
+    seed: int, splits: Sequence[Split], tick: Callable[[], object]
+) -> list[MixtureNetwork]:
+    """One for each split. All take as many steps as did best on the examples that they had not
+    seen, of which the last split has none."""
+    *folds, (everything, _) = splits
+    trainers = [(Trainer(seen, seed), unseen) for seen, unseen in folds]
+    best, best_steps, networks = -np.inf, 0, []
+    for index, steps in enumerate(_CHECKPOINTS):
+        for trainer, _ in trainers:
+            trainer.train_to(steps)
+        score = float(np.mean([trainer.score(unseen) for trainer, unseen in trainers]))
+        tick()
+        if score > best:
+            best, best_steps, networks = score, steps, [each.network() for each, _ in trainers]
+        elif index >= 4 and _CHECKPOINTS[index - 1] > best_steps:
+            break
+    final = Trainer(everything, seed)
+    final.train_to(best_steps)
+    return [*networks, final.network()]
 
 
 def interpolation(horizon: int) -> Array:
@@ -98,8 +117,9 @@ class Trainer:
         self._masks = (kept / (1 - _DROPOUT)).astype(np.float32)
         self.steps = 0
 
-    def layers(self) -> list[Array]:
-        return [layer.copy() for layer in self._mean]
+    def network(self) -> MixtureNetwork:
+        basis = interpolation(len(self._basis))
+        return MixtureNetwork._make([*(layer.copy() for layer in self._mean), basis])
 
     def score(self, examples: Examples) -> float:
         """The mean log likelihood of other examples, at a few steps along the horizon."""
@@ -123,7 +143,7 @@ class Trainer:
                 self._state[np.abs(self._state) < 1e-18] = 0.0
 
     def _find_gradient(self) -> None:
-        signals, errors = self._examples
+        signals, errors, _ = self._examples
         chosen = self._rng.integers(len(signals), size=_BATCH)
         steps = self._pick_steps(self._rng.random(_STEPS_A_BATCH))
         firsts = self._rng.integers(len(self._masks) - _WIDTH, size=2)

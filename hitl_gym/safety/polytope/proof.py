@@ -96,7 +96,9 @@ def _without_ranges(problem: SafetyProblem, sampled: LinearModel) -> tuple[Proof
                 proofs.append(_proved(problem, model, predicted(model, problem.plant.delay), frame))
             except NoInvariantSet as failure:
                 failures.append((frame, failure.proven))
-            if proofs and proofs[-1].largest:
+                continue
+            # Safety between samples may have added walls, which another frame puts further out.
+            if proofs[-1].largest and len(model.safe[1]) == len(sampled.safe[1]):
                 return proofs[-1], frame, False
         if proofs:
             points = np.vstack([_points_in(proof.frame) for proof in proofs])

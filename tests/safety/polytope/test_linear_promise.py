@@ -197,3 +197,8 @@ def test_a_follower_who_can_stand_still_needs_no_strength_to_keep_moving():
 def test_a_shields_settings_cannot_be_assigned(carts, name):
     with pytest.raises(AttributeError, match="cannot be changed"):
         setattr(hg.Shield(carts(), TRACK), name, None)
+
+
+def test_a_plant_that_barely_moves_keeps_all_of_a_wide_safe_set():
+    shield = hg.Shield(spring(2, 100), hg.Box([-1, -0.05], [1, 0.05]))
+    assert shield.certificate.certified_set.contains([[-0.95, 0], [0.95, 0]]).all()

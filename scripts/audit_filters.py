@@ -11,8 +11,10 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 
 import hitl_gym as hg
+from hitl_gym.evaluation.audit.audit import Audit
 
 LINEAR, GAME, ROTOR = "hitl/Reachability-v0", "hitl/CooperativeGame-v0", "hitl/Multirotor-v0"
 
@@ -73,46 +75,55 @@ def cart_pole() -> gym.Env:
     )
 
 
-def count_violations(envs: dict[str, gym.Env], episodes: int) -> Iterator[str]:
-    yield "| plant | method | agent | episodes | with a violation | steps changed |"
-    yield "| --- " * 6 + "|"
+def count_violations(envs: dict[str, gym.Env], episodes: int) -> pd.DataFrame:
+    """A row for each plant and agent, over all the stress humans."""
+    rows = []
     for name, env in envs.items():
         method = hg.SafetyFilter(env).certificate.method
         for agent in ("random", "hostile"):
-            rows = hg.audit(env, agent=agent, episodes=episodes, progress=True).to_frame()
-            counts = f"{len(rows)} × {episodes:,} | {rows.violations.sum()}"
-            changed = rows.intervention_rate.mean()
-            yield f"| {name} | {method} | {agent} | {counts} | {changed:.0%} |"
+            found = hg.audit(env, agent=agent, episodes=episodes, progress=True).to_frame()
+            counts = found.episodes.sum(), found.violations.sum(), found.intervention_rate.mean()
+            rows.append((name, method, agent, *counts))
+    return pd.DataFrame(
+        rows, columns=["plant", "method", "agent", "episodes", "violations", "changed"]
+    )
 
 
-def worst_case(episodes: int = 12_500) -> Iterator[str]:
-    yield from count_violations({name: gym.make(name) for name in (LINEAR, GAME)}, episodes)
+def as_markdown(counts: pd.DataFrame) -> str:
+    head = "| plant | method | agent | episodes | with a violation | steps changed |"
+    row = "| {} | {} | {} | {:,} | {} | {:.0%} |"
+    return "\n".join([head, "| --- " * 6 + "|", *(row.format(*one) for one in counts.to_numpy())])
 
 
-def nonlinear(episodes: int = 1_250) -> Iterator[str]:
+def worst_case(episodes: int = 12_500) -> pd.DataFrame:
+    return count_violations({name: gym.make(name) for name in (LINEAR, GAME)}, episodes)
+
+
+def nonlinear(episodes: int = 1_250) -> pd.DataFrame:
     envs = {"pendulum": pendulum(), "cart-pole": cart_pole(), ROTOR: gym.make(ROTOR)}
-    yield from count_violations(envs, episodes)
+    return count_violations(envs, episodes)
 
 
-def linear(episodes: int = 250) -> Iterator[str]:
+def linear(episodes: int = 250, prefix: str = "") -> pd.DataFrame:
     from filter_reach import PLANTS, shared_task
 
-    envs = {name: gym.make("hitl/SharedControl-v0", **shared_task(name)) for name in PLANTS}
-    del envs["cart-pole-1kHz"]  # whose episodes end before it can fall
-    yield from count_violations(envs, episodes)
+    # At 1 kHz, episodes end before the pole can fall.
+    names = [name for name in PLANTS if name.startswith(prefix) and name != "cart-pole-1kHz"]
+    envs = {name: gym.make("hitl/SharedControl-v0", **shared_task(name)) for name in names}
+    return count_violations(envs, episodes)
 
 
-def risk(episodes: int = 20_000) -> Iterator[str]:
-    yield f"The whole panel at risk=0.1\n{hg.audit(LINEAR, risk=0.1, episodes=episodes)}"
+def risk(episodes: int = 20_000) -> Iterator[tuple[str, Audit]]:
+    yield "All the stress humans at risk=0.1", hg.audit(LINEAR, risk=0.1, episodes=episodes)
     echoing = hg.fit_human(hg.paper_logs(kind="ar"))
     for name, human in (("default", None), ("AR(0.9)", echoing)):
         for stated in (None, 0.1, 0.01):
             env = gym.make(LINEAR, human=human)
             found = hg.audit(env, risk=stated, episodes=episodes, humans=["modelled", "noisier"])
-            yield f"\nThe {name} human at risk={stated}\n{found}"
+            yield f"The {name} human at risk={stated}", found
 
 
-def paper(episodes: int = 20_000) -> Iterator[str]:
+def paper(episodes: int = 20_000) -> Iterator[tuple[str, Audit]]:
     """Both fits as the filter's model, on the paper's inputs and on inputs 1.5x as large."""
     for gain in (1.0, 1.5):
         logs = hg.paper_logs(gain=gain)
@@ -120,16 +131,16 @@ def paper(episodes: int = 20_000) -> Iterator[str]:
         for method in ("paper", "censored"):
             wrapper = partial(hg.SafetyFilter, risk=0.1, model=hg.fit_human(logs, method=method))
             found = hg.audit(LINEAR, wrapper, episodes=episodes, humans=person)
-            yield f"\nThe {method} model at risk=0.1, inputs × {gain}\n{found}"
+            yield f"The {method} model at risk=0.1, inputs × {gain}", found
 
 
-def cbfpy(episodes: int = 1_000) -> Iterator[str]:
+def cbfpy(episodes: int = 1_000) -> Iterator[tuple[str, Audit]]:
     from benchmarks.filters import BarrierFilter
 
     for name in (LINEAR, GAME):
         for allowance in (False, True):
             wrapper = partial(BarrierFilter, allowance=allowance)
-            yield f"\n{name}, allowance={allowance}\n{hg.audit(name, wrapper, episodes=episodes)}"
+            yield f"{name}, allowance={allowance}", hg.audit(name, wrapper, episodes=episodes)
 
 
 def main() -> None:
@@ -141,13 +152,15 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--episodes", type=int, help="for each human of the panel")
+    parser.add_argument("--episodes", type=int, help="for each stress human")
     arguments = parser.parse_args()
     for name in arguments.parts:
-        for text in (
-            parts[name]() if arguments.episodes is None else parts[name](arguments.episodes)
-        ):
-            print(text, flush=True)
+        found = parts[name]() if arguments.episodes is None else parts[name](arguments.episodes)
+        if isinstance(found, pd.DataFrame):
+            print(as_markdown(found), flush=True)
+        else:
+            for title, audit in found:
+                print(f"\n{title}\n{audit}", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from hitl_gym.cli.log_arguments import add_log_arguments, load_logs
+from hitl_gym.cli.log_arguments import add_log_arguments, check_plot, load_logs, names_in
 from hitl_gym.support.files import check_outputs, replacing
 
 if TYPE_CHECKING:
@@ -53,8 +53,7 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from hitl_gym.humans.habits import Habits, simulate_logs
 
     out, plot, seed = arguments.out, arguments.plot, arguments.seed
-    if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
-        raise ValueError(f"--plot must end in .png, .pdf, .svg or .jpg; got {plot}")
+    check_plot(plot)
     toml = arguments.plant_out or (None if arguments.plant else out.parent / _PLANT_FILE)
     outputs = (out, "human"), (plot, _PLOT), (toml, "plant")
     check_outputs(*outputs, reading=[*arguments.logs, arguments.plant])
@@ -65,7 +64,7 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
         seed=seed,
         method=arguments.method,
         components=arguments.components,
-        context=[name.strip() for word in arguments.context for name in word.split(",")],
+        context=names_in(arguments.context),
         progress=True,
     )
     human.save(out)
@@ -107,10 +106,7 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
 
 def _described(plant: "LinearPlant") -> list[str]:
     """The plant's equations, delay and bounds."""
-    twins = (plant.B_machine.shape, plant.B_machine.tolist()) == (
-        plant.B_human.shape,
-        plant.B_human.tolist(),
-    )
+    twins = np.array_equal(plant.B_machine, plant.B_human)
     commands = [*plant.inputs, *plant.machine_inputs]
     if twins:
         commands = [f"({u} + {m})" for u, m in zip(plant.inputs, plant.machine_inputs, strict=True)]

@@ -13,7 +13,7 @@ _LIMITS = {
     "human_limits": "of the human's inputs, such as a=-3:3; a filter needs them",
     "machine_limits": "of the machine's inputs, or of its share of the human's; default: -1:1",
     "disturbance_limits": "default: the logged range, widened for trials that were not logged",
-    "state_limits": "stops that a state rests against, such as v=0:",
+    "state_limits": "limits that a state rests against, such as v=0:",
 }
 
 
@@ -35,7 +35,7 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
         "--disturbances": "the columns of logged disturbances",
     }
     for option, summary in names.items():
-        plant.add_argument(option, type=_names, nargs="+", metavar="NAME", help=summary)
+        plant.add_argument(option, nargs="+", metavar="NAME", help=summary)
     plant.add_argument("--dt", type=float, metavar="SECONDS", help="the identified plant's step")
     plant.add_argument("--delay", type=int, metavar="STEPS", help="default: found from the logs")
     for name, summary in _LIMITS.items():
@@ -85,7 +85,7 @@ def load_logs(arguments: argparse.Namespace) -> "Logs":
     options["columns"] = dict(arguments.columns or [])
     options |= {"drop_missing": arguments.drop_missing, "check": not arguments.no_check}
     names: dict[str, Any] = {
-        kind: [name for word in words for name in word]
+        kind: names_in(words)
         for kind in ("states", "inputs", "machine_inputs", "disturbances")
         if (words := getattr(arguments, kind))
     }
@@ -131,8 +131,14 @@ def _option(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _names(word: str) -> list[str]:
-    return [name.strip() for name in word.split(",") if name.strip()]
+def names_in(words: list[str]) -> list[str]:
+    """Names may be parted by spaces or by commas."""
+    return [name.strip() for word in words for name in word.split(",") if name.strip()]
+
+
+def check_plot(path: Path | None) -> None:
+    if path is not None and path.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
+        raise ValueError(f"--plot must end in .png, .pdf, .svg or .jpg; got {path}")
 
 
 def _pair(word: str) -> tuple[str, str]:

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from hitl_gym.cli.log_arguments import add_log_arguments, load_logs
+from hitl_gym.cli.log_arguments import add_log_arguments, check_plot, load_logs, names_in
 from hitl_gym.support.checks import as_count, as_probability
 from hitl_gym.support.files import check_outputs, replacing
 from hitl_gym.support.limits import MAX_HORIZON
@@ -45,10 +45,10 @@ def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
     human = arguments.human and load_human(arguments.human)
     covers = arguments.covers or ("path" if calibrated else "step")
     logs = load_logs(arguments).split(arguments.held_out, arguments.seed)
-    outputs = arguments.outputs and _names(arguments.outputs)
+    outputs = arguments.outputs and names_in(arguments.outputs)
     study = Study(*logs, arguments.horizon, outputs, arguments.confidence, covers, arguments.seed)
     if calibrated:
-        predictor = study.fit_predictor(_names(arguments.context))
+        predictor = study.fit_predictor(names_in(arguments.context))
         remarks = [f"Cross-validation on the fitted groups had counted {predictor.coverage}."]
         if arguments.save is not None:
             predictor.save(arguments.save)
@@ -92,8 +92,7 @@ def _check(arguments: argparse.Namespace, calibrated: bool) -> None:
             "propagated sets are by step, and have no context and no predictor; leave out "
             "--covers path, --context and --save, or else --human and --method"
         )
-    if arguments.plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
-        raise ValueError(f"--plot must end in .png, .pdf, .svg or .jpg; got {arguments.plot}")
+    check_plot(arguments.plot)
     sources = [*arguments.logs, arguments.plant, arguments.human]
     check_outputs((arguments.plot, _PLOT), (arguments.save, "predictor"), reading=sources)
 
@@ -101,7 +100,3 @@ def _check(arguments: argparse.Namespace, calibrated: bool) -> None:
 def _as_json(counted: Any) -> dict[str, Any]:
     shares = {name: getattr(counted, name)._asdict() for name in ("step", "last_step", "path")}
     return {"coverage": shares, "volume": counted.volume}
-
-
-def _names(words: list[str]) -> list[str]:
-    return [name.strip() for word in words for name in word.split(",") if name.strip()]

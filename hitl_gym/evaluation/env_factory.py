@@ -1,7 +1,6 @@
 """An environment taken apart, to be built again at any size and with any human."""
 
 import inspect
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +8,6 @@ from pkgutil import resolve_name
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
@@ -43,7 +41,7 @@ class EnvFactory:
 
     @classmethod
     def of(cls, env: Any) -> "EnvFactory":
-        face, limit = simulation_env_of(env, "evaluate"), time_limit_of(env)
+        scenario, limit = simulation_env_of(env, "evaluate").scenario, time_limit_of(env)
         if limit is None:
             raise ValueError("the environment has no time limit; make it with max_episode_steps")
         remedy = (
@@ -54,7 +52,7 @@ class EnvFactory:
         own = {layer.func: layer for layer in layers}
         others = tuple(layer for layer in layers if _shapes_observations(layer))
         apart = (own.get(SafetyFilter), own.get(ReachabilityMonitor, ReachabilityMonitor))
-        return cls(face.scenario, limit, env.unwrapped.spec, others, *apart)
+        return cls(scenario, limit, env.unwrapped.spec, others, *apart)
 
     @property
     def name(self) -> str:
@@ -74,23 +72,13 @@ class EnvFactory:
         """
         driven = self.scenario if human is None else replace(self.scenario, human=human)
         envs = SharedControlVectorEnv(driven, size, self.time_limit)
-        envs.simulation.scenario = self.scenario
+        envs.present_as(self.scenario)
         return envs
 
     def wrap(self, env: Any, shield: Wrap | None) -> Any:
         for wrap in (*self.wrappers, *filter(None, [shield])):
             env = wrapped_by(wrap, env)
         return env
-
-    def shown_states(self) -> list[int]:
-        """The two states, or the only one, whose plane holds the most faces of the safe set."""
-        involved = self.scenario.safe_set.halfspaces()[0] != 0
-        n = involved.shape[1]
-
-        def faces_within(states: tuple[int, ...]) -> int:
-            return int((~np.delete(involved, states, axis=1).any(axis=1)).sum())
-
-        return list(max(itertools.combinations(range(n), min(n, 2)), key=faces_within))
 
 
 def wrapped_by(wrap: Wrap, env: Any) -> Any:

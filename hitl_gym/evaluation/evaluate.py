@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from hitl_gym.evaluation.env_factory import EnvFactory, arguments_of, make_by_id
+from hitl_gym.evaluation.plane import plane_of, shown_states
 from hitl_gym.evaluation.results import LABELS, Results, plain
 from hitl_gym.evaluation.sweep.agents import HUMAN_ALONE, MACHINE_ALONE, Named, as_agent_specs
 from hitl_gym.evaluation.sweep.conditions import ABSENT, NO_FILTER, as_filters, as_humans
@@ -120,12 +121,15 @@ def evaluate(
             f"The first, of {failures[0]['agent']!r}, gave {failures[0]['error']}",
             stacklevel=2,
         )
+    shown = shown_states(factory.scenario)
+    table = [_row(row, seeds, sweep, outcomes, confidence, shown) for row in rows]
+    paths = [path for row in table for path in row["paths"]]
     used = {"seeds": seeds, **asdict(sizes), "confidence": confidence}
     return Results(
         factory.name,
         used | {"machine_alone": machine_alone},
-        plain(_plane(factory)),
-        [plain(_row(row, seeds, sweep, outcomes, confidence)) for row in rows],
+        plain(plane_of(factory.scenario, shown, paths)),
+        plain(table),
         failures,
         {label: _assumed(label, cells, outcomes) for label in shields if shields[label]},
     )
@@ -185,6 +189,7 @@ def _row(
     sweep: Sweep,
     outcomes: Mapping[Cell, Outcome],
     confidence: float,
+    shown: list[int],
 ) -> dict[str, Any]:
     def finished(*row: str) -> dict[int, Any]:
         found = {seed: outcomes.get(Cell(row[0], row[1], row[2], seed)) for seed in seeds}
@@ -201,7 +206,7 @@ def _row(
     return {
         **dict(zip(LABELS, labels, strict=True)),
         **summarise(own, alone, named, varies, confidence),
-        **exhibits(own, sweep.factory.shown_states(), varies),
+        **exhibits(own, shown, varies),
         "agent_files": [f"agents/{file.name}" for file in files if file],
     }
 
@@ -218,16 +223,3 @@ def _assumed(label: str, cells: Sequence[Cell], outcomes: Mapping[Cell, Outcome]
             f"{sum(map(len, starts)):,} did not, and the table counts their violations too."
         )
     return sentences
-
-
-def _plane(factory: EnvFactory) -> dict[str, Any]:
-    scenario, shown = factory.scenario, factory.shown_states()
-    normals, offsets = scenario.safe_set.halfspaces()
-    within = ~np.delete(normals, shown, axis=1).any(axis=1)
-    return {
-        "states": [scenario.plant.states[k] for k in shown],
-        "dt": scenario.plant.dt,
-        "normals": normals[within][:, shown],
-        "offsets": offsets[within],
-        "whole": bool(within.all()),
-    }

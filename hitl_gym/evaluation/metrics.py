@@ -9,7 +9,6 @@ from hitl_gym.envs.actions import ActionScale
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.evaluation.episodes import Step, Tally
 from hitl_gym.geometry.box import Box
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.problem import OUTSIDE
 from hitl_gym.support.checks import Array
 
@@ -42,13 +41,14 @@ def disagreement(plant: Any, weights: Array, step: Step) -> Array:
     measures each state in half-widths of the safe set, where that bounds it.
     """
     human, machine = step.info["human_input"], step.info["machine_input"]
-    if isinstance(plant, LinearPlant):
-        own, added = plant.B_human @ human.T, plant.B_machine @ machine.T
+    if (linear := plant.linear) is not None:
+        own = human @ linear.B_human.T
+        joint = own + machine @ linear.B_machine.T
     else:
-        x = step.info_before["state"]
-        drift = plant.rate(x)
-        own, added = (plant.rate(x, human) - drift).T, (plant.rate(x, None, machine) - drift).T
-    return weights @ (own * ((1 + _ROUNDING) * own + added)) < 0
+        x, move = step.info_before["state"], plant.rate if plant.continuous else plant.step
+        drift = move(x)
+        own, joint = move(x, human) - drift, move(x, human, machine) - drift
+    return (own * (_ROUNDING * own + joint)) @ weights < 0
 
 
 def intervention(scale: ActionScale, step: Step) -> Array:

@@ -81,7 +81,7 @@ def probe(
     within = np.zeros(count, np.bool_)  # where the coming step is one of a probe's horizon
     endless = replace(scenario, reward=_Unfinished(scenario.reward, within))
     envs = _holding(replace(factory, scenario=endless).bare(count, human))
-    envs.unwrapped.simulation.scenario = scenario
+    envs.unwrapped.present_as(scenario)
     hold = envs.layer
     wrapped = factory.wrap(envs, shield)
     monitor = factory.monitor(wrapped, horizon=horizon, in_observation=False, policy=None)

@@ -42,17 +42,21 @@ def read_logs(source: Source, plant: Plant, **options: Any) -> Logs:
         drop_missing: leave out rows that lack a value or are cut short, instead of refusing them.
         check: refuse logs that the plant plainly does not explain; true by default.
     """
-    if not isinstance(plant, Plant):
-        raise ValueError(
-            f"plant must be a LinearPlant or a ControlAffinePlant; got {plant!r:.60}. Open a file "
-            "with LinearPlant.from_toml, or fit a plant with identify_plant"
-        )
+    _check_plant(plant)
     checked = Options.of(options)
     candidates = list(readings(source, plant, checked))
     logs = candidates[best_explained(candidates)].completed()
     if checked.check:
         check_explained(logs)
     return logs
+
+
+def _check_plant(plant: Any) -> None:
+    if not isinstance(plant, Plant):
+        raise ValueError(
+            f"plant must be a LinearPlant or another hitl_gym.Plant; got {plant!r:.60}. Open a "
+            "file with LinearPlant.from_toml, or fit a plant with identify_plant"
+        )
 
 
 def readings(source: Source, plant: Plant, options: Options) -> Iterator[Reading]:
@@ -87,8 +91,8 @@ def _error(reading: Reading) -> float:
 
 def as_logs(logs: Any, plant: Plant | None) -> Logs:
     """`Logs` of `plant`, from `Logs` or from whatever `read_logs` reads."""
-    if plant is not None and not isinstance(plant, Plant):
-        raise ValueError(f"plant must be a LinearPlant or a ControlAffinePlant; got {plant!r:.60}")
+    if plant is not None:
+        _check_plant(plant)
     if not isinstance(logs, Logs):
         if plant is None:
             raise ValueError("give the plant, whose names say which columns of the logs to read")

@@ -32,10 +32,12 @@ class Steps:
         kinds = [logs.states, *(commands if own_channels else [sum(commands)]), logs.disturbances]
         self.columns = [column for kind in kinds for column in kind.T]
         self.centre = np.array([column.mean() for column in self.columns])
-        rows, stops = logs.recorded_steps(), plant.state_limits
-        if len(stops.halfspaces()[1]):  # a step that ends on a stop is not linear
+        rows, limits = logs.recorded_steps(), plant.state_limits
+        if np.isfinite(
+            [limits.low, limits.high]
+        ).any():  # a step that ends on a state limit is not linear
             following = logs.states[rows + 1]
-            rows = rows[((stops.low < following) & (following < stops.high)).all(axis=1)]
+            rows = rows[((limits.low < following) & (following < limits.high)).all(axis=1)]
         self._rows = rows
 
     def rows(self, delay: int) -> Array:

@@ -83,8 +83,8 @@ class Logs:
             held, none = (
                 np.abs(self.states[rows + 1] - following).sum(axis=0)
                 for following in (
-                    plant.step(self.states[rows], own, other, self.disturbances[rows])
-                    for own, other in ((human[rows], machine[rows]), (None, None))
+                    plant.step(self.states[rows], own, added, self.disturbances[rows])
+                    for own, added in ((human[rows], machine[rows]), (None, None))
                 )
             )
             if np.sum((held - none) / (held + none + 1e-300)) > 0:

@@ -1,4 +1,4 @@
-"""A real person in the human's seat."""
+"""A real person in the human's place."""
 
 import numpy as np
 

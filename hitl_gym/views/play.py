@@ -14,9 +14,7 @@ from gymnasium.vector import VectorEnv
 
 from hitl_gym.drawing.window import Window
 from hitl_gym.envs.rendering.dashboard import SIZE
-from hitl_gym.envs.rendering.renderer import Renderer
 from hitl_gym.evaluation.handover import Handover
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import as_count, as_positive
 from hitl_gym.support.files import PathLike
 from hitl_gym.support.limits import MAX_EPISODES
@@ -53,14 +51,14 @@ def play(
     `agent` drives the machine; without one it proposes nothing. `speed` scales the pace, not the
     logs. Each row is written at once, so closing the window or Ctrl-C loses nothing.
     """
-    face, logs = simulation_env_of(env, "play"), Path(path)
-    if not isinstance(face.human, Person) or isinstance(env, VectorEnv):
+    base, logs = simulation_env_of(env, "play"), Path(path)
+    if not isinstance(base.human, Person) or isinstance(env, VectorEnv):
         raise ValueError("play needs a single environment that was made with human=Person()")
     count, pace = as_count(episodes, "episodes", 1, MAX_EPISODES), as_positive(speed, "speed")
     if logs.suffix.lower() != ".csv":
         raise ValueError(f"the logs are written as CSV; end the name {logs} in .csv")
-    plant = face.plant
-    played = Played(logs, logs.with_suffix(".toml") if isinstance(plant, LinearPlant) else None)
+    plant = base.plant
+    played = Played(logs, logs.with_suffix(".toml") if plant.linear else None)
     for file in (played.logs, played.plant):
         if file is not None and file.exists():
             raise ValueError(f"{file} exists, and is not overwritten; choose another name")
@@ -68,22 +66,22 @@ def play(
     logs.parent.mkdir(parents=True, exist_ok=True)
 
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        channel = stack.enter_context(closing(_Cockpit(face, pace)))
+        cockpit = stack.enter_context(closing(_Cockpit(base, pace)))
         writer = csv.writer(stack.enter_context(logs.open("x", 1, "utf-8", newline="")))
         stack.callback(_remove_if_empty, played)
-        if isinstance(plant, LinearPlant):
-            plant.to_toml(logs.with_suffix(".toml"))
+        if plant.linear:
+            plant.linear.to_toml(logs.with_suffix(".toml"))
         inputs = [*plant.inputs, *plant.machine_inputs, *plant.disturbances]
         writer.writerow(["trial", "t", *plant.states, *inputs])
         for trial in range(count):
-            for step, (state, info) in enumerate(_episode(env, act, channel, seed + trial)):
+            for step, (state, info) in enumerate(_episode(env, act, cockpit, seed + trial)):
                 applied = (info["human_input"], info["machine_input"], info.get("disturbance", []))
                 values = np.concatenate([state, *applied]).tolist()
                 played.trials, played.steps = trial + 1, played.steps + 1
                 writer.writerow([trial, step / (1 / plant.dt), *values])
                 played.violations += bool(info["cost"])
                 played.interventions += bool(info.get("intervened", False))
-            if channel.devices.quit:
+            if cockpit.devices.quit:
                 break
     return played
 
@@ -97,20 +95,20 @@ def _remove_if_empty(played: Played) -> None:
 
 
 class _Cockpit:
-    """The window and the devices of the person who sits in `face`."""
+    """The window and the devices of the person who plays `base`."""
 
-    def __init__(self, face: Any, speed: float) -> None:
-        self._person, dt = face.human, face.plant.dt
-        self._renderer = Renderer(face.simulation, "rgb_array", face.overlays)
+    def __init__(self, base: Any, speed: float) -> None:
+        self._person, dt = base.human, base.plant.dt
+        self._renderer = base.new_renderer()
         self.steps_a_frame = math.ceil(speed / dt / _FRAME_RATE)
         self.seconds_a_frame = self.steps_a_frame * dt
-        title = f"{face.scenario.name}: arrows, mouse (click) or gamepad; Space pauses; Esc ends"
+        title = f"{base.scenario.name}: arrows, mouse (click) or gamepad; Space pauses; Esc ends"
         self._window = Window(title, SIZE, speed / self.seconds_a_frame)
         driver = self._window.pygame.display.get_driver()
         if driver in ("offscreen", "dummy") and "SDL_VIDEODRIVER" not in os.environ:
             self._window.close()
             raise OSError("there is no screen to play on; run this on a desktop")
-        self.devices = Devices(self._window, face.plant.n_human)
+        self.devices = Devices(self._window, base.plant.n_human)
 
     def show(self, notice: str = "") -> bool:
         """Show the present, and take the person's input once any pause is over. False ends play."""
@@ -133,10 +131,10 @@ class _Cockpit:
         self._window.close()
 
 
-def _episode(env: Any, act: Handover, channel: _Cockpit, seed: int) -> Iterator[tuple[Any, Any]]:
+def _episode(env: Any, act: Handover, cockpit: _Cockpit, seed: int) -> Iterator[tuple[Any, Any]]:
     """The state before each step, and the step's `info`."""
     observation, info = env.reset(seed=seed)
-    if not channel.wait(_COUNTDOWN, "get ready: arrows, mouse (click) or gamepad"):
+    if not cockpit.wait(_COUNTDOWN, "get ready: arrows, mouse (click) or gamepad"):
         return
     act.restart()
     step, ended = 0, False
@@ -146,6 +144,6 @@ def _episode(env: Any, act: Handover, channel: _Cockpit, seed: int) -> Iterator[
         observation, _, terminated, truncated, info = env.step(action)
         yield state, info
         step, ended = step + 1, terminated or truncated
-        if step % channel.steps_a_frame == 0 and not channel.show():
+        if step % cockpit.steps_a_frame == 0 and not cockpit.show():
             return
-    channel.wait(_COUNTDOWN / 2, "the episode is over")
+    cockpit.wait(_COUNTDOWN / 2, "the episode is over")

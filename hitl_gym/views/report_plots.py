@@ -13,6 +13,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from hitl_gym.drawing.outlines import cut
 from hitl_gym.support.checks import Array
 
 Row = Mapping[str, Any]
@@ -58,11 +59,10 @@ def portraits(rows: Sequence[Row], plane: Row) -> list[str]:
         paths = [[np.c_[plane["dt"] * np.arange(len(p)), p] for p in some] for some in paths]
     points = np.concatenate([path for some in paths for path in some])
     view = [_view(points[:, k], _bounds(normals, offsets, k)) for k in range(2)]
-    region = _clipped(view, normals, offsets)
     images: list[str] = []
     for row, some in zip(rows, paths, strict=True):
         with _panels(images, 2.8, 2.4) as (axes,):
-            axes.fill(*region.T, facecolor=_SAFE, edgecolor=_EDGE, lw=1)
+            _draw_safe_set(axes, view, normals, offsets, plane)
             lines = [path[:, :2] for path in some]
             axes.add_collection(LineCollection(lines, colors=row["colour"], lw=0.8, alpha=0.6))
             axes.plot(*np.array([line[0] for line in lines]).T, "o", color=_INK, ms=2.5)
@@ -151,17 +151,15 @@ def _view(values: Array, bounds: Array) -> tuple[float, float]:
     return min(ends) - margin, max(ends) + margin
 
 
-def _clipped(view: Sequence[tuple[float, float]], normals: Array, offsets: Array) -> Array:
-    """The corners of the set {x : normals·x ≤ offsets}, cut off well outside the view."""
-    (left, right), (bottom, top) = ((2 * low - high, 2 * high - low) for low, high in view)
-    corners = np.array([[left, bottom], [right, bottom], [right, top], [left, top]])
-    for normal, offset in zip(normals, offsets, strict=True):
-        kept = []
-        for start, end in zip(corners, np.roll(corners, -1, axis=0), strict=True):
-            here, there = normal @ start - offset, normal @ end - offset
-            if here <= 0:
-                kept.append(start)
-            if here * there < 0:
-                kept.append(start + here / (here - there) * (end - start))
-        corners = np.array(kept).reshape(-1, 2)
-    return corners
+def _draw_safe_set(axes: Any, view: Any, normals: Array, offsets: Array, plane: Row) -> None:
+    if "margins" not in plane:
+        (left, right), (bottom, top) = ((2 * low - high, 2 * high - low) for low, high in view)
+        region = cut([(left, bottom), (right, bottom), (right, top), (left, top)], normals, offsets)
+        axes.fill(*np.reshape(region, (-1, 2)).T, facecolor=_SAFE, edgecolor=_EDGE, lw=1)
+        return
+    grid, margins = plane["axes"], np.array(plane["margins"])
+    if len(grid) == 1:
+        grid, margins = [view[0], *grid], margins.T.repeat(2, axis=1)
+    axes.contourf(*grid, margins, levels=[0, np.inf], colors=_SAFE)
+    if margins.min() < 0 < margins.max():
+        axes.contour(*grid, margins, levels=[0], colors=_EDGE, linewidths=1)

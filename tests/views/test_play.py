@@ -10,7 +10,7 @@ import hitl_gym as hg
 from hitl_gym.drawing.window import Window
 
 QUIT = Event(pygame.QUIT)
-COUNTDOWN = 2  # frames
+COUNTDOWN = 2.0  # seconds before an episode
 
 
 def key(name, kind=pygame.KEYDOWN):
@@ -22,7 +22,7 @@ def play(monkeypatch, run_json, tmp_path):
     """Run the command, posting `events[k]` while the frame after step k is on the screen."""
 
     def run(events, *words, dt=0.1):
-        frames = iter(range(1 - COUNTDOWN, 10_000))
+        frames = iter(range(1 - round(COUNTDOWN / dt), 10_000))
 
         def show(window, frame):
             for event in events.get(next(frames), []):
@@ -30,7 +30,6 @@ def play(monkeypatch, run_json, tmp_path):
                     raise event
                 pygame.event.post(event)
 
-        monkeypatch.setattr("hitl_gym.views.play._COUNTDOWN", COUNTDOWN * dt)
         monkeypatch.setattr(Window, "show", show)
         monkeypatch.chdir(tmp_path)
         document = run_json("play", *words)
@@ -112,7 +111,7 @@ def test_a_saved_agent_drives_the_machine(play, tmp_path):
 def test_the_printed_command_fits_a_human_to_the_logs(name, dt, play, run_json, rng):
     events = {
         k: [Event(pygame.JOYAXISMOTION, axis=a, value=rng.uniform(-0.9, 0.9)) for a in (0, 1)]
-        for k in range(100)
+        for k in range(200)
     }
     words = ("--episodes", 3, "--no-tube", "--env-args", "max_episode_steps=25")
     document, frame = play(events, f"hitl/{name}-v0", *words, dt=dt)

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hitl_gym as hg
+from hitl_gym.drawing.outlines import cut
 from hitl_gym.humans.scripted import ConstantHuman
-from hitl_gym.views.report_plots import _clipped
 
 MARKUP = "<script>document.title='run'</script><img src=x> $\\frac$ 人"
 QUICK = {"seeds": 2, "episodes": 10, "probes": 40, "workers": 1}
@@ -102,7 +102,8 @@ def test_the_drawn_safe_set_is_the_safe_set(seed):
     rng = np.random.default_rng(seed)
     normals, offsets = rng.normal(size=(3, 2)), rng.uniform(0.1, 1, 3)
     points = rng.uniform(-2, 2, (200, 2))
-    drawn = Path(_clipped([(-2, 2)] * 2, normals, offsets)).contains_points(points)
+    region = cut([(-6, -6), (6, -6), (6, 6), (-6, 6)], normals, offsets)
+    drawn = Path(np.reshape(region, (-1, 2))).contains_points(points)
     assert (drawn == hg.Polytope(normals, offsets).contains(points)).all()
 
 

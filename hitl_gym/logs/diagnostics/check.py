@@ -37,8 +37,8 @@ def check_explained(logs: Logs, fitted: bool = False) -> None:
         raise ValueError(
             f"{leap}, and no input accounts for that. The likely cause is a reset, after which the "
             "rows need a new 'trial'; a value that wraps, which numpy.unwrap(column, period=...) "
-            "undoes; or a stop, which needs state_limits. If the plant was really struck so hard, "
-            "give check=False (--no-check)"
+            "undoes; or a state limit, which needs state_limits. If the plant was really struck so "
+            "hard, give check=False (--no-check)"
         )
     shares = misfit.shares()
     if shares.max() > _NEGLIGIBLE:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -53,9 +53,7 @@ def identify_plant(
     through the human's channels. Where it is given no limit, a disturbance keeps to its range in
     the logs, widened for trials that they do not hold.
     """
-    plant = identify_logs(source, states, inputs, dt, **arguments).plant
-    assert isinstance(plant, LinearPlant)
-    return plant
+    return cast(LinearPlant, identify_logs(source, states, inputs, dt, **arguments).plant)
 
 
 def identify_logs(
@@ -151,16 +149,15 @@ def _uncentred(estimate: Estimate, steps: Steps) -> tuple[Array, Array]:
 
 def _logs_of(steps: Steps, delay: int, gains: Array, constants: Array, **changes: Any) -> Logs:
     """The logs with the plant x⁺ = gains · columns + constants."""
-    blank = steps.logs.plant
-    assert isinstance(blank, LinearPlant)
-    A, human, machine, other = np.hsplit(
+    blank = cast(LinearPlant, steps.logs.plant)
+    A, human, machine, disturbance = np.hsplit(
         gains, [steps.n, steps.n + blank.n_human, steps.commands.stop]
     )
-    changes |= {"A": A, "B_human": human, "B_disturbance": other, "delay": delay}
+    changes |= {"A": A, "B_human": human, "B_disturbance": disturbance, "delay": delay}
     if constants.any():
         limits = changes.get("disturbance_limits", blank.disturbance_limits)
         changes |= {
-            "B_disturbance": np.column_stack([other, constants]),
+            "B_disturbance": np.column_stack([disturbance, constants]),
             "disturbances": [*blank.disturbances, _CONSTANT],
             "disturbance_limits": (np.append(limits.low, 1), np.append(limits.high, _JUST_OVER_1)),
         }
@@ -178,16 +175,12 @@ def _with_plant(logs: Logs, plant: LinearPlant) -> Logs:
 def _bounded(steps: Steps, findings: Findings) -> Logs:
     """The logs with the plant that was found, its ranges, and the bounds of its residuals."""
     logs, estimate = steps.logs, findings.estimate
-    states, others = (
-        Box(logs.states.min(axis=0), logs.states.max(axis=0)),
-        logs.plant.disturbance_limits,
-    )
+    states = Box(logs.states.min(axis=0), logs.states.max(axis=0))
+    others = logs.plant.disturbance_limits
     if not others.bounded:
         low, high = logs.group_ranges(np.arange(len(logs)), lambda rows: logs.disturbances[rows])
-        given, logged = (
-            np.array([others.low, others.high]),
-            [-beyond_the_groups(-low), beyond_the_groups(high)],
-        )
+        given = np.array([others.low, others.high])
+        logged = [-beyond_the_groups(-low), beyond_the_groups(high)]
         others = Box(*np.where(np.isfinite(given), given, logged))
     gains, constants = simplified(estimate, steps.centre)
     if constants.any():
@@ -195,19 +188,15 @@ def _bounded(steps: Steps, findings: Findings) -> Logs:
     logs = _logs_of(
         steps, estimate.delay, gains, constants, state_range=states, disturbance_limits=others
     )
-    plant = logs.plant
-    assert isinstance(plant, LinearPlant)
     if not estimate.spreads.any():
         return logs
     region = _region(steps, gains, others)
-    unexplained, error = (
-        _unexplained(logs),
-        gain_error(estimate, steps.centre, gains, constants, region),
-    )
+    unexplained = _unexplained(logs)
+    error = gain_error(estimate, steps.centre, gains, constants, region)
     bound = np.maximum(unexplained, combined(_share_of_motion(logs) * unexplained, error))
     bound += findings.smear @ (2 * region.half_widths[steps.commands])
     bound[estimate.spreads == 0] = 0.0
-    return _with_plant(logs, plant.with_residual(-bound, bound))
+    return _with_plant(logs, cast(LinearPlant, logs.plant).with_residual(-bound, bound))
 
 
 def _unexplained(logs: Logs) -> Array:

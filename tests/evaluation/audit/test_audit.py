@@ -1,10 +1,9 @@
 import importlib
-import runpy
-import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
@@ -77,36 +76,29 @@ def test_what_cannot_be_audited_is_refused(env, arguments, message):
         hg.audit(env(), **arguments)
 
 
-def test_the_script_finds_no_violation_on_a_users_pendulum_and_cart_pole(monkeypatch, capsys):
-    script = str(Path(__file__).parents[3] / "scripts" / "audit_filters.py")
-    monkeypatch.setattr(sys, "argv", [script, "nonlinear", "worst-case", "--episodes", "2"])
-    runpy.run_path(script, run_name="__main__")
-    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "8 × 2" in line]
-    assert [row[1] for row in rows[::2]] == ["grid", "backup", "backup", "polytope", "grid"]
-    assert {row[4] for row in rows} == {"0"}
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "scripts")
+    return importlib.import_module("audit_filters")
 
 
-def test_the_script_prints_the_tables_of_risk_and_of_the_papers_model(monkeypatch, capsys):
-    script = str(Path(__file__).parents[3] / "scripts" / "audit_filters.py")
-    monkeypatch.setattr(sys, "argv", [script, "risk", "paper", "--episodes", "4"])
-    runpy.run_path(script, run_name="__main__")
-    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()]
-    modelled = [row for row in rows if row[0] == "| modelled"]
-    assert [row[1] for row in modelled] == ["0.1", *["0", "0.1", "0.01"] * 2]
-    assert not any("broken" in row[2] for row in modelled)
-    assert [row[1] for row in rows if row[0] == "| as logged"] == ["0.1"] * 4
+def test_the_script_finds_no_violation_on_a_users_pendulum_and_cart_pole(script):
+    counts = pd.concat([script.nonlinear(2), script.worst_case(2)])
+    assert counts.method[::2].tolist() == ["grid", "backup", "backup", "polytope", "grid"]
+    assert (set(counts.episodes), set(counts.violations)) == ({16}, {0})
 
 
-def test_the_script_finds_no_violation_on_a_users_linear_plant(monkeypatch, capsys):
-    scripts = Path(__file__).parents[3] / "scripts"
-    monkeypatch.syspath_prepend(scripts)
-    plants = importlib.import_module("filter_reach").PLANTS
-    for name in [name for name in plants if not name.startswith("cart-pole-")]:
-        monkeypatch.delitem(plants, name)
-    monkeypatch.setattr(sys, "argv", ["audit_filters.py", "linear", "--episodes", "2"])
-    runpy.run_path(str(scripts / "audit_filters.py"), run_name="__main__")
-    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "8 × 2" in line]
-    assert [row[4] for row in rows] == ["0", "0"]
+def test_the_script_audits_the_stated_risks_and_the_papers_model(script):
+    modelled = [audit["modelled"] for _, audit in script.risk(4)]
+    assert [row.stated_risk for row in modelled] == [0.1, *[0, 0.1, 0.01] * 2]
+    assert not any(row.broken for row in modelled)
+    assert [audit["as logged"].stated_risk for _, audit in script.paper(4)] == [0.1] * 4
+
+
+def test_the_script_finds_no_violation_on_a_users_linear_plant(script):
+    counts = script.linear(2, prefix="cart-pole-")
+    assert counts.violations.tolist() == [0, 0]
+    assert len(script.as_markdown(counts).splitlines()) == 4
 
 
 def test_a_wrapper_that_returns_nothing_is_told_so():

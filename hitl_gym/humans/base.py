@@ -73,6 +73,9 @@ class Forecast:
     covariances: Array  # (components, inputs, inputs)
     update: Stage
 
+    def __post_init__(self) -> None:
+        vars(self)["update"] = copyable(self.update)
+
 
 class Human(ABC):
     """An immutable model of a person. All that changes during an episode lives in the batch.

@@ -32,6 +32,22 @@ class Resisting(hg.Human):
         return act
 
 
+class Slicing(hg.Human):
+    """Holds parts of the batch's arrays, and a function of its own."""
+
+    def bind(self, seat):
+        x, out, older = seat.batch.state[0], seat.out[0], seat.batch.memory(2)[1]
+
+        def remember(share=0.5):
+            older[:] = np.where(seat.batch.steps > 0, older + share * (x - older), 0.0)
+
+        def act():
+            remember()
+            out[:] = -x - older
+
+        return act
+
+
 class Anticipating(hg.Human):
     def bind(self, seat):
         ahead = seat.context("preview")
@@ -76,7 +92,7 @@ def test_a_vector_equals_its_single_copies_and_forgets_at_each_automatic_reset()
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
-@pytest.mark.parametrize("human", [Resisting(0.3), hg.Lagged(Resisting(0.3), 0.2)])
+@pytest.mark.parametrize("human", [Resisting(0.3), hg.Lagged(Resisting(0.3), 0.2), Slicing()])
 def test_a_copy_carries_on_by_itself_with_the_same_memory(human, duplicate):
     env = hg.ReachabilityMonitor(make(human), samples=8)
     env.reset(seed=0)
@@ -121,6 +137,26 @@ def test_propagate_has_it_live_through_the_machines_past():
     past = {"past_inputs": [info["human_input"] for info in infos], "past_machine": pushes}
     tube = hg.propagate(PLANT, Resisting(), infos[-1]["state"], 0.3, 4, machine=[0.25], **past)
     np.testing.assert_allclose(tube.at(4).center, run(env, [0.25] * 4, "state")[-1])
+
+
+def test_its_own_forecast_gives_a_copied_monitor_the_misfit_signal():
+    class Steering(hg.Human):
+        def bind(self, seat):
+            noise = seat.noise()
+            return lambda: np.copyto(seat.out, 0.1 * noise() - 5 * seat.batch.state)
+
+        def forecast(self, batch):
+            means, variance = batch.memory((1, 1)), np.full((1, 1, 1), 0.01)
+
+            def update():
+                means[0] = -5 * batch.state
+
+            return hg.Forecast(np.ones((1, batch.size)), means, variance, update)
+
+    for person, alarmed in ((Steering(), False), (Resisting(1.0), True)):
+        env = copy.deepcopy(hg.ReachabilityMonitor(make(person), model=Steering(), samples=8))
+        env.reset(seed=0)
+        assert run(env, [0.0] * 20, "misfit")[-1] == alarmed
 
 
 def test_memory_kept_on_the_human_itself_is_refused():

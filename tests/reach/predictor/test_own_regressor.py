@@ -130,6 +130,7 @@ def test_saving_it_is_refused_and_writes_nothing(predictor, tmp_path):
     [
         (lambda X: np.zeros(len(X)), "must return"),
         (lambda X: np.full((len(X), 2 * HORIZON), np.nan), "prediction holds NaN"),
+        (lambda X: (-np.ones((len(X), 2 * HORIZON)),) * 2, "negative spread"),
         (None, r"fit\(X, y\) and predict\(X\)"),
     ],
 )

@@ -82,5 +82,7 @@ def _predict(regressor: Any, signals: Array, outputs: int, width: int | None = N
             f"the regressor's predict must return {(rows, width)}, as wide as the y that "
             f"it was fitted to, or a tuple of such means and spreads; got {both.shape[1:]}"
         )
+    if (both[1] < 0).any():
+        raise ValueError("the regressor predicted a negative spread; give standard deviations")
     both[1] = np.maximum(both[1], _LEAST_SPREAD)
     return both.reshape(2, rows, -1, outputs)

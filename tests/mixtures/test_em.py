@@ -31,9 +31,9 @@ def test_plain_em_matches_scikit_learn_from_the_same_start(rng, size):
     assert ours.bic == pytest.approx(peer.bic(data), rel=1e-3)
 
 
-def test_restarts_compete_on_some_of_very_many_rows_and_the_best_is_fitted_to_all(rng, monkeypatch):
-    monkeypatch.setattr("hitl_gym.mixtures.em._ROWS_FOR_RESTARTS", 200)
+def test_restarts_compete_on_some_of_very_many_rows_and_the_best_is_fitted_to_all(rng):
     data = clusters(rng)
+    data = np.tile(data, (210_000 // len(data) + 1, 1))
     fit = fit_mixture(data, 3, restarts=3, sides=np.zeros(data.shape))
     np.testing.assert_allclose(fit.mixture.mean, data.mean(axis=0))
     assert fit.log_likelihood == pytest.approx(fit_mixture(data, 3).log_likelihood, abs=0.01)

@@ -1,10 +1,10 @@
 """Fitting a human to logs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, cast
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,14 +37,6 @@ _SETTLED = 1e-5  # a gain in a row's log-likelihood, for each parameter of a com
 _ROWS_TO_COMPARE, _ROWS_TO_FIT = 10_000, 50_000
 _ROLLOUTS, _MOST_STARTS = 192, 1_000
 _ROWS_OF_DISTURBANCES = 50_000
-
-
-class _Extent(NamedTuple):
-    """What a human keeps of the logs themselves."""
-
-    ranges: Array
-    starts: Array
-    disturbance: LoggedDisturbance | None
 
 
 def fit_human(
@@ -95,7 +87,7 @@ def fit_human(
     sizes = progress_bar([components] if components else _SIZES, "sizes", shown=progress)
     share = confidence if method == "paper" else None
     mixture = fit_over_time(logs, sizes, partial(solve, restarts=restarts), share)
-    return _human(logs, _extent(logs), mixture, Cues(), method=method)
+    return _human_of(logs, method)(mixture, Cues())
 
 
 @dataclass(frozen=True)
@@ -107,6 +99,10 @@ class _Search:
     rng: np.random.Generator
     restarts: int
     progress: bool
+
+    @cached_property
+    def _human(self) -> Callable[..., MixtureHuman]:
+        return _human_of(self.logs, "censored")
 
     def run(self, fixed: Cues | None, context: tuple[str, ...], size: int | None) -> MixtureHuman:
         logs = self.logs
@@ -120,20 +116,19 @@ class _Search:
         as_count(len(rows) * columns, "the logs' rows × (cues + inputs)", 0, MAX_LOG_NUMBERS)
         check_capacity(len(rows), columns, size or 1)
         if fixed is None and size is None and (keyed := fit_keys(logs, cues, rows)):
-            return _human(logs, _extent(logs), *keyed)
+            return self._human(*keyed)
         size = size or self._components(cues, rows)
         if cues.open_loop:
             solve = partial(self.solve, restarts=self.restarts)
             mixture = CensoredTable(logs, cues, rows).fit(size, solve)
-            return _human(logs, _extent(logs), mixture, cues)
+            return self._human(mixture, cues)
         # Time that does not help one step ahead may still shape a whole trial.
         options = [cues, replace(cues, time=True)] if fixed is None and not cues.time else [cues]
         human = self._most_lifelike(options, some_of(rows, _ROWS_TO_FIT, self.rng), size)
         if len(rows) <= _ROWS_TO_FIT:
             return human
         mixture = CensoredTable(logs, human.cues, rows).refit(human.mixture, self.solve)
-        extent = _Extent(human.ranges, human.starts, human.disturbance)
-        return _human(logs, extent, mixture, human.cues, human.sharpness)
+        return self._human(mixture, human.cues, human.sharpness)
 
     def _components(self, cues: Cues, rows: Array) -> int:
         """The fewest that predict held-out groups nearly as well as any number does."""
@@ -169,8 +164,7 @@ class _Search:
             table = CensoredTable(logs, cues, rows)
             mixture = table.fit(size, solve)
             fits += [(mixture, cues, sharpness) for sharpness in table.sharpnesses(mixture)]
-        extent = _extent(logs)
-        humans = [_human(logs, extent, *fit) for fit in fits]
+        humans = [self._human(*fit) for fit in fits]
         if len(humans) == 1:
             return humans[0]
         habits, seed = Habits.of(logs), int(self.rng.integers(1 << 63))
@@ -189,28 +183,19 @@ def _run_em(
     return fit_mixture(table, start, tolerance=tolerance, **options)
 
 
-def _human(
-    logs: Logs,
-    extent: _Extent,
-    mixture: Mixture,
-    cues: Cues,
-    sharpness: float = 1.0,
-    method: str = "censored",
-) -> MixtureHuman:
-    plant = logs.plant
-    limits, names = plant.human_limits, (plant.states, plant.inputs)
-    ranges, starts, disturbance = extent
-    return MixtureHuman(
-        mixture, cues, method, plant.dt, limits, ranges, starts, sharpness, names, disturbance
-    )
-
-
-def _extent(logs: Logs) -> _Extent:
-    limits = logs.plant.human_limits
+def _human_of(logs: Logs, method: str) -> Callable[..., MixtureHuman]:
+    """Makes a human of a mixture, its cues and its sharpness, with what it keeps of the logs."""
+    plant, limits = logs.plant, logs.plant.human_limits
     columns = [logs.t, *logs.states.T, *logs.inputs.T]
     ranges = np.array([(column.min(), column.max()) for column in columns]).T
     ranges[:, -limits.dimension :] = limits.clip(ranges[:, -limits.dimension :])
     starts = logs.states[first_rows(logs)]
     alike = (starts == starts[0]).all()
     starts = starts[:1] if alike else starts[:: len(starts) // _MOST_STARTS + 1]
-    return _Extent(ranges, starts, LoggedDisturbance.of(logs, _ROWS_OF_DISTURBANCES))
+    names, recorded = (
+        (plant.states, plant.inputs),
+        LoggedDisturbance.of(logs, _ROWS_OF_DISTURBANCES),
+    )
+    return lambda mixture, cues, sharpness=1.0: MixtureHuman(
+        mixture, cues, method, plant.dt, limits, ranges, starts, sharpness, names, recorded
+    )

@@ -78,7 +78,7 @@ def _tables_at(forecaster: Forecaster, usual: Usual, x: Array) -> tuple[Array, .
     pushed, human, machine = np.array(powers), powers[:-1] @ slopes[1], powers[:-1] @ slopes[2]
     late = np.concatenate([np.zeros((plant.delay, *human.shape[1:])), human])[:horizon]
     strengths = _ANSWER**2 * _matching(human / span[:, None], machine / span[:, None])
-    answer = np.tensordot(strengths, _spread(late[:, outputs], _STEADINESS), 1)
+    answer = np.tensordot(strengths, ar_covariances(late[:, outputs], _STEADINESS), 1)
     read = _read_from_state(forecaster)
     # An answer that has begun is read as something else, in proportion to its usual inputs.
     features, n, m = forecaster.features, plant.n_states, plant.n_human
@@ -86,8 +86,8 @@ def _tables_at(forecaster: Forecaster, usual: Usual, x: Array) -> tuple[Array, .
     errors = _outer(forecaster.regression.roots[len(features.edges) - 1].transpose(2, 0, 1)).sum(0)
     misreading = _outer(read @ machine[:5].sum(axis=0))
     misreading += np.multiply.outer(unusual, errors)
-    noise = _spread(pushed[:, outputs], 0.0)[..., 1:] + _outer(read)
-    drift = _spread(pushed[:-1, outputs], 1.0)
+    noise = ar_covariances(pushed[:, outputs], 0.0)[..., 1:] + _outer(read)
+    drift = ar_covariances(pushed[:-1, outputs], 1.0)
     sensing = _outer(pushed[1:, outputs] + read) + _outer(pushed[:1, outputs])
     return answer, misreading, noise, drift, sensing
 
@@ -113,7 +113,7 @@ def _outer(responses: Array) -> Array:
     return np.einsum("kis,kjs->sijk", responses, responses)
 
 
-def _spread(responses: Array, correlation: float) -> Array:
+def ar_covariances(responses: Array, correlation: float) -> Array:
     """The covariance that each source builds up, as a unit AR(1) process with these `responses`."""
     earlier = np.zeros_like(responses)
     for k in range(1, len(responses)):

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import hitl_gym as hg
-from hitl_gym.humans.fitted import fit as fitting
 from hitl_gym.humans.fitted.censored import CensoredTable
 from hitl_gym.humans.fitted.regressors import Cues, choose_cues
 from hitl_gym.humans.habits import Habits, simulate_logs
@@ -194,9 +193,8 @@ def test_tiny_logs_are_fitted_or_refused_for_their_size(trials, steps, method):
         assert (low < high).all()
 
 
-def test_logs_too_long_to_search_in_are_still_fitted_whole(monkeypatch):
-    monkeypatch.setattr(fitting, "_ROWS_TO_FIT", 300)
-    logs = hg.paper_logs(40, "ar", clip=False)
+def test_logs_too_long_to_search_in_are_still_fitted_whole():
+    logs = hg.paper_logs(520, "ar", clip=False)
     free = logs.plant.replace(human_limits=None)
     human = hg.fit_human(logs, free, components=5, restarts=1, cues=Cues(state=True, lags=1))
     assert len(human.mixture) == 5
@@ -227,16 +225,20 @@ def test_a_fit_that_cannot_be_made_is_refused(arguments, cause):
         hg.fit_human(hg.paper_logs(2), **arguments)
 
 
-def test_sizes_past_a_limit_are_refused(monkeypatch):
+def test_sizes_past_a_limit_are_refused():
     logs = hg.paper_logs(2)
     human, large = hg.fit_human(logs, components=1), hg.LinearPlant(np.eye(64), np.eye(64, 16))
     shapes = (64, 16, 16, 0)
     wide = hg.Logs(
         large, logs.t, *(np.ones((200, k)) for k in shapes), logs.bounds, *[logs.trials] * 2
     )
-    monkeypatch.setattr(fitting, "MAX_LOG_NUMBERS", 500)
+    rows = 4_000_000
+    columns = (np.broadcast_to(1.0, (rows, k)) for k in shapes)  # which take no memory
+    long = hg.Logs(
+        large, np.arange(rows) * large.dt, *columns, np.array([0, rows]), *[np.zeros(1)] * 2
+    )
     for call in (
-        lambda: hg.fit_human(logs),
+        lambda: hg.fit_human(long, cues=Cues(state=True, lags=11)),
         lambda: hg.fit_human(wide, cues=Cues(state=True, lags=16)),
         lambda: Cues(lags=17),
         lambda: human.predict([0, 0]).sample(10**9),

@@ -10,7 +10,7 @@ import pytest
 import hitl_gym as hg
 from hitl_gym.evaluation.coverage.count import logged_tube, watch_logs
 from hitl_gym.reach.predictor.novelty import fit_usual
-from hitl_gym.reach.predictor.widening import _spread
+from hitl_gym.reach.predictor.widening import ar_covariances
 
 HORIZON = 8
 CART = hg.LinearPlant(
@@ -122,7 +122,7 @@ def test_the_spread_of_an_ar_process_is_its_double_sum(correlation, rng):
     responses, lags = rng.normal(size=(5, 2, 1)), np.arange(5)
     weights = correlation ** np.abs(lags - lags[:, None])
     exact = responses[..., 0].T @ weights @ responses[..., 0]
-    assert _spread(responses, correlation)[0, ..., -1] == pytest.approx(exact)
+    assert ar_covariances(responses, correlation)[0, ..., -1] == pytest.approx(exact)
 
 
 def test_labelled_values_are_read_by_name(predictor, fresh):

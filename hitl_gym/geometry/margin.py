@@ -12,14 +12,16 @@ from hitl_gym.support.kernels import inlined, kernel
 _STATE, _WEIGHT, _OFFSET = range(3)
 
 
-def terms_of(faces: Faces, margin: float = 0.0) -> Array:
+def terms_of(faces: Faces, margin: float = 0.0, as_compared: bool = False) -> Array:
     """The entries of H that are not 0, face by face. Most faces have one, being a box's."""
     H, h = faces
-    used = H != 0
-    used[:, 0] |= ~used.any(axis=1) & (h < 0)  # a face with no entry may still refuse every state
-    face, state = np.nonzero(used)
-    last = np.diff(face, append=-1) != 0
-    return np.column_stack([state, H[face, state], np.where(last, h[face] - margin, np.nan)])
+    # A last term of weight 0 has the sum rounded before it is taken from h, and gives a face with
+    # no entry somewhere to refuse every state.
+    exact = (np.count_nonzero(H, axis=1) == 1) & (np.abs(H).sum(axis=1) == 1)
+    closing = np.where(H.any(axis=1), as_compared & ~exact, h < 0)
+    face, column = np.nonzero(np.column_stack([H != 0, closing]))
+    last, weights = np.diff(face, append=-1) != 0, np.pad(H, ((0, 0), (0, 1)))[face, column]
+    return np.column_stack([column % H.shape[1], weights, np.where(last, h[face] - margin, np.nan)])
 
 
 @inlined

@@ -32,7 +32,7 @@ class Batch:
         # What the human last chose, before limits. A human who acts first has chosen the next one.
         self.human_choice = self.memory(plant.n_human, "human_choice")
         self.disturbance_choice = self.memory(plant.n_disturbances, "disturbance_choice")
-        # The inputs as commanded, within limits, during the last step; zero at a reset.
+        # The inputs as asked for, within limits, during the last step; zero at a reset.
         self.human_input = self.memory(plant.n_human, "human_input")
         self.machine_input = self.memory(plant.n_machine, "machine_input")
         self.disturbance = self.memory(plant.n_disturbances, "disturbance")

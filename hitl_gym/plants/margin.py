@@ -2,7 +2,6 @@
 
 import math
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,16 +10,11 @@ from hitl_gym.geometry.margin import lower_to_depth, terms_of
 from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.plants.integrator import PlantModel, rate
 from hitl_gym.support.checks import Array
-from hitl_gym.support.kernels import inlined
-
-_COMPILED: WeakKeyDictionary[SafeSet, Any] = WeakKeyDictionary()
+from hitl_gym.support.kernels import inlined, kernel
 
 
 class Margin(NamedTuple):
-    """A safe set as kernels take it: the least of h − Hx and of weight·margin(x) − inset.
-
-    Its type is the same for every set, so kernels are cached.
-    """
+    """A safe set as kernels take it: the least of h − Hx and of weight·margin(x) − inset."""
 
     terms: Array  # of the faces
     address: Any = 0  # of a compiled margin(x), or 0
@@ -29,19 +23,22 @@ class Margin(NamedTuple):
 
     @classmethod
     def of(cls, safe_set: SafeSet) -> "Margin":
-        """For a set from `as_safe_set`. One that is not convex is compiled on the first call."""
+        """For a set from `as_safe_set`."""
         if safe_set.convex:
-            return cls.of_faces(safe_set.halfspaces())
-        if safe_set not in _COMPILED:
-            from hitl_gym.plants.jit.margins import compile_margin
+            return cls.of_faces(safe_set.halfspaces(), as_compared=True)
+        from hitl_gym.plants.jit.margins import compile_margin
 
-            _COMPILED[safe_set] = compile_margin(safe_set)
-        return cls(np.zeros((0, 3)), _COMPILED[safe_set])
+        return cls(np.zeros((0, 3)), compile_margin(safe_set))
 
     @classmethod
-    def of_faces(cls, faces: Faces, inset: float = 0.0) -> "Margin":
-        """h − Hx − inset."""
-        return cls(terms_of(faces, inset))
+    def of_faces(cls, faces: Faces, inset: float = 0.0, as_compared: bool = False) -> "Margin":
+        """h − Hx − inset. `as_compared` rounds Hx first, so that its sign is that of Hx ≤ h."""
+        return cls(terms_of(faces, inset, as_compared))
+
+    @property
+    def parts(self) -> int:
+        """How many margins `lower_each_part` keeps apart: each face's, and then margin(x)."""
+        return int(np.count_nonzero(~np.isnan(self.terms[:, 2]))) + bool(self.address)
 
     def within(self, faces: Faces, inset: float = 0.0) -> "Margin":
         """The intersection with more faces."""
@@ -56,6 +53,12 @@ class Margin(NamedTuple):
     def at(self, states: Array) -> Array:
         """The margin of each of the states (k, n)."""
         return self.along(states.T[None])
+
+    def each_at(self, states: Array) -> Array:
+        """The margin in each part, (parts, k), of the states (k, n)."""
+        path, least = states.T[None].copy(), np.full((self.parts, len(states)), np.inf)
+        lower_each_part(self, path, np.empty(path.shape[1:]), least, len(states))
+        return least
 
 
 @inlined
@@ -74,3 +77,26 @@ def lower_to_margin(margin: Margin, path: Array, work: Array, least: Array, coun
             for i in range(count):
                 value = margin.weight * row[i] - margin.inset
                 least[i] = -math.inf if math.isnan(value) else min(value, least[i])
+
+
+@kernel
+def lower_each_part(margin: Margin, path: Array, work: Array, least: Array, count: int) -> None:
+    """`lower_to_margin`, with a row of `least` for each of the margin's `parts`."""
+    terms, first, part = margin.terms, 0, 0
+    for term in range(len(terms)):
+        if not math.isnan(terms[term, 2]):
+            lower_to_depth(terms[first : term + 1], path, work[0], least[part], count)
+            first, part = term + 1, part + 1
+    if margin.address != 0:
+        alone = Margin(terms[:0], margin.address, margin.weight, margin.inset)
+        lower_to_margin(alone, path, work, least[part], count)
+
+
+@inlined
+def mark_outside(margin: Margin, path: Array, work: Array, outside: Array) -> None:
+    """Write 1 where a state of `path` is outside the set, and 0 elsewhere."""
+    for i in range(len(outside)):
+        outside[i] = 0.0
+    lower_to_margin(margin, path, work, outside, len(outside))
+    for i in range(len(outside)):
+        outside[i] = 1.0 if outside[i] < 0.0 else 0.0

@@ -1,4 +1,4 @@
-"""One step of a batch: limit the inputs, advance the plant, check the safe set, move the clock."""
+"""One step of a batch: advance the plant under a command, check the safe set, move the clock."""
 
 import math
 from typing import Any
@@ -7,121 +7,50 @@ import numba
 import numpy as np
 from numba.extending import overload
 
+from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.geometry.membership import reach_of
 from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.command import Command, bind_command
 from hitl_gym.plants.exits import linear as linear_exits
 from hitl_gym.plants.exits import nonlinear as nonlinear_exits
-from hitl_gym.plants.exits.screening import Faces, Step, mark_near, screen_of
+from hitl_gym.plants.exits.level_set import bind_exits
+from hitl_gym.plants.exits.screening import Step, mark_near, screen_of
 from hitl_gym.plants.integrator import PlantModel, advance
+from hitl_gym.plants.margin import Margin, mark_outside
 from hitl_gym.support.checks import Array
-from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import OPTIONS, Stage, in_order, inlined, kernel, stage
+from hitl_gym.support.kernels import OPTIONS, Stage, in_order, kernel, stage
 from hitl_gym.support.noise import next_key
 
-_NOT_FINITE = "the human or the disturbance gave NaN or infinity as its input; it must give numbers"
 
-
-def bind_motion(batch: Batch, safe_set: SafeSet, terminate_on_violation: bool) -> Stage:
-    """The stage that executes the batch's choices and `machine_input`, and writes `cost`.
+def bind_motion(
+    batch: Batch, safe_set: SafeSet, terminate_on_violation: bool, command: Command | None = None
+) -> Stage:
+    """The stage that runs `command`, by default `bind_command`'s, moves the plant and writes `cost`.
 
     A continuous plant violates the set if it is outside at any time in the step. A step on which
     the dynamics give NaN leaves the state where it was, is a violation and terminates the episode.
     """
-    plant = batch.plant
-    human, other = plant.human_limits, plant.disturbance_limits
-    asked = (batch.human_choice, np.array([human.low, human.high]), batch.human_input)
-    machine_input, before = batch.machine_input, []
-    if plant.delay:
-        human_input, machine_input = np.zeros_like(asked[2]), np.zeros_like(machine_input)
-        human_queue = (batch.pending_human, human_input)
-        machine_queue = (batch.machine_input, batch.pending_machine, machine_input)
-        before = [stage(_delay, asked, human_queue, machine_queue)]
-        asked = (human_input, np.outer([-np.inf, np.inf], np.ones(plant.n_human)), human_input)
-    normals, offsets = safe_set.halfspaces()
-    # A face that the stops keep the state within cannot be crossed.
-    free = reach_of(normals, plant.state_limits.low, plant.state_limits.high) > offsets
-    faces = (normals[free], offsets[free])
-    path = plant.within_steps() if free.any() else None
-    box = np.zeros((3, plant.n_states, batch.size if path else 0))
-    move = stage(
-        _move,
-        plant.model,
-        asked,
-        (batch.disturbance_choice, np.array([other.low, other.high]), batch.disturbance),
-        machine_input,
-        (batch.previous_state, batch.state, batch.path, np.zeros(batch.size)),
-        faces,
-        path and (path, screen_of(faces), box),
-        (batch.steps, batch.epoch, batch.time, batch.keys),
-        (batch.cost, batch.terminated, terminate_on_violation),
-    )
-    return in_order(*before, move)
-
-
-@inlined
-def _execute(choice: Array, limits: Array, executed: Array) -> bool:
-    """Hold a choice to its limits. Returns whether it was finite."""
-    finite = True
-    for r in range(len(choice)):
-        low, high = limits[0, r], limits[1, r]
-        for i in range(choice.shape[1]):
-            finite &= math.isfinite(choice[r, i])
-            executed[r, i] = clamp(choice[r, i], low, high)
-    return finite
-
-
-@inlined
-def pass_on(command: Array, pending: Array, acting: Array) -> None:
-    """Queue `command` (inputs, batch) behind `pending`, whose oldest one goes to `acting`."""
-    size, length = len(command), len(pending)
-    for r in range(length + size):
-        for i in range(command.shape[1]):
-            value = pending[r, i] if r < length else command[r - length, i]
-            if r < size:
-                acting[r, i] = value
-            else:
-                pending[r - size, i] = value
-
-
-@kernel
-def _delay(
-    asked: tuple[Array, Array, Array],
-    human: tuple[Array, Array],
-    machine: tuple[Array, Array, Array],
-) -> None:
-    if not _execute(*asked):
-        raise ValueError(_NOT_FINITE)
-    pass_on(asked[2], *human)
-    pass_on(*machine)
-
-
-@kernel
-def mark_violations(
-    normals: Array, offsets: Array, path: Array, height: Array, cost: Array, count: int
-) -> None:
-    """cost = 1 where any state of `path` (substeps, n, batch) breaks Hx ≤ h, and 0 elsewhere.
-
-    `height` is (batch,) of scratch.
-    """
-    for i in range(count):
-        cost[i] = 0.0
-    for face in range(len(offsets)):
-        # A box's face has one entry, and needs no sum.
-        first, last = 0, path.shape[1] - 1
-        while last > 0 and normals[face, last] == 0.0:
-            last -= 1
-        while first < last and normals[face, first] == 0.0:
-            first += 1
-        offset, final = offsets[face], normals[face, last]
-        for substep in range(len(path)):
-            for r in range(first, last):
-                weight = normals[face, r]
-                for i in range(count):
-                    height[i] = (height[i] if r > first else 0.0) + weight * path[substep, r, i]
-            for i in range(count):
-                total = (height[i] if last > first else 0.0) + final * path[substep, last, i]
-                cost[i] = cost[i] if total <= offset else 1.0
+    plant, (before, human, machine) = batch.plant, command or bind_command(batch)
+    step = Step(batch.previous_state, human, machine, batch.disturbance, batch.path)
+    outcome = (batch.cost, batch.terminated, terminate_on_violation)
+    between, after = None, []
+    if safe_set.convex:
+        normals, offsets = safe_set.halfspaces()
+        # A face that the state's limits keep it within cannot be crossed.
+        free = reach_of(normals, plant.state_limits.low, plant.state_limits.high) > offsets
+        faces = (normals[free], offsets[free])
+        margin = Margin.of_faces(faces, as_compared=True)
+        if plant.continuous and free.any():
+            box = np.zeros((3, plant.n_states, batch.size))
+            between = (plant.within_steps(), faces, screen_of(faces), box)
+    else:
+        margin = Margin.of(safe_set)
+        after = [bind_exits(plant, margin, step, outcome)] if plant.continuous else []
+    states = (batch.state, np.zeros_like(batch.state))
+    clock = (batch.steps, batch.epoch, batch.time, batch.keys)
+    move = stage(_move, plant.model, step, states, margin, between, clock, outcome)
+    return in_order(*before, move, *after)
 
 
 def _enclose(path: Any, plant: PlantModel, step: Step, box: Array) -> None:
@@ -151,21 +80,21 @@ def _compile_leaves(path: Any, plant: Any, faces: Any, step: Any, i: Any) -> Any
 
 @numba.njit(inline="always")  # compiled on its own too, it would take a second longer
 def _mark_exits(
-    between: tuple[Any, Array, Array],
+    between: tuple[Any, Faces, Array, Array],
     plant: PlantModel,
-    faces: Faces,
+    margin: Margin,
     step: Step,
-    height: Array,
+    work: Array,
     cost: Array,
 ) -> None:
-    """`mark_violations` for a continuous plant, whose whole path counts."""
-    path, screen, box = between
+    """`mark_outside` for a continuous plant, whose whole path counts."""
+    path, faces, screen, box = between
     _enclose(path, plant, step, box)
-    if mark_near(screen, box, height, cost):
+    if mark_near(screen, box, work[0], cost):
         near = box[2, 0]
         for i in range(len(cost)):
             near[i] = cost[i]
-        mark_violations(faces[0], faces[1], step.path, height, cost, len(cost))
+        mark_outside(margin, step.path, work, cost)
         for i in range(len(cost)):
             if near[i] > cost[i] and _leaves(path, plant, faces, step, i):
                 cost[i] = 1.0
@@ -174,22 +103,18 @@ def _mark_exits(
 @kernel
 def _move(
     plant: PlantModel,
-    human: tuple[Array, Array, Array],
-    other: tuple[Array, Array, Array],
-    machine_input: Array,
-    states: tuple[Array, Array, Array, Array],
-    faces: Faces,
-    between: tuple[Any, Array, Array] | None,
+    step: Step,
+    states: tuple[Array, Array],
+    margin: Margin,
+    between: tuple[Any, Faces, Array, Array] | None,
     clock: tuple[Array, Array, Array, Array],
     outcome: tuple[Array, Array, bool],
 ) -> None:
-    previous, state, path, height = states
+    (state, work), previous, path = states, step.start, step.path
     steps, epoch, time, keys = clock
     cost, terminated, terminate_on_violation = outcome
     count = len(steps)
-    if not (_execute(*human) and _execute(*other)):
-        raise ValueError(_NOT_FINITE)
-    advance(plant, state, human[2], machine_input, other[2], path, count)
+    advance(plant, state, step.human, step.machine, step.disturbance, path, count)
     last, diverged = path[len(path) - 1], False
     for r in range(len(state)):
         for i in range(count):
@@ -197,10 +122,9 @@ def _move(
             state[r, i] = last[r, i]
             diverged |= math.isnan(last[r, i])
     if between is None:
-        mark_violations(faces[0], faces[1], path, height, cost, count)
+        mark_outside(margin, path, work, cost)
     else:
-        step = Step(previous, human[2], machine_input, other[2], path)
-        _mark_exits(between, plant, faces, step, height, cost)
+        _mark_exits(between, plant, margin, step, work, cost)
     for i in range(count):
         terminated[i] = terminate_on_violation & (cost[i] > 0.0)
     for i in range(count):

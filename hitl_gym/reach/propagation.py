@@ -10,7 +10,7 @@ from hitl_gym.humans.base import Human, as_human
 from hitl_gym.humans.rollout import Rollout
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
-from hitl_gym.plants.step import pass_on
+from hitl_gym.plants.command import pass_on
 from hitl_gym.reach.commands import as_past_machine, as_state, latest, machine_sequence
 from hitl_gym.reach.disturbances import as_logged, within_limits
 from hitl_gym.reach.laws import disturbed_laws, state_laws

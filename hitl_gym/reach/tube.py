@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits
-from hitl_gym.geometry.polytope import Polytope
 from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.geometry.zonotope import Zonotope
-from hitl_gym.plants.step import mark_violations
+from hitl_gym.plants.margin import Margin
 from hitl_gym.reach.regions import FLAT, Region, axis_scales
 from hitl_gym.support.checks import Array, as_array, as_count, by_name
 from hitl_gym.support.immutable import Immutable
@@ -62,11 +61,11 @@ class Tube(Immutable):
         inside = np.all(steps, axis=0)
         return inside if inside.ndim else bool(inside)
 
-    def risk(self, safe_set: Polytope | Limits) -> float:
-        """The chance that the outputs are outside a box or polytope at some step of the horizon."""
+    def risk(self, safe_set: SafeSet | Limits) -> float:
+        """The chance that the outputs are outside a safe set at some step of the horizon."""
         name = f"the safe set of the outputs {self.outputs}"
         if safe_set is None:  # as limits it would mean anywhere, and so a risk of 0
-            raise ValueError(f"{name} must be a Box or a Polytope; got None")
+            raise ValueError(f"{name} must be a Box, a Polytope or a SafeSet; got None")
         return float(self._risk(as_safe_set(safe_set, self.outputs, name)))
 
     def __repr__(self) -> str:
@@ -122,12 +121,7 @@ def sampled_tube(
 
 def share_leaving(paths: Array, safe_set: SafeSet) -> float:
     """The share of `paths` (samples, horizon, outputs) that are outside at some step."""
-    by_step, (height, left) = (
-        np.ascontiguousarray(paths.transpose(1, 2, 0)),
-        np.empty((2, len(paths))),
-    )
-    mark_violations(*safe_set.halfspaces(), by_step, height, left, len(paths))
-    return float(left.mean())
+    return float((Margin.of(safe_set).along(paths.transpose(1, 2, 0)) < 0).mean())
 
 
 def _fit_ellipsoid(points: Array) -> tuple[Array, Array, int, Array]:

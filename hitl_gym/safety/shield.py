@@ -11,8 +11,8 @@ from hitl_gym.geometry.safe_set import as_safe_set
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.command import pass_on
 from hitl_gym.plants.integrator import LARGEST_STATE
-from hitl_gym.plants.step import pass_on
 from hitl_gym.safety.filter import BatchFilter
 from hitl_gym.safety.problem import INVALID, OUT_OF_RANGE, OUTSIDE, PASSED, FilterStatus
 from hitl_gym.support.checks import Array, as_count, by_name, load_into

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from hitl_gym.envs.observation import LARGEST_OBSERVATION
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.geometry.barrier import Barrier, transform_columns
+from hitl_gym.geometry.base import least_of
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import stage
 from hitl_gym.wrappers.base import Layer, LayerWrapper, single_observation_space
@@ -59,6 +60,6 @@ class BarrierObservation(LayerWrapper):
 
 
 def _center_of(scenario: Scenario) -> Array | None:
-    if (scenario.safe_set.halfspaces()[1] > 0).all():
+    if least_of(scenario.safe_set.margin(np.zeros(scenario.plant.n_states))) > 0:
         return None
     return scenario.starts.states.mean(axis=0)

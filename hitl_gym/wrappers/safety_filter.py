@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hitl_gym.envs.actions import ActionScale, action_of, input_of
-from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.humans.base import Human
+from hitl_gym.plants.margin import Margin, mark_outside
 from hitl_gym.safety.filter import BatchFilter
 from hitl_gym.safety.problem import INVALID, OUT_OF_RANGE, OUTSIDE, PASSED, SKIP
 from hitl_gym.support.checks import Array
@@ -72,8 +72,8 @@ class FilterLayer(Layer):
             stage(_write, machine, status, scale, shown, self.executed),
         )
         self._find_starts = stage(_find_starts, batch.steps, status)
-        faces = scenario.safe_set.halfspaces()
-        self._show_starts = stage(_show_starts, faces, batch.state, status, shown)
+        margin, work = Margin.of(scenario.safe_set), np.zeros((len(batch.state) + 1, batch.size))
+        self._show_starts = stage(_show_starts, margin, batch.state, work, status, shown)
         self.after = self._after
 
     def _after(self) -> None:
@@ -147,17 +147,13 @@ def _find_starts(steps: Array, status: Array) -> bool:
 
 
 @kernel
-def _show_starts(faces: Faces, state: Array, status: Array, shown: _Shown) -> None:
-    normals, offsets = faces
+def _show_starts(margin: Margin, state: Array, work: Array, status: Array, shown: _Shown) -> None:
+    unsafe = work[0]
+    mark_outside(margin, state.reshape((1, *state.shape)), work[1:], unsafe)
     for i in range(len(status)):
         if status[i] == SKIP:
             continue
-        outside = status[i] == OUTSIDE
-        for face in range(len(offsets)):
-            height = 0.0
-            for r in range(len(state)):
-                height += normals[face, r] * state[r, i]
-            outside |= height > offsets[face]
+        outside = status[i] == OUTSIDE or unsafe[i] > 0.0
         shown.intervened[0, i], shown.filter_status[0, i] = False, OUTSIDE if outside else PASSED
         for r in range(len(shown.proposed_action)):
             shown.proposed_action[r, i] = shown.executed_action[r, i] = 0.0

@@ -6,8 +6,8 @@ from hitl_agents.task import Task
 from hitl_gym.humans.base import Forecast, Human
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.command import pass_on
 from hitl_gym.plants.integrator import PlantModel, advance
-from hitl_gym.plants.step import pass_on
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import in_order, kernel, stage

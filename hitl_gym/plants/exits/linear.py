@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.plants.exits.screening import Faces, Step, is_outside
+from hitl_gym.geometry.halfspaces import Faces
+from hitl_gym.plants.exits.screening import Step, is_outside
 from hitl_gym.plants.integrator import PlantModel
 from hitl_gym.plants.sampling import flow
 from hitl_gym.support.checks import Array
@@ -88,7 +89,7 @@ def leaves(path: LinearPath, plant: PlantModel, faces: Faces, step: Step, i: int
     flows, bulges, n, depth = tables[0], tables[1], len(x), tables.shape[1] - 2
     for r in range(n):
         x[r], velocity[r], column = step.start[r, i], 0.0, 0
-        for values in (step.start, step.human, step.machine, step.other):
+        for values in (step.start, step.human, step.machine, step.disturbance):
             for c in range(len(values)):
                 velocity[r] += rates[r, column + c] * values[c, i]
             column += len(values)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
-from hitl_gym.plants.exits.screening import Faces, Step, is_outside
+from hitl_gym.geometry.halfspaces import Faces
+from hitl_gym.plants.exits.screening import Step, is_outside
 from hitl_gym.plants.integrator import PlantModel, advance, rate
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined, kernel
@@ -33,7 +34,7 @@ def enclose(path: NonlinearPath, plant: PlantModel, step: Step, box: Array) -> N
     """
     start, nodes, h = step.start, step.path, plant.dt / len(step.path)
     n, count = start.shape
-    rate(plant, start, step.human, step.machine, step.other, box[2], count)
+    rate(plant, start, step.human, step.machine, step.disturbance, box[2], count)
     for r in range(n):
         for i in range(count):
             first, last = start[r, i], nodes[0, r, i]
@@ -72,7 +73,7 @@ def leaves(path: NonlinearPath, plant: PlantModel, faces: Faces, step: Step, i: 
     (normals, offsets), (u, work), nodes, one = faces, path, step.path, int64(1)
     x, before, after, fine, h = work[0], work[1], work[2], work[3:], plant.dt / len(nodes)
     substep_of = PlantModel(plant.matrix, plant.address, plant.parameters, h, plant.low, plant.high)
-    for k, values in enumerate((step.human, step.machine, step.other)):
+    for k, values in enumerate((step.human, step.machine, step.disturbance)):
         for r in range(len(values)):
             u[k, r, 0] = values[r, i]
     for r in range(len(x)):

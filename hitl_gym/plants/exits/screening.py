@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import inlined
 
-Faces = tuple[Array, Array]
 _ROUNDING = 1e-14
 
 
@@ -20,7 +20,7 @@ class Step(NamedTuple):
     start: Array
     human: Array
     machine: Array
-    other: Array
+    disturbance: Array
     path: Array
 
 

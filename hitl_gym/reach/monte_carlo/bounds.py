@@ -1,16 +1,18 @@
-"""Risks of exactly 0 or 1, where the limits alone decide them on a linear plant.
+"""Risks of exactly 0 or 1, where the limits alone decide them: a linear plant in a convex set.
 
-Without stops, each face's height in each step is a linear function of the state and the known
-commands, plus the effect of the human and the disturbances, which is bounded once and for all. With
-stops, a box of states is carried along.
+Without state limits, each face's height in each step is a linear function of the state and the
+known commands, plus the effect of the human and the disturbances, which is bounded once and for
+all. With state limits, a box of states is carried along.
 """
+
+from typing import cast
 
 import numpy as np
 
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.plants.linear import LinearPlant
-from hitl_gym.plants.step import mark_violations
+from hitl_gym.plants.margin import Margin, mark_outside
 from hitl_gym.reach.between_samples import MOST_PARTS, checks_of, parts_of
 from hitl_gym.reach.monte_carlo.rollouts import RiskQuery
 from hitl_gym.reach.worst_case import has_stops, responses, sum_bounds
@@ -24,17 +26,15 @@ Known = tuple[Array, Array, Array, Array]
 
 def bind_bounds(query: RiskQuery, decided: Array) -> Stage | None:
     """The stage that writes each copy's risk, or `UNDECIDED`, to `decided`. None if it has none."""
-    batch, plant = query.batch, query.batch.plant
-    if not isinstance(plant, LinearPlant):
+    batch, plant = query.batch, query.batch.plant.linear
+    if plant is None or not query.safe_set.convex:
         return None
-    if len(query.bound_humans) == 1 and plant.n_disturbances:  # nobody drives them
-        resting = plant.disturbance_limits.clip(np.zeros(plant.n_disturbances))
-        other = np.array([resting, resting])
-    else:
-        other = np.array([plant.disturbance_limits.low, plant.disturbance_limits.high])
-    limits = np.hstack([[plant.human_limits.low, plant.human_limits.high], other])
+    pushes = np.array([plant.disturbance_limits.low, plant.disturbance_limits.high])
+    if len(query.bound_humans) == 1:  # nobody drives the disturbances, so they rest
+        pushes[:] = np.clip(0.0, *pushes)
+    limits = np.hstack([[plant.human_limits.low, plant.human_limits.high], pushes])
     if not is_superposable(query):
-        simple = not plant.delay and plant.rates is None
+        simple = not plant.delay and not plant.continuous
         return _bind_boxes(query, plant, limits, decided) if simple else None
     _, human, _, pushed = _responses(query)
     bounds = sum_bounds(np.dstack([_later(human, plant.delay), pushed]), limits)
@@ -45,9 +45,10 @@ def bind_bounds(query: RiskQuery, decided: Array) -> Stage | None:
 
 def is_superposable(query: RiskQuery) -> bool:
     """Whether `slack_gains` hold, and are small enough in number and in size."""
-    plant = query.batch.plant
+    plant = query.batch.plant.linear
     return (
-        isinstance(plant, LinearPlant)
+        plant is not None
+        and query.safe_set.convex
         and not has_stops(plant)
         and parts_of(plant) <= MOST_PARTS
         and query.horizon * len(step_checks(query)[1]) * sum(map(len, known_of(query.batch)))
@@ -58,9 +59,7 @@ def is_superposable(query: RiskQuery) -> bool:
 
 def step_checks(query: RiskQuery) -> tuple[Array, Array]:
     """`checks_of` its linear plant and its safe set."""
-    plant = query.batch.plant
-    assert isinstance(plant, LinearPlant)
-    return checks_of(plant, query.safe_set.halfspaces())
+    return checks_of(cast(LinearPlant, query.batch.plant.linear), query.safe_set.halfspaces())
 
 
 def known_of(batch: Batch) -> Known:
@@ -75,8 +74,7 @@ def _later(responses: Array, steps: int) -> Array:
 def _responses(query: RiskQuery) -> list[Array]:
     """How each step's checks, (horizon, checks, ·), answer to the first state, and to the human's,
     the machine's and the disturbances' inputs that act in the first step."""
-    plant, checks = query.batch.plant, step_checks(query)[0]
-    assert isinstance(plant, LinearPlant)
+    plant, checks = cast(LinearPlant, query.batch.plant.linear), step_checks(query)[0]
     later = responses(plant, checks[:, : plant.n_states], query.horizon)[:-1] @ plant.model.matrix
     sizes = np.cumsum([plant.n_states, plant.n_human, plant.n_machine])
     return np.split(np.concatenate([checks[None], later]), sizes, axis=2)
@@ -128,9 +126,10 @@ def _bind_boxes(query: RiskQuery, plant: LinearPlant, limits: Array, decided: Ar
     )
     corners = model._replace(matrix=matrix, low=np.tile(model.low, 2), high=np.tile(model.high, 2))
     inputs = (np.repeat(limits.reshape(-1, 1), batch.size, axis=1), batch.machine_input)
-    shapes = ((0,), (2, 1, len(matrix)), (), (2,))
+    shapes = ((0,), (2, 1, len(matrix)), (len(matrix),), (2,))
     work = tuple(np.zeros((*rows, batch.size)) for rows in shapes)
-    faces = (_on_corners(normals).reshape(2, len(normals), len(matrix)), offsets)
+    sides = np.split(_on_corners(normals), 2)
+    faces = tuple(Margin.of_faces((side, offsets), as_compared=True) for side in sides)
     return stage(_by_boxes, corners, faces, query.horizon, batch.state, inputs, work, decided)
 
 
@@ -143,14 +142,14 @@ def _on_corners(matrix: Array) -> Array:
 @kernel
 def _by_boxes(
     corners: PlantModel,
-    faces: tuple[Array, Array],
+    faces: tuple[Margin, Margin],
     horizon: int,
     state: Array,
     inputs: tuple[Array, Array],
     scratch: tuple[Array, Array, Array, Array],
     decided: Array,
 ) -> None:
-    (normals, offsets), (nothing, paths, height, outside) = faces, scratch
+    nothing, paths, work, outside = scratch
     count = len(decided)
     for r in range(2 * len(state)):
         for i in range(count):
@@ -161,7 +160,7 @@ def _by_boxes(
         path, before = paths[step % 2], paths[1 - step % 2, 0]
         advance(corners, before, inputs[0], inputs[1], nothing, path, count)
         for side in range(2):
-            mark_violations(normals[side], offsets, path, height, outside[side], count)
+            mark_outside(faces[side], path, work, outside[side])
         for i in range(count):
             if outside[1, i] > 0.0 and decided[i] != 1.0:
                 decided[i] = 1.0 if outside[0, i] > 0.0 else UNDECIDED

@@ -7,9 +7,11 @@ groups alone. Each of those is as likely to have come first, so the estimate sta
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from hitl_gym.plants.margin import Margin, lower_each_part
 from hitl_gym.reach.monte_carlo.bounds import UNDECIDED, bind_bounds
 from hitl_gym.reach.monte_carlo.rollouts import RiskQuery, Rollouts
 from hitl_gym.support.checks import Array
@@ -22,9 +24,14 @@ _STAYING, _LEAVING = 1.6, 1.1
 _RECORD = 0.9  # of the largest deviation in the episode, which remembers rare, sudden moves
 _DONE, _FIRST_GROUP, _REOPENED, _ALL_GROUPS = range(4)
 
-# What is left to do for each copy, whether its last step was settled, how far its futures have
-# strayed along each face (faces, batch), and its risk.
-SamplerState = tuple[Array, Array, Array, Array]
+
+class SamplerState(NamedTuple):
+    """What is kept for each copy."""
+
+    tasks: Array  # what is left to do
+    settled: Array  # whether its last step was
+    strayed: Array  # (parts, batch): how far its futures have, in each part of the margin
+    risk: Array
 
 
 class SampledRisk:
@@ -32,9 +39,10 @@ class SampledRisk:
 
     def __init__(self, query: RiskQuery, samples: int, wanted: Array, risk: Array) -> None:
         batch, groups = query.batch, int(np.clip(samples // _LEAST_GROUP, 1, _GROUPS))
-        group, faces = math.ceil(samples / groups), len(query.safe_set.halfspaces()[1])
+        group, margin = math.ceil(samples / groups), Margin.of(query.safe_set)
         tasks, decided = np.zeros(batch.size, np.int64), np.full(batch.size, UNDECIDED)
-        sampler = (tasks, batch.memory(1, dtype=np.bool_), batch.memory(faces), risk)
+        settled, strayed = batch.memory(1, dtype=np.bool_), batch.memory(margin.parts)
+        sampler = SamplerState(tasks, settled, strayed, risk)
         self._screen = bind_bounds(query, decided)
         clock = (batch.steps, batch.keys, batch.keys.copy(), batch.idle)
         self._plan = stage(_plan, clock, wanted, decided, sampler)
@@ -67,15 +75,15 @@ class _Round:
         size, paths = query.batch.size, groups * group
         # Wide enough to hide the cost of a call, but a half-empty run must not waste much.
         width = int(np.clip(np.clip(8 * size, 256, 1024) // paths, 1, size))
-        rollouts, faces = Rollouts(query, paths, width), query.safe_set.halfspaces()
+        rollouts, margin = Rollouts(query, paths, width), Margin.of(query.safe_set)
         futures, cursor = rollouts.futures, np.zeros(2, np.int64)
-        seen = (np.full((len(faces[1]), futures.size), -np.inf), np.zeros(futures.size))
-        note = stage(_note, faces, futures.state, futures.cost, np.zeros(futures.size), seen)
+        seen = (np.full((margin.parts, futures.size), np.inf), np.zeros(futures.size))
+        note = stage(_note, margin, futures.path, futures.cost, np.zeros_like(futures.state), seen)
         self.choose = stage(_choose, sampler[0], kinds, cursor, rollouts.chosen, seen)
         self.stages = (
             *rollouts.fork,
             *(run for step in rollouts.steps for run in (*step, note)),
-            stage(_judge, sampler, cursor, rollouts.chosen, seen, group, np.zeros(len(faces[1]))),
+            stage(_judge, sampler, cursor, rollouts.chosen, seen, group, np.zeros(margin.parts)),
         )
 
 
@@ -89,8 +97,8 @@ def _plan(
     for i in range(len(steps)):
         if steps[i] == 0:
             settled[0, i] = False
-            for face in range(len(strayed)):
-                strayed[face, i] = 0.0
+            for part in range(len(strayed)):
+                strayed[part, i] = 0.0
         # A partial reset throws away the results of the copies that it left as they were.
         needed = wanted[i] and not (idle[i] and keys[i] == last_keys[i])
         tasks[i], last_keys[i] = _DONE, keys[i]
@@ -115,52 +123,39 @@ def _choose(
     if count:
         for place in range(count, len(chosen)):
             chosen[place] = chosen[0]
-        peaks, left = seen
+        least, left = seen
         for j in range(len(left)):
             left[j] = 0.0
-        for face in range(len(peaks)):
+        for part in range(len(least)):
             for j in range(len(left)):
-                peaks[face, j] = -np.inf
+                least[part, j] = np.inf
     return count > 0
 
 
 @kernel
-def _note(
-    faces: tuple[Array, Array], state: Array, cost: Array, height: Array, seen: tuple[Array, Array]
-) -> None:
-    """Keep each future's greatest height above each face, and whether it has left."""
-    (normals, offsets), (peaks, left) = faces, seen
+def _note(margin: Margin, path: Array, cost: Array, work: Array, seen: tuple[Array, Array]) -> None:
+    """Keep each future's least margin in each part, and whether it has left."""
+    least, left = seen
     for j in range(len(left)):
         left[j] = cost[j] if cost[j] > left[j] else left[j]
-    for face in range(len(offsets)):
-        offset, terms = offsets[face], 0
-        for r in range(len(state)):
-            weight = normals[face, r]
-            if weight != 0.0:
-                for j in range(len(left)):
-                    height[j] = weight * state[r, j] + (height[j] if terms else -offset)
-                terms += 1
-        for j in range(len(left)):
-            above = height[j] if terms else -offset
-            peaks[face, j] = above if above > peaks[face, j] else peaks[face, j]
+    lower_each_part(margin, path[len(path) - 1 :], work, least, len(left))
 
 
 @inlined
 def _is_settled(
-    peaks: Array, first: int, group: int, left: float, known: Array, found: Array
+    least: Array, first: int, group: int, left: float, known: Array, found: Array
 ) -> bool:
     """`known` is how far earlier steps' futures strayed. `found` takes in this group's."""
     staying, leaving = left == 0.0, False
-    for face in range(len(peaks)):
-        heights = peaks[face, first : first + group]
-        total, least, most = 0.0, np.inf, -np.inf
-        for height in heights:
-            total, least, most = total + height, min(least, height), max(most, height)
+    for part in range(len(least)):
+        total, low, high = 0.0, np.inf, -np.inf
+        for margin in least[part, first : first + group]:
+            total, low, high = total + margin, min(low, margin), max(high, margin)
         mean = total / group
-        deviation = max(most - mean, mean - least)
-        staying &= mean < -max(_STAYING * deviation, _RECORD * known[face])
-        leaving |= mean > _LEAVING * deviation
-        found[face] = max(found[face], deviation)
+        deviation = max(high - mean, mean - low)
+        staying &= mean > max(_STAYING * deviation, _RECORD * known[part])
+        leaving |= mean < -_LEAVING * deviation
+        found[part] = max(found[part], deviation)
     return staying or leaving
 
 
@@ -173,17 +168,17 @@ def _judge(
     group: int,
     found: Array,
 ) -> None:
-    (tasks, settled, strayed, risk), (peaks, left) = sampler, seen
+    (tasks, settled, strayed, risk), (least, left) = sampler, seen
     paths = len(left) // len(chosen)
     for place in range(cursor[1]):
         i, total, counted, decided = chosen[place], 0.0, 0, 0
-        for face in range(len(found)):
-            found[face] = strayed[face, i]
+        for part in range(len(found)):
+            found[part] = strayed[part, i]
         for first in range(place * paths, (place + 1) * paths, group):
             gone = 0.0
             for each in left[first : first + group]:
                 gone += each
-            is_settled = _is_settled(peaks, first, group, gone, strayed[:, i], found)
+            is_settled = _is_settled(least, first, group, gone, strayed[:, i], found)
             decided += group * is_settled
             if not (is_settled and tasks[i] == _REOPENED):
                 total, counted = total + gone, counted + group
@@ -191,5 +186,5 @@ def _judge(
             tasks[i] = _REOPENED
         else:
             risk[0, i], settled[0, i] = total / counted, 2 * decided > paths
-            for face in range(len(found)):
-                strayed[face, i] = found[face]
+            for part in range(len(found)):
+                strayed[part, i] = found[part]

@@ -11,8 +11,8 @@ from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.humans.misfit import memory_rows
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.command import pass_on
 from hitl_gym.plants.integrator import PlantModel, advance
-from hitl_gym.plants.step import pass_on
 from hitl_gym.reach.predictor.baseline import Baseline, Queries, roll_out_held
 from hitl_gym.reach.predictor.bulges import bind_bulges
 from hitl_gym.reach.predictor.compatibility import input_sources

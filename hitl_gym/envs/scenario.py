@@ -95,7 +95,7 @@ class Scenario:
     def __post_init__(self) -> None:
         if not isinstance(self.plant, Plant):
             raise ValueError(
-                f"plant must be a LinearPlant or a ControlAffinePlant; got {self.plant!r:.60}"
+                f"plant must be a LinearPlant or another hitl_gym.Plant; got {self.plant!r:.60}"
             )
         if self.observation is None:
             seen = with_pending({"state": 1.0, "human_input": 1.0}, self.plant)

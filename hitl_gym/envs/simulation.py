@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 from hitl_gym.envs.actions import ActionScale, input_of
 from hitl_gym.envs.observation import bind_observation, precision_of
 from hitl_gym.envs.scenario import Scenario
+from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.humans.base import bind_inputs
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.command import bind_command
 from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array, as_choice, as_points
 from hitl_gym.support.kernels import in_order, kernel, stage
@@ -59,12 +61,14 @@ class Simulation:
         )
         self._restart = stage(_restart, self._restarting, *episode)
         penalty = float(scenario.violation_penalty)
+        # Until the command runs, `machine_input` is the last one, which the human may feel.
+        machine_choice = np.zeros_like(batch.machine_input)
+        command = bind_command(batch, machine_choice)
         stages = (
-            stage(_check_actions, self.actions),
+            stage(_read_actions, self.actions, self.action_scale, machine_choice),
             *disturbance,
-            *([] if scenario.human_first else [human]),  # who feels the machine's last input
-            stage(_read_actions, self.actions, self.action_scale, batch.machine_input),
-            bind_motion(batch, scenario.safe_set, scenario.terminate_on_violation),
+            *([] if scenario.human_first else [human]),
+            bind_motion(batch, scenario.safe_set, scenario.terminate_on_violation, command),
             reward,
             *([stage(_penalise, penalty, batch.cost, batch.reward)] if penalty else []),
         )
@@ -78,6 +82,7 @@ class Simulation:
         else:
             stages += tuple(prepare)
         self.step = in_order(*stages, self._observe)
+        self.stages = self.step.args[0]
 
     def reset(
         self,
@@ -123,26 +128,34 @@ def _check_start(scenario: Scenario, states: Array, spread: Array) -> None:
     if scenario.terminate_on_violation:
         regions["the safe set"] = scenario.safe_set
     for what, region in regions.items():
-        normals, offsets = region.halfspaces()
-        reach = np.abs(normals) @ spread * (1 - 1e-9)  # a box may touch a face, up to rounding
-        for state in states[(states @ normals.T + reach > offsets).any(axis=1)]:
+        points = states[:, None] + _riskiest(region, spread, len(states))
+        for k, j in np.argwhere(~region.contains(points)):
             around = f" ± {spread.tolist()}" if spread.any() else ""
+            where = f" at {points[k, j].tolist()}" if around and not region.convex else ""
             raise ValueError(
-                f"the start {state.tolist()}{around} is outside {what}, {region}; move it in"
+                f"the start {states[k].tolist()}{around} is outside {what}, {region}{where}; "
+                "move it in"
             )
 
 
+def _riskiest(region: SafeSet, spread: Array, starts: int) -> Array:
+    """Shifts (k, n) within ±`spread` to try: toward each face, or else all over the box."""
+    if not spread.any():
+        return spread[None]
+    spread = spread * (1 - 1e-9)  # a box may touch a face, up to rounding
+    if region.convex:
+        return np.unique(np.sign(region.halfspaces()[0]), axis=0) * spread
+    shares = Box(-np.ones_like(spread), np.ones_like(spread)).scatter(max(4096 // starts, 16))
+    return np.vstack([shares, np.unique(np.sign(shares), axis=0)]) * spread
+
+
 @kernel
-def _check_actions(actions: Array) -> None:
+def _read_actions(actions: Array, scale: ActionScale, machine_input: Array) -> None:
     finite = True
     for action in actions.flat:
         finite &= math.isfinite(action)
     if not finite:
         raise ValueError("the action holds NaN or infinity; it must be finite, in [-1, 1]")
-
-
-@kernel
-def _read_actions(actions: Array, scale: ActionScale, machine_input: Array) -> None:
     for r in range(len(machine_input)):
         low, high = scale.low[r], scale.high[r]
         for i in range(len(actions)):

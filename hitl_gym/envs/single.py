@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium
+from numpy import ndarray
 
 from hitl_gym.envs.base import RENDER_MODES, SimulationEnv, checked_options
 from hitl_gym.envs.scenario import Scenario, build_scenario
@@ -28,9 +29,9 @@ class SharedControlEnv(SimulationEnv, gymnasium.Env[Array, Array]):
         self._settle(scenario)
 
     def _take_views(self) -> None:
-        self._batch, self._step = self.simulation.batch, self.simulation.step
+        self._batch, self._stages = self.simulation.batch, self.simulation.stages
         self._action, self._inputs = self.simulation.actions[0], self.plant.machine_inputs
-        self._observation = self.simulation.observations[0]
+        self._shape, self._observation = self._action.shape, self.simulation.observations[0]
         self._columns = [(name, rows[:, 0]) for name, rows in self._shown.items()]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -51,8 +52,12 @@ class SharedControlEnv(SimulationEnv, gymnasium.Env[Array, Array]):
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         if self._seeded_by is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        load_into(self._action, action, "the action", self._inputs)
-        self._step()
+        if type(action) is ndarray and action.shape == self._shape:  # a call less than `load_into`
+            self._action[...] = action
+        else:
+            load_into(self._action, action, "the action", self._inputs)
+        for run in self._stages:
+            run()
         batch = self._batch
         reward, terminated = batch.reward.item(), batch.terminated.item()
         return self._observation.copy(), reward, terminated, False, self._publish()

@@ -149,7 +149,13 @@ def transform_columns(model: BarrierModel, x: Array, out: Array) -> bool:
 
     Returns whether every point was strictly inside.
     """
-    count, inside = x.shape[1], True
+    # With its count known, a single copy is spared the set-up of each vectorised loop.
+    return _transform(model, x, out, 1) if x.shape[1] == 1 else _transform(model, x, out, x.shape[1])
+
+
+@inlined
+def _transform(model: BarrierModel, x: Array, out: Array, count: int) -> bool:
+    inside = True
     for k in range(len(out)):
         for i in range(count):
             out[k, i] = 0.0

@@ -26,7 +26,7 @@ from hitl_gym.support.noise import next_key
 def bind_motion(
     batch: Batch, safe_set: SafeSet, terminate_on_violation: bool, command: Command | None = None
 ) -> Stage:
-    """The stage that runs `command`, by default `bind_command`'s, moves the plant and writes `cost`.
+    """The stage that runs `command`, or `bind_command`'s, moves the plant and writes `cost`.
 
     A continuous plant violates the set if it is outside at any time in the step. A step on which
     the dynamics give NaN leaves the state where it was, is a violation and terminates the episode.
@@ -65,7 +65,7 @@ _KINDS: dict[type, Any] = {
     linear_exits.LinearPath: linear_exits,
     nonlinear_exits.NonlinearPath: nonlinear_exits,
 }
-_PART: Any = OPTIONS | {"_nrt": False, "forceinline": True}
+_PART: Any = OPTIONS | {"forceinline": True}
 
 
 @overload(_enclose, strict=False, jit_options=_PART)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hitl_gym.drawing import palette
-from hitl_gym.drawing.outlines import cut, sweep
+from hitl_gym.drawing.outlines import sweep
 from hitl_gym.drawing.view import Range, Rectangle, View
 from hitl_gym.envs.rendering.moment import Moment
 from hitl_gym.plants.base import Plant
@@ -66,13 +66,9 @@ def bands(values: Array) -> list[tuple[tuple[Array, Array], float]]:
 def plane(moment: Moment, place: Rectangle, x: Range, y: Range) -> View:
     """The safe set in the plane of the first two states, while the others stay as they are."""
     view = View(place, palette.UNSAFE_AREA, x, y)
-    (left, right), (bottom, top) = ((2 * low - high, 2 * high - low) for low, high in (x, y))
-    around = [(left, bottom), (right, bottom), (right, top), (left, top)]
-    normals, offsets = moment.faces
-    involved, room = normals[:, :2].any(axis=1), offsets - normals[:, 2:] @ moment.state[2:]
-    safe = cut(around, normals[involved, :2], room[involved])
-    view.polygon(safe, palette.SAFE_AREA)
-    view.line(safe + safe[:1], palette.UNSAFE)
+    for outline, safe in moment.slices.outlines(moment.state, x, y):
+        view.polygon(outline[:-1], palette.SAFE_AREA if safe else palette.UNSAFE_AREA)
+        view.line(outline, palette.UNSAFE)
     return view
 
 

@@ -34,7 +34,7 @@ class Picture:
     def views(self, moment: Moment) -> list[View]:
         """What fills `STAGE`."""
         n = self.scenario.plant.n_states
-        free = ~moment.faces[0].any(axis=0)
+        free = moment.slices.free
         shown = dict.fromkeys(sorted(np.argsort(free, kind="stable")[:_MOST_CHARTS].tolist()), "")
         if not 2 <= n <= 6:
             return self.charts(moment, shown, STAGE, 1 if n == 1 else 2 if n <= 8 else 3)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from hitl_gym.drawing.view import Range
+from hitl_gym.envs.rendering.slices import ConvexSlices, SampledSlices
 from hitl_gym.support.checks import Array
 
 
@@ -15,7 +16,7 @@ class Moment:
     trail: Array  # (frames, n), the states at those times
     tubes: list[Array]  # each (k, steps, n): sampled paths from the present state on
     violated: bool  # whether the last step left the safe set
-    faces: tuple[Array, Array]  # the safe set, as (H, h)
+    slices: ConvexSlices | SampledSlices  # of the safe set
     safe: list[Range]  # for each state, its safe values while the others stay as they are
     shown: list[Range]  # for each state, the values that a chart spans
 

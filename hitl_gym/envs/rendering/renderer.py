@@ -14,7 +14,7 @@ from hitl_gym.envs.rendering.hidden_goal import GoalPicture
 from hitl_gym.envs.rendering.lane_keeping import LanePicture
 from hitl_gym.envs.rendering.moment import Moment
 from hitl_gym.envs.rendering.multirotor import MultirotorPicture
-from hitl_gym.envs.rendering.ranges import safe_ranges, shown_ranges
+from hitl_gym.envs.rendering.slices import ConvexSlices, SampledSlices
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_FRAMES
@@ -40,7 +40,8 @@ class Renderer:
         self.picture = PICTURES.get(scenario.name, Picture)(scenario)
         copies = 1 if mode == "human" else self._batch.size
         as_count(copies, "the number of environments to draw", 1, MAX_FRAMES)
-        self._faces, self._keys = scenario.safe_set.halfspaces(), simulation.episode_keys
+        slices = ConvexSlices if scenario.safe_set.convex else SampledSlices
+        self._slices, self._keys = slices(scenario.safe_set), simulation.episode_keys
         # For each copy, its episode's key and the (time, state) of each frame drawn in it.
         self._trails = [(0, np.zeros((0, 1 + scenario.plant.n_states)))] * copies
         self._window: Window | None = None
@@ -79,9 +80,9 @@ class Renderer:
         past = np.concatenate([earlier[-_TRAIL:], now[None]])
         self._trails[index] = key, past
         tubes = [_from_state(named["state"], overlay(index)) for overlay in self._overlays]
-        safe, trail = safe_ranges(*self._faces, named["state"]), past[:, 1:]
-        shown, violated = shown_ranges(safe, trail, tubes), bool(batch.cost[index])
-        return Moment(named, past[:, 0], trail, tubes, violated, self._faces, safe, shown)
+        trail, violated = past[:, 1:], bool(batch.cost[index])
+        safe, shown = self._slices.ranges(trail, tubes)
+        return Moment(named, past[:, 0], trail, tubes, violated, self._slices, safe, shown)
 
 
 def _from_state(state: Array, paths: Array) -> Array:

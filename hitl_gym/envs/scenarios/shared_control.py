@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.envs.rewards import QuadraticReward, ScriptedReward, UntilArrival, effort_weights
-from hitl_gym.envs.scenario import Scenario, Starts, as_starts
+from hitl_gym.envs.scenario import Scenario, Starts, as_starts, with_pending
 from hitl_gym.geometry.box import Box, Limits
-from hitl_gym.geometry.polytope import Polytope
 from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.base import Plant
+from hitl_gym.plants.margin import Margin
 from hitl_gym.support.checks import Array
 
 
 def scenario(
     plant: Plant | None = None,
     human: Human | None = None,
-    safe_set: Polytope | Limits = None,
+    safe_set: SafeSet | Limits = None,
     reward: QuadraticReward | UntilArrival | Callable[[Array, Array, Array], float] | None = None,
     start: Starts | Box | ArrayLike | None = None,
     disturbance: Human | None = None,
@@ -43,7 +43,7 @@ def scenario(
     """
     if not isinstance(plant, Plant) or human is None or safe_set is None:
         raise ValueError(
-            "hitl/SharedControl-v0 needs plant= (a LinearPlant or ControlAffinePlant), human= and "
+            "hitl/SharedControl-v0 needs plant= (a LinearPlant or another Plant), human= and "
             "safe_set=, such as hitl_gym.Box(low, high). Open a plant's file with "
             "LinearPlant.from_toml"
         )
@@ -51,7 +51,6 @@ def scenario(
     if reward is None:
         reward = QuadraticReward(bonus=1.0, machine=effort_weights(plant.action_limits, 0.1))
     seen = ["state", "human_choice" if human_first else "human_input"]
-    seen += ["pending_human", "pending_machine"] if plant.delay else []
     return Scenario(
         "SharedControl",
         plant,
@@ -59,7 +58,7 @@ def scenario(
         region,
         as_starts(_default_start(plant, human, region) if start is None else start, plant.states),
         reward if isinstance(reward, QuadraticReward | UntilArrival) else ScriptedReward(reward),
-        observation=dict.fromkeys(seen, 1.0),
+        observation=with_pending(dict.fromkeys(seen, 1.0), plant),
         disturbance=_logged_disturbance(plant, human) if disturbance is None else disturbance,
         human_first=bool(human_first),
         terminate_on_violation=bool(terminate_on_violation),
@@ -104,6 +103,25 @@ def _default_start(plant: Plant, human: Human, safe_set: SafeSet) -> Array:
     middle = np.where(two_sided, box.low, 0.0) / 2 + np.where(two_sided, box.high, 0.0) / 2
     point = np.where((box.low < 0) & (box.high > 0), 0.0, np.where(two_sided, middle, beyond))
     point = plant.state_limits.clip(point)
+    if not safe_set.convex:
+        point = _clear_of_obstacles(point, plant, safe_set)
     if not safe_set.contains(point):
         raise ValueError("no default start lies in this safe set; give start=")
     return point
+
+
+def _clear_of_obstacles(point: Array, plant: Plant, safe_set: SafeSet) -> Array:
+    """`point` if it is strictly safe. Else a state far inside, as like it as that allows."""
+    margin = Margin.of(safe_set)
+    if margin.at(point[None])[0] > 0:
+        return point
+    tried = plant.state_limits.clip(safe_set.bounding_box().scatter(4096))
+    safe = tried[margin.at(tried) > 0][:64]  # the nearest, where the set has no bounds
+    if not len(safe):
+        return point
+    best = safe[margin.at(safe).argmax()]
+    least = margin.at(best[None])[0] / 2
+    for own in np.eye(len(point), dtype=bool):  # so that a speed, say, is 0 if it can be
+        moved = np.where(own, point, best)
+        best = moved if margin.at(moved[None])[0] >= least else best
+    return best

@@ -7,9 +7,8 @@ import numpy as np
 from hitl_gym.envs.actions import ActionScale
 from hitl_gym.envs.rewards import QuadraticReward
 from hitl_gym.envs.scenario import Scenario
-from hitl_gym.evaluation.audit.humans import Edges, aimed_face
+from hitl_gym.evaluation.audit.humans import Edges
 from hitl_gym.support.checks import Array, as_choice
-from hitl_gym.support.kernels import kernel
 
 NAMES = ("greedy", "hostile", "random", "idle")
 
@@ -53,22 +52,20 @@ class Greedy:
 
 
 class Hostile:
-    """Pushes at the faces of the safe set at full strength, as the "edge" stress human does."""
+    """Pushes at the edges of the safe set at full strength, as the "edge" stress human does."""
 
     def __init__(self, scenario: Scenario, seed: int) -> None:
-        edges = Edges(scenario.plant, scenario.safe_set, scenario.starts.states[0], "machine")
-        self._scenario, self._faces = scenario, (edges.H, edges.h)
-        self._actions = ActionScale.of(scenario).to_action(edges.pushes)
+        self._edges = Edges(scenario.plant, scenario.safe_set, scenario.starts.states[0], "machine")
+        self._scenario, self._scale = scenario, ActionScale.of(scenario)
         self._rng = np.random.default_rng(seed)
 
     def predict(self, observations: Array, state: Array | None = None) -> tuple[Array, Array]:
         """`state` holds each copy's aim."""
-        count = len(observations)
-        draws, faces = self._rng.random((2, count)), np.empty(count, np.int64)
+        draws = self._rng.random((2, len(observations)))
         if state is None:
-            state, draws[0] = np.zeros((1, count), np.int64), 0.0
-        _aim(*self._faces, _states(self._scenario, observations).T.copy(), state, draws, faces)
-        return self._actions[faces], state
+            state, draws[0] = np.zeros((1, len(observations)), np.int64), 0.0
+        pushes = self._edges.push(_states(self._scenario, observations), state[0], *draws)
+        return self._scale.to_action(pushes), state
 
 
 class Random:
@@ -81,9 +78,3 @@ class Random:
         return self._size * (
             2 * self._rng.random((len(observations), self._inputs), np.float32) - 1
         )
-
-
-@kernel
-def _aim(H: Array, h: Array, x: Array, aims: Array, draws: Array, faces: Array) -> None:
-    for i in range(len(faces)):
-        faces[i] = aimed_face(H, h, x, aims, i, draws[0, i], draws[1, i])

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import TimeLimit
 
 from hitl_gym.envs.actions import ActionScale
 from hitl_gym.envs.scenario import Scenario
@@ -19,13 +19,15 @@ from hitl_gym.evaluation.audit.humans import stress_humans
 from hitl_gym.evaluation.env_factory import Wrap, wrapped_by
 from hitl_gym.evaluation.episodes import play
 from hitl_gym.evaluation.handover import Plain
+from hitl_gym.geometry.halfspaces import scaled_faces
 from hitl_gym.humans.base import Human
+from hitl_gym.plants.margin import Margin
 from hitl_gym.support.checks import as_choice, as_count, as_probability
 from hitl_gym.support.intervals import binomial_interval
 from hitl_gym.support.limits import MAX_EPISODES
 from hitl_gym.support.progress import progress_bar
 from hitl_gym.wrappers.base import simulation_env_of, time_limit_of
-from hitl_gym.wrappers.inner import wrappers_of
+from hitl_gym.wrappers.inner import rebuildable
 from hitl_gym.wrappers.safety_filter import SafetyFilter
 
 _BATCH, _BATCH_OF_SINGLES = 2_048, 8
@@ -47,7 +49,7 @@ class Finding:
     intervention_rate: float  # the share of steps on which the action was changed
     intervention_size: float  # the mean length of those changes, where actions span ±1
     fallback_rate: float  # the share of episodes in which `info["fallback"]` was raised
-    worst_overshoot: float  # the furthest that a step ended past a face, in the state's units
+    worst_overshoot: float  # how far a step ended past a face, or how far below 0 its margin did
 
 
 class Audit(dict[str, Finding]):
@@ -124,17 +126,12 @@ def _chosen(humans: Any, scenario: Scenario, steps: int) -> Mapping[str, Human]:
 
 def _wraps(env: Any, wrapper: Wrap | None, risk: float | None) -> list[Wrap]:
     """What to put around a fresh copy of `env`, innermost first."""
-    wraps: list[Wrap] = []
-    filtered = False
-    for layer in wrappers_of(env):
-        if "rewrap" in vars(layer):
-            wraps.insert(0, layer.rewrap)
-            filtered |= "stated_risk" in vars(layer)
-        elif not isinstance(layer, TimeLimit | OrderEnforcing | PassiveEnvChecker):
-            raise ValueError(
-                f"an audit makes its own copies, and cannot rebuild {type(layer).__name__}; pass "
-                "the bare environment, and a function that wraps it as wrapper="
-            )
+    remedy = (
+        " in its own copies; pass the bare environment, and a function that wraps it as wrapper="
+    )
+    layers = rebuildable(env, "an audit", remedy)
+    wraps = [layer.rewrap for layer in layers]
+    filtered = any("stated_risk" in vars(layer) for layer in layers)
     if wrapper is not None and not callable(wrapper):
         raise ValueError(
             f"wrapper must be a class or a function of an environment; got {wrapper!r}"
@@ -173,7 +170,10 @@ def _filtered(
 def _count(
     envs: VectorEnv, agent: Any, scenario: Scenario, episodes: int, seed: int, stated: float
 ) -> Finding:
-    scale, (H, h) = ActionScale.of(scenario), scenario.safe_set.halfspaces()
+    scale, region = ActionScale.of(scenario), scenario.safe_set
+    margin, units = Margin.of(region), np.ones(scenario.plant.n_states)
+    if region.convex:
+        margin = Margin.of_faces(scaled_faces(region.halfspaces(), units))
     violations = fallbacks = steps = changes = 0
     earned = changed_by = overshoot = 0.0
     for first in range(0, episodes, envs.num_envs):
@@ -189,8 +189,7 @@ def _count(
             fell_back |= live & info.get("fallback", False)
             if (outside := live & (info["cost"] > 0)).any():
                 violated |= outside
-                beyond = (info["state"][outside] @ H.T - h) / np.linalg.norm(H, axis=1)
-                overshoot = max(overshoot, beyond.max())
+                overshoot = max(overshoot, -margin.at(info["state"][outside]).min())
         violations, fallbacks = violations + violated.sum(), fallbacks + fell_back.sum()
     low, high = map(float, binomial_interval(violations, episodes))
     return Finding(

@@ -1,6 +1,7 @@
 """The humans that a safety filter is tried against: the modelled one, and seven who are not."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -9,9 +10,10 @@ from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.humans.modifiers import Absent, Delayed, Intent, Lagged, Modifier, Noisy
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.margin import Margin
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
+from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 from hitl_gym.support.noise import normal, uniform
 
 Clock = tuple[Array, Array, int]  # the batch's steps and keys, and the first slot of noise
@@ -40,24 +42,59 @@ def stress_humans(
 
 
 class Edges:
-    """The faces Hx ≤ h of a safe set, and the extreme input that drives the plant at each.
+    """Extreme inputs, of the "human" or the "machine", that drive the plant out of a safe set.
 
-    `pushes` is (faces, inputs), for the "human" or the "machine", as found from the state `start`.
+    `pushes` (faces, inputs) holds one for each face, as found from the state `start`. A set that
+    has no faces gets one for each way along each state.
     """
 
     def __init__(self, plant: Plant, safe_set: SafeSet, start: Array, who: str) -> None:
-        limits = plant.human_limits if who == "human" else plant.action_limits
+        self._plant, self._who, self._convex = plant, who, safe_set.convex
+        self._limits = limits = plant.human_limits if who == "human" else plant.action_limits
+        if safe_set.convex:
+            H, h = safe_set.halfspaces()
+            H, h = H[H.any(axis=1)], h[H.any(axis=1)]
+            if len(h) == 0:
+                raise ValueError("the safe set has no edge to steer for; give it a finite bound")
+            # Distances count in shares of the start's own, so that units do not matter.
+            spans = np.abs(h - H @ start)
+            spans[spans == 0] = 1.0
+            self._margin = Margin.of_faces((H / spans[:, None], h / spans))
+        else:
+            H, self._margin = np.kron([[1], [-1]], np.eye(len(start))), Margin.of(safe_set)
         probes = np.vstack([np.zeros(limits.dimension), np.diag(0.01 * limits.half_widths)])
-        x, (H, h) = np.tile(start, (len(probes), 1)), safe_set.halfspaces()
-        if len(h) == 0:
-            raise ValueError("the safe set has no edge to steer for; give it a finite bound")
-        for _ in range(_LOOKAHEAD):
-            x = plant.step(x, **{who: probes})
+        x = self._ahead(start, probes)[-1]
         self.pushes = np.where(H @ (x[1:] - x[0]).T > 0, limits.high, limits.low)
-        # Distances count in shares of the start's own, so that units do not matter.
-        spans = np.abs(h - H @ start)
-        spans[spans == 0] = 1.0
-        self.H, self.h = H / spans[:, None], h / spans
+
+    def _ahead(self, x: Array, held: Array) -> Array:
+        """The states (steps, ..., n) that follow `x` under a held input."""
+        path = [x]
+        for _ in range(_LOOKAHEAD):
+            path.append(self._plant.step(path[-1], **{self._who: held}))
+        return np.array(path[1:])
+
+    def push(self, states: Array, aims: Array, change: Array, pick: Array) -> Array:
+        """The input for each of `states` (k, n): half of the time at the nearest edge.
+
+        `aims` (k,) is kept between calls. `change` and `pick` are uniform; 0 forces a new aim.
+        """
+        count = len(self.pushes)
+        np.copyto(aims, 2 * count * pick, "unsafe", where=change < _AIM_CHANGES)
+        if self._convex:
+            nearest = self._margin.each_at(states).argmin(axis=0)
+            return self.pushes[np.where(aims < count, aims, nearest)]
+        inputs, seeking = self.pushes[aims % count], aims >= count
+        inputs[seeking] = self._descent(states[seeking])
+        return inputs
+
+    def _descent(self, states: Array) -> Array:
+        """For each input, the limit under which the margin ahead is the less."""
+        low, high, middle = self._limits.low, self._limits.high, self._limits.center
+        probes = middle + np.kron([[-1], [1]], np.diag(self._limits.half_widths))
+        paths = self._ahead(states, probes[:, None])
+        margins = self._margin.at(paths.reshape(-1, paths.shape[-1])).reshape(paths.shape[:-1])
+        below, above = np.split(margins.sum(axis=0).T, 2, axis=1)
+        return np.where(above < below, high, low)
 
 
 class Noisier(Modifier):
@@ -104,16 +141,21 @@ class BangBang(Modifier):
 
 
 class EdgeSeeker(Modifier):
-    """From step `first` on, pushes at the nearest face half of the time, and otherwise at any."""
+    """From step `first` on, pushes at the nearest edge half of the time, and otherwise at any."""
 
     def __init__(self, human: Human, edges: Edges, first: int = 0) -> None:
         super().__init__(human)
         self.edges, self.first = edges, first
 
     def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
-        batch, edges = channel.batch, (self.edges.H, self.edges.h, self.edges.pushes)
-        aims, clock = batch.memory(1, dtype=np.int64), _clock(batch, 2)
-        return stage(_seek, intent[0], self.first, edges, batch.state, clock, aims, channel.out)
+        batch = channel.batch
+        aims, draws = batch.memory(1, dtype=np.int64), np.zeros((2, batch.size))
+        seek = partial(self._seek, batch, intent[0], aims, draws, channel.out)
+        return in_order(stage(_draw_aims, _clock(batch, 2), draws), seek)
+
+    def _seek(self, batch: Batch, meant: Array, aims: Array, draws: Array, out: Array) -> None:
+        pushes = self.edges.push(batch.state.T, aims[0], *draws)
+        out[:] = np.where(batch.steps >= self.first, pushes.T, meant)
 
 
 def _clock(batch: Batch, slots: int) -> Clock:
@@ -160,38 +202,9 @@ def _jump(intent: Intent, clock: Clock, pace: Array, out: Array) -> None:
                 out[r, i] = lows[r] if uniform(keys[i], slot + 2 + r) < 0.5 else highs[r]
 
 
-@inlined
-def aimed_face(
-    H: Array, h: Array, x: Array, aims: Array, i: int, change: float, pick: float
-) -> int:
-    """The face that column `i` pushes at. `change` and `pick` are uniform; 0 forces a change."""
-    if change < _AIM_CHANGES:
-        aims[0, i] = int(2 * len(h) * pick)
-    if aims[0, i] < len(h):
-        return aims[0, i]
-    nearest, least = 0, math.inf
-    for face in range(len(h)):
-        distance = h[face]
-        for r in range(len(x)):
-            distance -= H[face, r] * x[r, i]
-        if distance < least:
-            nearest, least = face, distance
-    return nearest
-
-
 @kernel
-def _seek(
-    meant: Array,
-    first: int,
-    edges: tuple[Array, Array, Array],
-    state: Array,
-    clock: Clock,
-    aims: Array,
-    out: Array,
-) -> None:
-    (H, h, pushes), (steps, keys, slot) = edges, clock
+def _draw_aims(clock: Clock, draws: Array) -> None:
+    steps, keys, slot = clock
     for i in range(len(steps)):
-        change = uniform(keys[i], slot) if steps[i] > 0 else 0.0
-        face = aimed_face(H, h, state, aims, i, change, uniform(keys[i], slot + 1))
-        for r in range(len(out)):
-            out[r, i] = pushes[face, r] if steps[i] >= first else meant[r, i]
+        draws[0, i] = uniform(keys[i], slot) if steps[i] > 0 else 0.0
+        draws[1, i] = uniform(keys[i], slot + 1)

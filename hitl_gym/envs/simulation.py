@@ -82,7 +82,7 @@ class Simulation:
         else:
             stages += tuple(prepare)
         self.step = in_order(*stages, self._observe)
-        self.stages = self.step.args[0]
+        self.stages = self.step.args[0]  # type: ignore[attr-defined]  # for a caller to loop over
 
     def reset(
         self,

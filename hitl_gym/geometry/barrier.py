@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import int64
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.base import ConvexSet
@@ -150,7 +151,9 @@ def transform_columns(model: BarrierModel, x: Array, out: Array) -> bool:
     Returns whether every point was strictly inside.
     """
     # With its count known, a single copy is spared the set-up of each vectorised loop.
-    return _transform(model, x, out, 1) if x.shape[1] == 1 else _transform(model, x, out, x.shape[1])
+    if x.shape[1] == 1:
+        return _transform(model, x, out, int64(1))
+    return _transform(model, x, out, x.shape[1])
 
 
 @inlined

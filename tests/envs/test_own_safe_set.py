@@ -132,9 +132,10 @@ def test_the_audit_steers_into_a_pillar_that_no_constant_push_meets():
 def test_the_picture_has_the_pillar_at_its_size():
     env = gym.make(ID, **task(start=[-1.5, 1.5]), render_mode="rgb_array")
     env.reset(seed=0)
-    plane = env.render()[36:368, 10:342].astype(int)
-    safe = (np.abs(plane - palette.SAFE_AREA).max(axis=2) <= 1).mean()
-    assert safe == pytest.approx((16 - math.pi * 0.5**2) / 25, abs=0.015)
+    plane, pixels = env.render()[36:368, 10:342], 332 / 5  # it spans ±2.5
+    unsafe = np.argwhere((plane[40:-40, 40:-40] == palette.UNSAFE_AREA).all(axis=2)) + 40.5
+    assert (unsafe.mean(axis=0) - 166) / pixels == pytest.approx([0.0, 0.2], abs=0.02)
+    assert np.ptp(unsafe, axis=0) / pixels == pytest.approx([1.0, 1.0], abs=0.06)
 
 
 @pytest.mark.parametrize("method", ["margin", "contains"])

@@ -56,6 +56,7 @@ class Rollouts:
             self.steps[0] = (*others, move)
         inherited = (
             "state",
+            "previous_state",
             "time",
             "human_input",
             "machine_input",

@@ -25,7 +25,7 @@ def output_indices(plant: Plant, outputs: Sequence[str] | None) -> Array:
     return np.array([plant.states.index(name) for name in names])
 
 
-def has_stops(plant: Plant) -> bool:
+def has_state_limits(plant: Plant) -> bool:
     """Whether any state has a limit."""
     return len(plant.state_limits.halfspaces()[1]) > 0
 
@@ -69,7 +69,7 @@ class WorstCase(Immutable):
         self._gain = np.hstack([plant.B_human, plant.B_disturbance])
         self._low = np.concatenate([plant.human_limits.low, plant.disturbance_limits.low])
         self._high = np.concatenate([plant.human_limits.high, plant.disturbance_limits.high])
-        self._has_stops = has_stops(plant)
+        self._limited = has_state_limits(plant)
         self._from_rest: dict[tuple[int, int], Zonotope] = {}
 
     def at(
@@ -84,7 +84,7 @@ class WorstCase(Immutable):
         plant, step = self.plant, as_count(step, "step", 1, MAX_HORIZON)
         center, commands = as_state(x, plant), machine_sequence(plant, machine, step, longer=True)
         pushes, known = self._known_pushes(commands, past_inputs, past_machine)
-        if self._has_stops:
+        if self._limited:
             return self._seen(*collections.deque(self._grow(center, pushes, known), 1).pop())
         if (key := (step, known)) not in self._from_rest:
             seen = responses(plant, np.eye(plant.n_states)[self._outputs], step)[::-1]
@@ -144,7 +144,7 @@ class WorstCase(Immutable):
         plant, axes = self.plant, np.eye(self.plant.n_states)[self._outputs]
         seen = responses(plant, axes, horizon)
         bounds = sum_bounds(seen @ self._gain, np.array([self._low, self._high]))
-        if self._has_stops or plant.delay:
+        if self._limited or plant.delay:
             bounds[0], bounds[1] = -np.inf, np.inf
         gains = (seen @ plant.B_human).cumsum(axis=0)
         return bounds.transpose(0, 2, 1).copy(), gains.T.copy()
@@ -159,7 +159,7 @@ class WorstCase(Immutable):
             center, (gain, sizes) = plant.A @ center + push, self._open(k, known)
             generators = np.hstack([plant.A @ generators, gain])
             limits = np.hstack([limits, sizes])
-            if self._has_stops:
+            if self._limited:
                 overshoot = normals @ center + _most(normals @ generators, limits) - offsets
                 met = overshoot > 0
                 generators = np.hstack([generators, -normals[met].T])

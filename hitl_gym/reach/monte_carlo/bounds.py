@@ -15,7 +15,7 @@ from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.plants.margin import Margin, mark_outside
 from hitl_gym.reach.between_samples import MOST_PARTS, checks_of, parts_of
 from hitl_gym.reach.monte_carlo.rollouts import RiskQuery
-from hitl_gym.reach.worst_case import has_stops, responses, sum_bounds
+from hitl_gym.reach.worst_case import has_state_limits, responses, sum_bounds
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, inlined, kernel, stage
 
@@ -49,7 +49,7 @@ def is_superposable(query: RiskQuery) -> bool:
     return (
         plant is not None
         and query.safe_set.convex
-        and not has_stops(plant)
+        and not has_state_limits(plant)
         and parts_of(plant) <= MOST_PARTS
         and query.horizon * len(step_checks(query)[1]) * sum(map(len, known_of(query.batch)))
         <= _MOST_GAINS

@@ -27,7 +27,7 @@ from hitl_gym.reach.predictor.storage import load_fields, save_fields
 from hitl_gym.reach.predictor.widening import Doubts, fit_doubts, widen, widening_scratch
 from hitl_gym.reach.regions import Region
 from hitl_gym.reach.tube import Tube, sampled_tube
-from hitl_gym.reach.worst_case import WorstCase, has_stops
+from hitl_gym.reach.worst_case import WorstCase, has_state_limits
 from hitl_gym.support.checks import Array, as_count, as_past
 from hitl_gym.support.files import PathLike
 from hitl_gym.support.intervals import Proportion
@@ -206,7 +206,7 @@ class Predictor:
     @functools.cached_property
     def _doubts(self) -> Doubts:
         states = spread_out(self.excerpts.starts(self.forecaster), _SLOPES)
-        if self.plant.linear is not None and not has_stops(self.plant):
+        if self.plant.linear is not None and not has_state_limits(self.plant):
             states = states[:1]
         return fit_doubts(self.forecaster, self.usual, states)
 

@@ -62,7 +62,10 @@ def _check_dynamics(misfit: StepResiduals, shares: Array, fitted: bool) -> None:
             causes.append(repair)
     if not causes and not wrong.any():
         return
-    cause = "other units, shifted or shuffled rows, or a plant for another system or time step"
+    cause = (
+        "other units, shifted or shuffled rows, a strong disturbance that the plant lacks, or a "
+        "plant for another system or time step"
+    )
     if causes:
         # Of repairs that do about equally well, the first is the simplest.
         left = np.array([np.linalg.norm(repair.shares) for repair in causes])

@@ -235,6 +235,8 @@ def _joined(text: Text, wanted: Wanted) -> list[Text]:
     def is_header(line: str, following: str) -> bool:
         if NUMBER.match(line) or row.fits(line):
             return False
+        if open_quote(line, separator) is not None:  # a name with a line break in it
+            return line == head[top]
         cells = _split(line, separator)
         if is_data(line):  # one that lacks a name is refused for that
             return 2 * len(wanted.missing(cells)) < len(wanted.required)

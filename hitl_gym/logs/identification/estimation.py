@@ -179,20 +179,21 @@ def _misfits(instruments: Instruments, guess: Estimate, delays: Sequence[int]) -
     best = min(table, key=lambda row: sum(one.misfit for one in row))
     for index in np.flatnonzero([solution.rejected for solution in best]):
         for row, each in zip(table, equations, strict=True):
-            row[index] = _allowing_gusts(each, states[index])
+            row[index] = _allowing_gusts(each, states[index], rounds=1)
     misfits = np.array([[solution.misfit for solution in row] for row in table])
     # An equation that is wrong at every delay has a J that varies more than a χ² does.
     misfits /= np.clip(misfits.min(axis=0) / best[0].freedom, 1, 3)
     return misfits.sum(axis=1)
 
 
-def _allowing_gusts(equations: Equations, state: int) -> Solution:
+def _allowing_gusts(equations: Equations, state: int, rounds: int = 2) -> Solution:
     """The solution that allows for a gust, if that clearly helps.
 
-    The gains move with the gust's persistence, so they are averaged over its likelihood.
+    The gains move with the gust's persistence, so they are averaged over its likelihood, on a
+    grid that each of the `rounds` narrows.
     """
     calm, grid = equations.solve(state), np.array(_PERSISTENCES)
-    for _ in range(2):
+    for _ in range(rounds):
         solutions = [equations.solve(state, each) for each in grid]
         misfits = np.array([solution.misfit for solution in solutions])
         excess = (misfits - misfits.min()) / (scale := max(misfits.min() / calm.freedom, 1))

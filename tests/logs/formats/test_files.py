@@ -118,6 +118,13 @@ def test_joined_files_are_each_read_by_their_own_header(
     reads_as(tmp_path / "logs.csv")
 
 
+def test_joined_files_may_have_a_line_break_in_their_header(frame, reads_as, tmp_path):
+    named = frame.rename(columns={"gap": "gap\n(m)"})
+    text = "".join(part.to_csv(index=False) for part in (named[:90], named[90:]))
+    (tmp_path / "logs.csv").write_text(text)
+    reads_as(tmp_path / "logs.csv")
+
+
 def test_a_joined_file_that_lacks_a_column_is_named(frame, plant, tmp_path):
     parts = frame[:90], frame[90:].rename(columns={"gap": "range"})
     (tmp_path / "logs.csv").write_text("".join(part.to_csv(index=False) for part in parts))

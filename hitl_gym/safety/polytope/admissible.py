@@ -174,21 +174,26 @@ def _search(system: LinearSystem) -> tuple[float, ClosedLoop, tuple[Array, Array
     def loss(point: Array) -> float:
         return -loop.score(*law(point))
 
-    starts = [
-        np.append(gain, np.full(seen, share))
-        for gain in _lqr_gains(system, constants.moving)
-        for share in ((0.0, 1.0) if seen else (0.0,))
-    ]
-    best = min(starts, key=loss)
-    # With more unknowns, the trials would hardly get past the first simplex.
-    for _ in range(_RESTARTS if n and len(best) <= _TRIALS // 4 else 0):
-        gain = np.abs(law(best)[0])
-        moves = np.append(0.3 * gain + 0.05 * gain.mean() + 1e-3, np.full(seen, -0.1))
-        before, best = loss(best), _improved(best, moves, loss)
-        if not -INFEASIBLE <= loss(best) < before - 1e-3:
-            break
-    score = -loss(best)
-    return (score, loop, law(best)) if score > INFEASIBLE else None
+    # The search is local, so where it finds no set it starts again from other weights.
+    spread = 10 ** np.random.default_rng(0).uniform(-3, 1, (2 * (0 < n <= 8), 4, n))
+    usual = _usual_weights(system, constants.moving)
+    for weights in (usual, *([*map(np.diag, group)] for group in spread)):
+        starts = [
+            np.append(gain, np.full(seen, share))
+            for gain in _lqr_gains(system, constants.moving, weights)
+            for share in ((0.0, 1.0) if seen else (0.0,))
+        ]
+        best = min(starts, key=loss)
+        # With more unknowns, the trials would hardly get past the first simplex.
+        for _ in range(_RESTARTS if n and len(best) <= _TRIALS // 4 else 0):
+            gain = np.abs(law(best)[0])
+            moves = np.append(0.3 * gain + 0.05 * gain.mean() + 1e-3, np.full(seen, -0.1))
+            before, best = loss(best), _improved(best, moves, loss)
+            if not -INFEASIBLE <= loss(best) < before - 1e-3:
+                break
+        if (score := -loss(best)) > INFEASIBLE:
+            return score, loop, law(best)
+    return None
 
 
 def _improved(start: Array, moves: Array, loss: Callable[[Array], float]) -> Array:
@@ -207,14 +212,19 @@ def _improved(start: Array, moves: Array, loss: Callable[[Array], float]) -> Arr
         ).x
 
 
-def _lqr_gains(system: LinearSystem, axes: Array) -> Iterator[Array]:
-    """No gain, then gains from timid to bold that weigh all `axes` alike, or mostly the faces."""
+def _usual_weights(system: LinearSystem, axes: Array) -> list[Array]:
+    """One that weighs all `axes` alike, and one that weighs mostly the faces."""
+    H, alike = system.safe[0] @ axes, np.eye(axes.shape[1])
+    faces = H.T @ H / 2 + 1e-3 * alike
+    return [alike] + [faces] * (not np.allclose(faces, alike, atol=0.01))
+
+
+def _lqr_gains(system: LinearSystem, axes: Array, weights: list[Array]) -> Iterator[Array]:
+    """No gain, then gains from timid to bold for each weight on `axes`."""
     from scipy.linalg import solve_discrete_are
 
-    A, B, H = axes.T @ system.A @ axes, axes.T @ system.machine, system.safe[0] @ axes
+    A, B = axes.T @ system.A @ axes, axes.T @ system.machine
     yield np.zeros(B.T.shape)
-    faces = H.T @ H / 2 + 1e-3 * np.eye(len(A))
-    weights = [np.eye(len(A))] + [faces] * (not np.allclose(faces, np.eye(len(A)), atol=0.01))
     for Q, effort in itertools.product(weights, np.logspace(-3, 4, 11)):
         R = effort * np.eye(B.shape[1])
         with contextlib.suppress(np.linalg.LinAlgError, ValueError):

@@ -40,10 +40,25 @@ def frames(problem: SafetyProblem, model: LinearModel) -> Iterator[list[Box]]:
 
     if _alike(wide := near(_FAR), region):
         yield [region]
-        yield [frame for frame in [near(_NEAR)] if not _alike(frame, region)]
+        yield [wide, near(_NEAR)]
     else:
         usable = (region.half_widths / wide.half_widths).max() < _HOPELESS
         yield [wide] + [region] * bool(usable) + [f for f in [near(_NEAR)] if not _alike(f, wide)]
+
+
+def mirrored(problem: SafetyProblem) -> Faces | None:
+    """The safe set with each lopsided bound drawn in to mirror its partner; None if there is none.
+
+    A feedback's set lies about one equilibrium, which a far bound would draw away from the anchor.
+    """
+    bounds, anchor = problem.known_bounds, problem.anchor
+    near, far = np.sort([anchor - bounds.low, bounds.high - anchor], axis=0)
+    if not (lopsided := (near > 0) & (far > _ALIKE * near)).any():
+        return None
+    radius = np.where(lopsided, near, np.inf)
+    return stacked(
+        problem.safe_set.halfspaces(), Box(anchor - radius, anchor + radius).halfspaces()
+    )
 
 
 def _alike(one: Box, other: Box) -> bool:

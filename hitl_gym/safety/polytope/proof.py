@@ -8,11 +8,12 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.halfspaces import Faces, implies, scaled_faces, stacked
+from hitl_gym.geometry.polytope import Polytope
 from hitl_gym.safety.between_samples import between_samples
 from hitl_gym.safety.linear_model import LinearModel, on_points
 from hitl_gym.safety.polytope.causes import cause
 from hitl_gym.safety.polytope.delay import predicted
-from hitl_gym.safety.polytope.frames import frames
+from hitl_gym.safety.polytope.frames import frames, mirrored
 from hitl_gym.safety.polytope.invariant import NoInvariantSet, approaches, invariant_polytope
 from hitl_gym.safety.polytope.system import LinearSystem, linear_plant
 from hitl_gym.safety.polytope.unsteered import (
@@ -62,6 +63,8 @@ def prove(problem: SafetyProblem) -> Proof:
         proof, frame, impossible = None, next(frames(problem, sampled))[0], False  # needs a range
     else:
         proof, frame, impossible = _without_ranges(problem, sampled)
+        if not (impossible or unsteered.any()):
+            proof = _near_anchor(problem, proof)
     held = predicted(_as_known(problem, _continuous(problem, sampled, frame)), plant.delay)
     usual = _points_in(plant.state_range if plant.state_range.bounded else frame)
     to_beat = -1.0 if proof is None else _WORTH_ASSUMING * proof.share_of(usual)
@@ -104,7 +107,25 @@ def _without_ranges(problem: SafetyProblem, sampled: LinearModel) -> tuple[Proof
             points = np.vstack([_points_in(proof.frame) for proof in proofs])
             best = max(proofs, key=lambda proof: proof.share_of(points))
             return best, best.frame, False
+        if all(proven for _, proven in failures):
+            break
     return None, failures[0][0], all(proven for _, proven in failures)
+
+
+def _near_anchor(problem: SafetyProblem, proof: Proof | None) -> Proof | None:
+    """`proof`, unless it neglects the states about the anchor that a mirrored safe set keeps."""
+    if (faces := mirrored(problem)) is None:
+        return proof
+    smaller = SafetyProblem(
+        problem.plant, Polytope(*faces), problem.human_first, problem.sees_pending
+    )
+    model = LinearModel.of(linear_plant(problem), faces)
+    points = _points_in(next(frames(smaller, model))[0])
+    share = -1.0 if proof is None else proof.share_of(points)
+    if share > 0.5:
+        return proof
+    other = _without_ranges(smaller, model)[0]
+    return other if other is not None and other.share_of(points) > 2 * share else proof
 
 
 def _survives_stops(proof: Proof, stops: Box) -> bool:

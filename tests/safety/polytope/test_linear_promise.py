@@ -202,3 +202,12 @@ def test_a_shields_settings_cannot_be_assigned(carts, name):
 def test_a_plant_that_barely_moves_keeps_all_of_a_wide_safe_set():
     shield = hg.Shield(spring(2, 100), hg.Box([-1, -0.05], [1, 0.05]))
     assert shield.certificate.certified_set.contains([[-0.95, 0], [0.95, 0]]).all()
+
+
+def test_a_far_bound_on_one_side_does_not_draw_the_set_away_from_the_origin():
+    coupling = np.array([[-4, 4, 0], [4, -8, 4], [0, 4, -4]])
+    A = np.block([[0 * coupling, np.eye(3)], [coupling, -np.eye(3)]])
+    limits = {"human_limits": (-1, 1), "machine_limits": (-4, 4)}
+    plant = hg.LinearPlant.from_continuous(A, np.eye(6)[3], **limits)
+    shield = hg.Shield(plant, hg.Box([-1e4] * 3 + [-3] * 3, [1] * 3 + [3] * 3))
+    assert shield([0.5] * 3 + [0] * 3, [0.0])[1] == hg.FilterStatus.PASSED

@@ -1,4 +1,4 @@
-"""The PettingZoo face of the simulation, in which the human is an agent too."""
+"""The simulation as a PettingZoo environment, in which the human is an agent too."""
 
 import math
 from dataclasses import replace

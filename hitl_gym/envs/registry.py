@@ -1,4 +1,4 @@
-"""The environments' ids. Each is one scenario behind the same single and vector faces."""
+"""The environments' ids. Each is one scenario in the same single and vector environments."""
 
 import gymnasium
 

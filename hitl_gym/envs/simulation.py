@@ -1,4 +1,4 @@
-"""The one batched simulation behind every face. A single environment is a batch of one."""
+"""The one batched simulation behind every environment. A single one is a batch of one."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The `gymnasium.Env` face of the simulation."""
+"""The simulation as a `gymnasium.Env`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The `gymnasium.vector.VectorEnv` face of the simulation."""
+"""The simulation as a `gymnasium.vector.VectorEnv`."""
 
 from collections.abc import Sequence
 from numbers import Integral

@@ -110,24 +110,9 @@ class Barrier(Immutable):
         return f"Barrier({self.safe_set})"
 
 
-def _rows_of(safe_set: SafeSet) -> tuple[Array, Array, Array]:
-    """(C, low, high) with the set as low ≤ Cx ≤ high, and C of full column rank."""
-    if isinstance(safe_set, Box):
-        return np.eye(safe_set.dimension), safe_set.low.copy(), safe_set.high.copy()
-    H, h = safe_set.halfspaces()
-    H, h = H[H.any(axis=1)], h[H.any(axis=1)]
-    factors = H @ H.T / (H * H).sum(axis=1)  # face j is factors[j, k] times face k, if parallel
-    parallel = np.array(
-        [
-            np.isclose(H, f[:, None] * row, 1e-12, 0).all(axis=1)
-            for f, row in zip(factors.T, H, strict=True)
-        ]
-    ).reshape(factors.shape)
-    first = ~np.tril(parallel, -1).any(axis=1)
-    signs, ends = np.sign(factors.T) * parallel, h / np.where(parallel, factors.T, 1.0)
-    low = ends.max(axis=1, where=signs < 0, initial=-np.inf)[first]
-    high = ends.min(axis=1, where=signs > 0, initial=np.inf)[first]
-    matrix = H[first]
+def _rows_of(safe_set: ConvexSet) -> tuple[Array, Array, Array]:
+    """The set's `slabs`, and unbounded ones that bring C to full column rank."""
+    matrix, low, high = safe_set.slabs()
     free = np.linalg.svd(matrix)[2][np.linalg.matrix_rank(matrix) if len(matrix) else 0 :]
     endless = np.full(len(free), np.inf)
     return np.vstack([matrix, free]), np.append(low, -endless), np.append(high, endless)

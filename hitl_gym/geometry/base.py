@@ -76,6 +76,10 @@ class ConvexSet(SafeSet):
         """This set as one of the coordinates `names`."""
         raise NotImplementedError
 
+    def slabs(self) -> tuple[Array, Array, Array]:
+        """(C, low, high), so that the set is low ≤ Cx ≤ high. Opposite faces share a row."""
+        raise NotImplementedError
+
     def check_unchanged(self, what: str) -> None:
         """Refuse a subclass that says otherwise than its bounds which states are in it."""
         ours = next(kind for kind in type(self).__mro__ if ConvexSet in kind.__bases__)

@@ -98,6 +98,9 @@ class Box(ConvexSet, Immutable):
         finite = np.isfinite(offsets)
         return np.vstack([identity, -identity])[finite], offsets[finite]
 
+    def slabs(self) -> tuple[Array, Array, Array]:
+        return np.eye(self.dimension), self.low.copy(), self.high.copy()
+
     def bounding_box(self) -> Box:
         return self
 

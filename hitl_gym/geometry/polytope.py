@@ -59,6 +59,21 @@ class Polytope(ConvexSet, Immutable):
     def halfspaces(self) -> tuple[Array, Array]:
         return self.H.copy(), self.h.copy()
 
+    def slabs(self) -> tuple[Array, Array, Array]:
+        H, h = self.H[self.H.any(axis=1)], self.h[self.H.any(axis=1)]
+        factors = H @ H.T / (H * H).sum(axis=1)  # of face j to face k, if they are parallel
+        parallel = np.array(
+            [
+                np.isclose(H, f[:, None] * row, 1e-12, 0).all(axis=1)
+                for f, row in zip(factors.T, H, strict=True)
+            ]
+        ).reshape(factors.shape)
+        first = ~np.tril(parallel, -1).any(axis=1)
+        signs, ends = np.sign(factors.T) * parallel, h / np.where(parallel, factors.T, 1.0)
+        low = ends.max(axis=1, where=signs < 0, initial=-np.inf)[first]
+        high = ends.min(axis=1, where=signs > 0, initial=np.inf)[first]
+        return H[first], low, high
+
     def support(self, direction: ArrayLike) -> float:
         """max dᵀx over the polytope: +∞ where it is unbounded, −∞ if it is empty."""
         direction = by_name(direction, self._names, "direction") if self._names else direction

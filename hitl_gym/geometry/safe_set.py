@@ -38,7 +38,7 @@ class LevelSet(SafeSet, Immutable):
         for x in self._box.scatter(_PROBES):
             try:
                 with np.errstate(all="ignore"):
-                    least = least_of(margins := self.margin(x))
+                    least = least_of(margins := self.function.function(x))
             except Exception as error:
                 fault = f"raised {error!r}"
                 continue
@@ -54,7 +54,10 @@ class LevelSet(SafeSet, Immutable):
         )
 
     def margin(self, x: Array) -> Any:
-        return self.function.function(x)
+        try:
+            return self.function.function(x)
+        except (ArithmeticError, ValueError):  # outside its domain, where compiled code gives NaN
+            return np.nan
 
     def bounding_box(self) -> Box:
         return self._box

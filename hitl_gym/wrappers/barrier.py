@@ -23,16 +23,16 @@ class BarrierLayer(Layer):
     exported = ("barrier",)
 
     def __init__(self, env: Any, center: ArrayLike | None = None) -> None:
-        face, space = env.unwrapped, single_observation_space(env)
+        bare, space = env.unwrapped, single_observation_space(env)
         changed = any(isinstance(wrapper, _CHANGING) for wrapper in wrappers_of(env))
-        if changed or space != single_observation_space(face):
+        if changed or space != single_observation_space(bare):
             raise ValueError(
                 "BarrierObservation replaces the state in the environment's own observation; "
                 "apply it before any other wrapper that changes observations"
             )
-        batch = face.simulation.batch
+        batch = bare.simulation.batch
         self.barrier = Barrier(
-            face.safe_set, _center_of(face.scenario) if center is None else center
+            bare.safe_set, _center_of(bare.scenario) if center is None else center
         )
         size = space.shape[0] - self.barrier.n_states + self.barrier.dimension
         self.observation_space = spaces.Box(

@@ -71,11 +71,11 @@ class _Settled:
     layer: Any
     _settings: frozenset[str] = frozenset()
 
-    def _settle(self, layer: Layer, rewrap: Callable[[Any], Any], face: SimulationEnv) -> None:
+    def _settle(self, layer: Layer, rewrap: Callable[[Any], Any], bare: SimulationEnv) -> None:
         """Its settings are its arguments, what it exports, and those of the environment."""
-        self.layer, self.rewrap, self._inputs = layer, rewrap, face.plant.machine_inputs
+        self.layer, self.rewrap, self._inputs = layer, rewrap, bare.plant.machine_inputs
         vars(self).update({name: getattr(layer, name) for name in layer.exported})
-        inner = (name for name in dir(face) if name[0] != "_" and not hasattr(type(self), name))
+        inner = (name for name in dir(bare) if name[0] != "_" and not hasattr(type(self), name))
         arguments = inspect.signature(type(layer)).parameters
         self._settings = frozenset({"env", "layer", "rewrap", *layer.exported, *arguments, *inner})
 

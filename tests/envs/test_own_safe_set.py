@@ -17,8 +17,8 @@ ID = "hitl/SharedControl-v0"
 class Room(hg.SafeSet):
     """A square with a round pillar in it."""
 
-    def __init__(self, radius=0.5):
-        self.walls, self.centre, self.radius = hg.Box([-2, -2], [2, 2]), [0.2, 0.0], radius
+    def __init__(self):
+        self.walls, self.centre, self.radius = hg.Box([-2, -2], [2, 2]), [0.2, 0.0], 0.5
 
     def margin(self, x):
         return self.walls.margin(x), self.to_centre(x) - self.radius
@@ -89,10 +89,17 @@ def test_starts_keep_out_of_the_pillar():
             gym.make(ID, **task(start=inside, terminate_on_violation=True))
 
 
+class Pillar(hg.SafeSet):
+    radius = 0.15
+
+    def margin(self, x):
+        return math.hypot(x[0] - 1.5, x[1] - 0.7) - self.radius
+
+
 def test_an_environment_keeps_the_set_as_it_was_given():
-    room = Room()
+    room = Pillar()
     env = gym.make(ID, **task(safe_set=room, start=[0.9, 0.0]))
-    room.radius = 0.8
+    room.radius = 1.0
     later = gym.make(ID, **task(safe_set=room, start=[0.9, 0.0]))
     costs = []
     for each in (env, copy.deepcopy(env), pickle.loads(pickle.dumps(env)), later):
@@ -116,10 +123,6 @@ def test_the_monitor_and_its_tube_state_the_risk_that_is_counted():
 
 
 def test_the_audit_steers_into_a_pillar_that_no_constant_push_meets():
-    class Pillar(hg.SafeSet):
-        def margin(self, x):
-            return math.hypot(x[0] - 1.5, x[1] - 0.7) - 0.15
-
     env = gym.make(ID, **task(safe_set=Pillar()), max_episode_steps=60)
     options = {"wrapper": lambda env: env, "episodes": 100}
     found = hg.audit(env, agent="idle", humans=["absent", "edge"], **options)

@@ -70,7 +70,7 @@ class SampledSlices:
         states[:, :2] = np.reshape(grid, (2, -1)).T
         margins = self._margin.at(states).reshape(_POINTS, _POINTS).clip(-1e30, 1e30)
         margins[[0, -1]] = margins[:, [0, -1]] = -1e30  # out of sight, so that every line closes
-        lines: list[Any] = list(contour_generator(*grid, margins).lines(-1e-300))
+        lines: list[Any] = list(contour_generator(grid[0], grid[1], margins).lines(-1e-300))
         # A line has the safe side on its left, so that one around a hole has a negative area.
         areas = [
             (line[:, 0] - x[0]) @ (np.roll(line[:, 1], -1) - np.roll(line[:, 1], 1))

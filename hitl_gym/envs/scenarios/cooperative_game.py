@@ -109,5 +109,4 @@ def _central_starts(game: Game) -> Box:
     box, (normals, offsets) = game.safe_set.bounding_box(), game.safe_set.halfspaces()
     low, high = np.nan_to_num([box.low, box.high], neginf=-2.0, posinf=2.0)
     share = 0.5 / (np.maximum(normals * low, normals * high).sum(axis=1) / offsets).max(initial=1.0)
-    stops = game.plant.state_limits
-    return Box(stops.clip(share * low), stops.clip(share * high))
+    return Box(*game.plant.state_limits.clip([share * low, share * high]))

@@ -5,15 +5,14 @@ from importlib.resources import files
 from hitl_gym.envs.rewards import QuadraticReward, effort_weights
 from hitl_gym.envs.scenario import Scenario, as_starts
 from hitl_gym.geometry.box import Limits
-from hitl_gym.geometry.polytope import Polytope
-from hitl_gym.geometry.safe_set import as_safe_set
+from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.examples import reachability_plant
 
 
 def scenario(
     human: Human | None = None,
-    safe_set: Polytope | Limits = ([-1.0, -5.0], [1.0, 5.0]),
+    safe_set: SafeSet | Limits = ([-1.0, -5.0], [1.0, 5.0]),
     machine_limits: Limits = None,
 ) -> Scenario:
     """The reachability paper's linear plant, where the best place is at the edge of the safe set.

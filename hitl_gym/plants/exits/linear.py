@@ -63,8 +63,8 @@ def enclose(path: LinearPath, plant: PlantModel, step: Step, box: Array) -> None
     for r in range(n):
         low, high = plant.low[r], plant.high[r]
         for i in range(count):
-            stopped = (end[r, i] <= low) | (end[r, i] >= high)  # so its motion hides its rate
-            box[2, r, i] = math.inf if stopped else abs(end[r, i] - start[r, i])
+            limited = (end[r, i] <= low) | (end[r, i] >= high)  # so its motion hides its rate
+            box[2, r, i] = math.inf if limited else abs(end[r, i] - start[r, i])
     for r in range(n):
         for i in range(count):
             box[1, r, i] = 0.0

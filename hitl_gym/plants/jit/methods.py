@@ -37,7 +37,7 @@ def as_function(
 def _module_of(owner: Any, code: CodeType, seen: tuple[Any, ...]) -> ModuleType:
     """The attributes of `owner` that `code` may read."""
     module = ModuleType(f"attributes of {type(owner).__name__}")
-    for name in set(names_in(code)):
+    for name in sorted(set(names_in(code)) - {"__class__"}):
         value = getattr(owner, name, None)
         if isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
             if any(isinstance(other, MethodType) and value == other for other in seen):

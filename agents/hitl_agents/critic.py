@@ -109,29 +109,29 @@ class CriticAgent(Agent):
 
     def _learn_online(self, steps: int, bar: Any) -> None:
         env, vector = self.env, isinstance(self.env, VectorEnv)
-        batch, paper = env.unwrapped.simulation.batch, self._kind is PaperCritic
+        size, paper = env.num_envs if vector else 1, self._kind is PaperCritic
         if env.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP:
             raise ValueError("to learn online, env must use Gymnasium's default autoreset, or none")
-        observation = env.reset(seed=self.seed + len(self.history))[0]
-        returns, violated = np.zeros((2, batch.size))
+        observation, info = env.reset(seed=self.seed + len(self.history))
+        returns, violated = np.zeros((2, size))
         while steps > 0:
             taken, seen, costs = 0, [], 0.0
             finished: list[tuple[float, bool]] = []
             while taken < min(steps, _PAPER_ROUND if paper else _ROUND):
-                x = batch.state.T.copy()
+                x = np.array(info["state"], ndmin=2)
                 observation, reward, terminated, truncated, info = env.step(
                     self.predict(observation)[0]
                 )
-                seen.append((x, batch.human_input.T.copy()))
+                seen.append((x, np.array(info["human_input"], ndmin=2)))
                 if paper:
                     self._follow_law(*seen[-1])
-                taken, costs = taken + batch.size, costs + np.sum(info["cost"])
+                taken, costs = taken + size, costs + np.sum(info["cost"])
                 returns, violated = returns + reward, violated + info["cost"]
                 ended = np.atleast_1d(terminated | truncated)
                 finished += zip(returns[ended], violated[ended] > 0, strict=True)
                 returns[ended] = violated[ended] = 0.0
                 if ended.any():
-                    observation = env.reset(options={"reset_mask": ended} if vector else None)[0]
+                    observation, info = env.reset(options={"reset_mask": ended} if vector else None)
             self._respond_to(*map(np.concatenate, zip(*seen, strict=True)))
             totals, unsafe = np.reshape(finished, (-1, 2)).T
             self.record(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hitl_agents.task import AnyEnv
+from hitl_agents.task import FLATTEN, AnyEnv
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.evaluation.wrapping import kind_of_wrapper
 from hitl_gym.support.files import check_outputs, open_document, save_document, to_json
@@ -43,6 +43,8 @@ def _differences(earlier: dict[str, Any], run: dict[str, Any]) -> Iterator[str]:
     """Only what `earlier` records counts, so a later release may record more."""
     for name, then in earlier.items():
         now = run.get(name)
+        if name == "opaque_wrappers":  # the environment's observations are flat already
+            then, now = ([w for w in names if w != FLATTEN] for names in (then, run[name]))
         if name == "sums" and now is not None:
             if not all(math.isclose(total, now[k], rel_tol=1e-6) for k, total in then.items()):
                 yield "human, reward, start or safe set"

@@ -29,7 +29,8 @@ class GoalAgent(Agent):
                 f"{scenario.name} has none"
             )
         self._goals = np.asarray(scenario.reward.goals, float)
-        plant = scenario.plant.replace(delay=0)
+        linear = scenario.plant.require("linear", "GoalAgent", "use an agent that learns")
+        plant = linear.replace(delay=0)
         self._gain = team_optimum(scenario.reward.game(plant)).K[plant.n_human :]
         self._lead = lead_matrix(np.hstack([plant.A, plant.B_human, plant.B_machine]), self.task)
         self._part = "goal" if self.task.shows("goal") else "belief"
@@ -41,7 +42,5 @@ class GoalAgent(Agent):
             expected = self.task.read(observations, self._part) @ self._goals
         else:
             expected = self._goals.mean(axis=0)
-        inputs = (
-            expected - read_with_pending(self.task, observations) @ self._lead.T
-        ) @ self._gain.T
-        return self.task.action_scale.to_action(inputs), None
+        errors = expected - read_with_pending(self.task, observations) @ self._lead.T
+        return self.task.action_scale.to_action(errors @ self._gain.T), None

@@ -15,9 +15,9 @@ from hitl_gym.envs.scenario import Scenario
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.geometry.box import as_box
 from hitl_gym.plants.base import Plant
-from hitl_gym.plants.integrator import advance
-from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.plants.integrator import in_columns
 from hitl_gym.plants.step import bind_motion
+from hitl_gym.support import differences
 from hitl_gym.support.checks import Array
 
 HARD, SOFT = 0, 8  # daqp's kinds of constraint
@@ -51,21 +51,18 @@ def linearise(plant: Plant, points: Array, disturbance: Array, scale: Array) -> 
 
     A linear plant has one matrix for all, which comes with leading axes of length 1.
     """
-    n, size, leading = plant.n_states, len(scale), points.shape[:-1]
-    if isinstance(plant, LinearPlant):
-        matrix = np.hstack([plant.A, plant.B_human, plant.B_machine]) * scale / scale[:n, None]
-        return matrix.reshape(*[1] * len(leading), n, size)
-    held = np.broadcast_to(disturbance, (*leading, plant.n_disturbances))
-    columns = np.concatenate([points, held], axis=-1).reshape(points.size // size, -1).T
-    shifts = _SLOPE_STEP * np.eye(len(columns), size) * scale
-    probes = np.add(columns[:, None], np.hstack([shifts, -shifts])[..., None], order="C")
-    probes = probes.reshape(len(columns), -1)
-    path = np.empty((plant.substeps, n, probes.shape[1]))
-    inputs = (probes[part] for part in (*parts_of(plant), slice(size, None)))
-    advance(plant.model, *inputs, path, probes.shape[1])
-    ahead, behind = path[-1].reshape(n, 2, size, -1).swapaxes(0, 1)
-    slopes = (ahead - behind) / (2 * _SLOPE_STEP * scale[:n, None, None])
-    return np.ascontiguousarray(slopes.transpose(2, 0, 1)).reshape(*leading, n, size)
+    n = plant.n_states
+    if (linear := plant.linear) is not None:
+        slopes = np.array(linear.model.matrix[:, : len(scale)], ndmin=points.ndim + 1)
+    else:
+
+        def step(z: Array) -> Array:
+            given = [*(z[..., part] for part in parts_of(plant)), disturbance]
+            ends = in_columns(plant.model, given, z.shape[:-1], plant.substeps)[-1]
+            return ends.transpose(*range(1, z.ndim), 0)
+
+        slopes = differences.jacobian(step, points, _SLOPE_STEP * scale)
+    return np.ascontiguousarray(slopes * scale / scale[:n, None])
 
 
 def quadratise(scenario: Scenario, point: Array, scale: Array) -> tuple[Array, Array]:
@@ -108,6 +105,7 @@ def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
     A state that nobody steers, that hardly drifts and that earns nothing stays at the centre: noise
     in an identified plant would otherwise decide where it rests, and the others with it.
     """
+    scenario.safe_set.halfspaces_for("LQR or MPC", "use an agent that learns, such as PPOAgent")
     plant, (scale, unsteered) = scenario.plant, scale_of(scenario)
     state, calm = parts_of(plant)[0], plant.disturbance_limits.clip(np.zeros(plant.n_disturbances))
     origin = np.concatenate([centre_of(scenario), np.zeros(plant.n_human + plant.n_machine)])
@@ -116,7 +114,7 @@ def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
     lift = np.eye(plant.n_states, len(origin))
     lengths = np.linalg.norm(normals * scale[state], axis=1)
     normals, offsets = normals @ lift / lengths[:, None], offsets / lengths
-    depths = np.abs(offsets - normals @ origin)
+    margins = np.abs(offsets - normals @ origin)
     inputs = (plant.human_limits, plant.action_limits)
     low = np.concatenate([np.full(plant.n_states, -np.inf), *(box.low for box in inputs)])
     high = np.concatenate([np.full(plant.n_states, np.inf), *(box.high for box in inputs)])
@@ -128,14 +126,14 @@ def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
     low[state][parked] = high[state][parked] = origin[state][parked]
     excused = np.where(parked, np.inf, 0.0)
 
-    def settle(point: Array, clearance: Array) -> Array:
+    def settle(point: Array, inset: Array) -> Array:
         for _ in range(_ITERATIONS):
             gradient, hessian = quadratise(scenario, point, scale)
             drift = (point[state] - step_from(plant, point)) / scale[state]
             unit = max(np.abs(hessian).max(), np.abs(gradient).max()) or 1.0
             curvatures = hessian.diagonal() / unit
             pull = _PULL * np.where(curvatures > FLAT, curvatures, 1.0)
-            room = offsets - clearance - normals @ point
+            room = offsets - inset - normals @ point
             move, _, status, _ = daqp.solve(
                 hessian / unit + np.diag(pull),
                 gradient / unit + pull * (point - origin) / scale,
@@ -158,10 +156,10 @@ def best_steady_state(scenario: Scenario, margin: float) -> LocalModel:
                 break
         return point
 
-    point = settle(origin, _INSIDE * depths)
-    touched = offsets - normals @ point < 1.01 * _INSIDE * depths
+    point = settle(origin, _INSIDE * margins)
+    touched = offsets - normals @ point < 1.01 * _INSIDE * margins
     if touched.any():
-        point = settle(point, np.where(touched, max(margin, _INSIDE), _INSIDE) * depths)
+        point = settle(point, np.where(touched, max(margin, _INSIDE), _INSIDE) * margins)
     jacobian = linearise(plant, point, calm, scale)
     drift = (step_from(plant, point) - point[state]) / scale[state]
     return LocalModel(point, scale, drift, jacobian, *quadratise(scenario, point, scale))

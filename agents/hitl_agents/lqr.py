@@ -56,10 +56,8 @@ class LQRAgent(Agent):
             seen = next(filter(self.task.shows, ("human_choice", "human_input")), None)
             human = self.task.read(observations, seen) if seen else self._human
             extended = np.empty((len(errors), self._faces.heights.shape[1]))
-            extended[:, : len(self._lead)], extended[:, len(self._lead) :] = (
-                errors,
-                human - self._human,
-            )
+            extended[:, : len(self._lead)] = errors
+            extended[:, len(self._lead) :] = human - self._human
             self._faces.push_back(extended, inputs)
         return self.task.action_scale.to_action(inputs), None
 
@@ -74,11 +72,8 @@ class LQRAgent(Agent):
 
         n, m = len(self.task.states), self.task.action_size
         self.target, self.trim, self.gain = read("target", n), read("trim", m), read("gain", m, n)
-        arrays = {
-            "rest": self.target,
-            "lead": np.eye(n),
-            "human": np.zeros(0),
-        } | arrays  # version 1
+        version_1 = {"rest": self.target, "lead": np.eye(n), "human": np.zeros(0)}
+        arrays = version_1 | arrays
         size = len(arrays["rest"]) if self.task.delay else n
         self._rest, self._lead = read("rest", size), read("lead", n, size)
         self._human = read("human", h := len(arrays["human"]))

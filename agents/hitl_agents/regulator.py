@@ -48,12 +48,12 @@ class Regulator:
         # Bryson's rule, by which reaching a face costs as much as a full input, stands in for
         # curvature that the reward lacks: along its slope, and along modes that run away or ring.
         normals, offsets = scenario.safe_set.halfspaces()
-        faces, depths = normals * model.scale[state], offsets - normals @ model.point[state]
+        faces, margins = normals * model.scale[state], offsets - normals @ model.point[state]
         lengths, slope = np.linalg.norm(faces, axis=1), model.gradient[state]
         level = ((faces @ Q) * faces).sum(axis=1) <= flat * lengths**2
         sloped = np.abs(faces @ slope) > np.sqrt(FLAT) * lengths * max(unit, *np.abs(slope))
         sloped |= centred
-        reach = faces / depths[:, None]
+        reach = faces / margins[:, None]
         rows = np.vstack([reach[level & sloped], reach[level & ~sloped] @ _restless_part(A, drift)])
         Q = Q + unit * rows.T @ rows
 

@@ -46,11 +46,12 @@ class SoftFaces(NamedTuple):
         (state, human, machine), scale = parts_of(scenario.plant), model.scale
         normals, offsets = (part[regulator.ignored] for part in scenario.safe_set.halfspaces())
         faces = normals * scale[state]
-        depths = np.abs(offsets - normals @ centre_of(scenario))
-        depths = np.maximum(depths, 0.1 * np.linalg.norm(faces, axis=1))  # a start may be on a face
+        distances = np.abs(offsets - normals @ centre_of(scenario))
+        # A start may be on a face.
+        distances = np.maximum(distances, 0.1 * np.linalg.norm(faces, axis=1))
         B = model.jacobian[:, machine]
         closed = model.jacobian[:, state] - B @ regulator.gain
-        ahead = _predict(faces / depths[:, None], closed, B) / margin
+        ahead = _predict(faces / distances[:, None], closed, B) / margin
 
         # Row r is face[r] after step[r] steps; effects[r, j] is what the input at step j adds.
         face, step = _rows(margin * np.abs(ahead[:-1] @ B).sum(axis=2))
@@ -59,14 +60,13 @@ class SoftFaces(NamedTuple):
         cheapest = effects @ np.linalg.inv(regulator.effort)
         coupling = np.tensordot(cheapest, effects, ((1, 2), (1, 2)))
         pushed = np.abs(ahead[step - 1, face] @ model.jacobian[:, human]).sum(axis=1)
-        clear = (offsets - normals @ model.point[state]) / (margin * depths)
+        clear = (offsets - normals @ model.point[state]) / (margin * distances)
         drifted = np.cumsum(ahead @ model.drift, axis=0)[step - 1, face]
         fading = np.exp(-np.arange(lag.shape[1]) * scenario.plant.dt / _PERSISTENCE) * (lag >= 0)
-        persisting = (ahead @ model.jacobian[:, human])[lag.clip(0), face[:, None]] * fading[
-            ..., None
-        ]
+        pushes = (ahead @ model.jacobian[:, human])[lag.clip(0), face[:, None]]
+        persisting = (pushes * fading[..., None]).sum(axis=1)
         return cls(
-            np.hstack([ahead[step, face] / scale[state], persisting.sum(axis=1) / scale[human]]),
+            np.hstack([ahead[step, face] / scale[state], persisting / scale[human]]),
             clear[face] - drifted - np.minimum(1 + pushed, 1 / margin),
             coupling + np.eye(len(face)) / (_STIFFNESS * regulator.unit),
             cheapest[:, 0] * scale[machine],
@@ -78,7 +78,7 @@ class SoftFaces(NamedTuple):
 
 
 def _predict(faces: Array, closed: Array, B: Array) -> Array:
-    """faces·closedᵏ from k = 0, for a few times as long as full input takes to cross a depth."""
+    """faces·closedᵏ from k = 0, for a few times as long as full input takes to reach a face."""
     ahead, moved, last = [faces], np.zeros(len(faces)), _FARTHEST_STEP
     while len(ahead) <= last:
         moved += np.abs(ahead[-1] @ B).sum(axis=1)
@@ -91,7 +91,7 @@ def _predict(faces: Array, closed: Array, B: Array) -> Array:
 def _rows(moves: Array) -> tuple[Array, Array]:
     """The face and the step of each row, from what a full input moves each face by, (steps, faces).
 
-    A face that the machine cannot move by a hundredth of its depth gets none.
+    A face that the machine cannot move by a hundredth of its distance gets none.
     """
     moved, rows = moves.cumsum(axis=0), []
     count = np.clip(_ROWS // max(moved.shape[1], 1), 2, _STEPS)

@@ -16,6 +16,8 @@ from hitl_gym.plants.base import Plant
 from hitl_gym.support.checks import Array, by_name
 from hitl_gym.wrappers.base import single_observation_space
 
+FLATTEN = "FlattenObservation"
+
 AnyEnv = Any
 """A single or vector `hitl_gym` environment, wrapped or not."""
 
@@ -43,15 +45,20 @@ class Task:
     observation_names: list[str] | None = None
     observation_dtype: str = "float32"
 
+    def __post_init__(self) -> None:
+        # Older files list this wrapper even where it changes nothing.
+        while self.observation_wrappers[-1:] == [FLATTEN]:
+            self.observation_wrappers.pop()
+
     @classmethod
     def of(cls, env: AnyEnv) -> "Task":
-        face = getattr(env, "unwrapped", None)
-        if not isinstance(face, SimulationEnv):
+        bare = getattr(env, "unwrapped", None)
+        if not isinstance(bare, SimulationEnv):
             raise ValueError(
                 "env must be a hitl_gym environment, such as "
                 f"gymnasium.make('hitl/Reachability-v0'); got {env!r:.60}"
             )
-        plant, named, scale = face.plant, face.simulation.batch.named, face.simulation.action_scale
+        plant, scale = bare.plant, bare.action_scale
         shape = single_observation_space(env).shape
         if shape is None or len(shape) != 1:
             raise ValueError("observations must be flat; wrap env in FlattenObservation")
@@ -60,11 +67,11 @@ class Task:
         sizes = (plant.n_states, plant.n_human, plant.n_machine)
         probe = plant.step(*(np.linspace(0.2, 0.3, size) for size in sizes))
         return cls(
-            face.scenario.name,
+            bare.scenario.name,
             list(plant.states),
             plant.dt,
             np.nan_to_num(probe).tolist(),
-            [[part, len(named[part]), float(k)] for part, k in face.scenario.observation.items()],
+            list(map(list, bare.observation_layout)),
             shape[0],
             wrapping.observation_wrappers,
             [scale.low.tolist(), scale.high.tolist()],
@@ -72,7 +79,7 @@ class Task:
             _recipe(env),
             plant.delay,
             wrapping.action_wrappers,
-            _names_of(plant, face.scenario.observation),
+            _names_of(plant, bare.scenario.observation),
             str(single_observation_space(plain).dtype),
         )
 

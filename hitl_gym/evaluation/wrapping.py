@@ -21,6 +21,7 @@ from hitl_gym.wrappers.base import single_observation_space
 from hitl_gym.wrappers.inner import wrappers_of
 
 _NORMALISING = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
+_FLATTENING = (wrappers.FlattenObservation, wrappers.vector.FlattenObservation)
 _OBSERVING = (gymnasium.ObservationWrapper, gymnasium.vector.VectorObservationWrapper)
 _ACTING = (gymnasium.ActionWrapper, gymnasium.vector.VectorActionWrapper)
 _STATELESS = (
@@ -47,7 +48,7 @@ class Wrapping:
     def of(cls, env: Any) -> "Wrapping":
         copies = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else [env.unwrapped]
         stacks = [[*wrappers_of(env), *wrappers_of(one)] for one in copies]
-        observing = [tuple(filter(_alters_observations, stack)) for stack in stacks]
+        observing = [_observing(stack) for stack in stacks]
         normalised = bool(observing[0]) and isinstance(observing[0][0], _NORMALISING)
         normalisers = tuple(dict.fromkeys(stack[0] for stack in observing)) if normalised else ()
 
@@ -145,6 +146,14 @@ def kind_of_wrapper(wrapper: Any) -> type:
 def normalisers_of(env: Any) -> list[Any]:
     """Each `NormalizeObservation` around `env`, outermost first."""
     return [wrapper for wrapper in wrappers_of(env) if isinstance(wrapper, _NORMALISING)]
+
+
+def _observing(stack: list[Any]) -> tuple[Any, ...]:
+    """The wrappers that alter observations. Those of a bare environment are flat already."""
+    found = list(filter(_alters_observations, stack))
+    while found and isinstance(found[-1], _FLATTENING):
+        found.pop()
+    return tuple(found)
 
 
 def _alters_observations(layer: Any) -> bool:

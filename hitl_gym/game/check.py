@@ -55,7 +55,7 @@ def payments(
         if not len(rows):
             break
         inputs = critic.held_inputs(x)
-        path = game.motion.paths(x, inputs.T[:, None])[:, :, 0]
+        path = game.motion.paths(x, inputs)
         paid[rows] += np.exp(-rate * step) * reward.cost(x, path, inputs)
         x = path[-1].T
         left[rows] = value = np.exp(-rate * (step + 1)) * critic.value(x)

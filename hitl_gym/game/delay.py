@@ -14,6 +14,7 @@ from hitl_gym.game.game import Game
 from hitl_gym.game.reward import GameReward
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array, as_points
+from hitl_gym.support.differences import jacobian
 
 Pending = tuple[ArrayLike, ArrayLike] | None
 """The human's and the machine's commands on their way, each (..., delay, inputs), oldest first."""
@@ -24,9 +25,8 @@ _PROBE = 1e-6
 def pending_in(batch: Batch) -> tuple[Array, Array]:
     """A batch's `Pending`, as copies."""
     shape = (batch.size, batch.plant.delay, -1)
-    return batch.pending_human.T.reshape(shape).copy(), batch.pending_machine.T.reshape(
-        shape
-    ).copy()
+    human, machine = batch.pending_human.T.copy(), batch.pending_machine.T.copy()
+    return human.reshape(shape), machine.reshape(shape)
 
 
 def with_pending(game: Game, x: Array, pending: Pending) -> tuple[Array, Array]:
@@ -39,10 +39,8 @@ def with_pending(game: Game, x: Array, pending: Pending) -> tuple[Array, Array]:
     rows = x.reshape(-1, x.shape[-1])
     players = (plant.inputs, plant.human_limits), (plant.machine_inputs, plant.machine_limits)
     for commands, (names, limits) in zip(pending, players, strict=True):
-        queue, shape = (
-            as_points(commands, "pending", len(names), names=names),
-            (plant.delay, len(names)),
-        )
+        queue = as_points(commands, "pending", len(names), names=names)
+        shape = (plant.delay, len(names))
         if queue.shape not in (shape, (*x.shape[:-1], *shape)):
             raise ValueError(
                 f"pending must hold {plant.delay} commands of {names}, for all the states or for "
@@ -66,7 +64,7 @@ def after_delay(game: Game, x: Array, commands: Array) -> Arrival:
     safe: Any = (x @ game.faces.T <= 1).all(axis=1)
     spent, reward = np.zeros(len(x)), GameReward(game)
     for inputs in commands.swapaxes(0, 1):
-        path = game.motion.paths(x, inputs.T[:, None])[:, :, 0]
+        path = game.motion.paths(x, inputs)
         spent += reward.cost(x, path, 0 * inputs)
         x, safe = path[-1].T, safe & (game.faces @ path <= 1).all(axis=(0, 1))
     return Arrival(x, spent, safe)
@@ -74,10 +72,12 @@ def after_delay(game: Game, x: Array, commands: Array) -> Arrival:
 
 def pull_back(game: Game, x: Array, commands: Array, slopes: Array) -> Array:
     """∂V/∂x (k, n) now, from its `slopes` after the delay, by central differences of the motion."""
-    sizes = _PROBE * np.maximum(np.abs(x), 2 * game.region().half_widths)
-    gradient = np.empty_like(x)
-    for k, unit in enumerate(np.eye(x.shape[1])):
-        above, below = (after_delay(game, x + side * sizes * unit, commands) for side in (1, -1))
-        rise = above.spent - below.spent + ((above.states - below.states) * slopes).sum(axis=1)
-        gradient[:, k] = rise / (2 * sizes[:, k])
-    return gradient
+
+    def value(probes: Array) -> Array:
+        """V to first order, (2, n, k, 1), less a constant."""
+        arrivals = (after_delay(game, y, commands) for y in (*probes[0], *probes[1]))
+        values = [at.spent + ((at.states - ends) * slopes).sum(axis=1) for at in arrivals]
+        return np.reshape(values, (*probes.shape[:-1], 1))
+
+    ends = after_delay(game, x, commands).states
+    return jacobian(value, x, _PROBE * np.maximum(np.abs(x), 2 * game.region().half_widths))[:, 0]

@@ -1,6 +1,7 @@
 """The cooperative game: one plant and one cost, which the human and the machine share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +12,7 @@ from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.geometry.polytope import Polytope
 from hitl_gym.geometry.safe_set import as_safe_set
 from hitl_gym.plants.base import Plant
-from hitl_gym.plants.control_affine import ControlAffinePlant
 from hitl_gym.plants.examples import game_plant
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array, as_array, as_choice, as_points, by_name, frozen
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.labels import unlabel
@@ -28,9 +27,10 @@ class Game(Immutable):
         r = zᵀQz + u_hᵀ R_human u_h + u_mᵀ R_machine u_m.
 
     z is the barrier coordinate s with `cost="barrier"`, and the state x with `cost="state"`; with
-    no safe set they are the same. The total is an integral on a `ControlAffinePlant`, and a sum
-    on a `LinearPlant`. A weight is a number, a diagonal or a matrix. Disturbances are zero.
-    On a plant with a delay an input is paid for when it is commanded.
+    no safe set they are the same. The game is `discrete`, and its total a sum over steps, if the
+    plant's equations give its next state, as a `LinearPlant`'s do; otherwise it is an integral.
+    A weight is a number, a diagonal or a matrix. Disturbances are zero. On a plant with a delay an
+    input is paid for when it is commanded.
     """
 
     def __init__(
@@ -43,14 +43,17 @@ class Game(Immutable):
         cost: str = "barrier",
     ) -> None:
         if not isinstance(plant, Plant):
-            raise ValueError(
-                f"plant must be a LinearPlant or ControlAffinePlant; got {plant!r:.60}"
-            )
-        self.plant = plant
-        self.discrete, self.motion = isinstance(plant, LinearPlant), Dynamics(plant)
+            raise ValueError(f"plant must be a Plant, such as a LinearPlant; got {plant!r:.60}")
+        self.plant = plant.require(
+            "affine", "a game", "set affine = True in its class if it is, or use LQR, MPC or PPO"
+        )
+        self.discrete = plant.linear is not None or not plant.continuous
+        self.motion = Dynamics(plant)
         self.safe_set = as_safe_set(safe_set, plant.states)
+        normals, offsets = self.safe_set.halfspaces_for(
+            "a game", "give it one that lies inside your set, or use an agent that learns"
+        )
         self.barrier = Barrier(self.safe_set)
-        normals, offsets = self.safe_set.halfspaces()
         self.faces = normals / offsets[:, None]  # the safe set is faces·x ≤ 1
         self.constrained = len(offsets) > 0
         self.cost = as_choice(cost, "cost", ("barrier", "state"))
@@ -102,9 +105,7 @@ class Game(Immutable):
     def transformed_dynamics(self, s: ArrayLike) -> tuple[Array, Array, Array]:
         """F, G_h and G_m of ṡ = F(s) + G_h(s)u_h + G_m(s)u_m, for a game in continuous time."""
         if self.discrete:
-            raise ValueError(
-                "a LinearPlant has no rate; transform the result of plant.step instead"
-            )
+            raise ValueError("this plant has no rate; transform the result of plant.step instead")
         x = self.barrier.inverse(by_name(s, self.plant.states, "s"))
         slope, (drift, human, machine) = self.barrier.jacobian(x), self.dynamics(x)
         return np.einsum("...kn,...n->...k", slope, drift), slope @ human, slope @ machine
@@ -122,11 +123,11 @@ def paper_game(printed: bool = False, cost: str = "barrier", limits: bool = True
     return Game(plant, PAPER_BOX, R_human=2.0, cost=cost)
 
 
-def is_paper_plant(plant: Plant) -> bool:
+def is_paper_plant(plant: Any) -> bool:
     """Whether `plant` has the dynamics and limits of `paper_game`, at any time step."""
-    if plant.delay:
+    if plant.delay or plant.linear or not (plant.continuous and plant.affine):
         return False
-    if not isinstance(plant, ControlAffinePlant) or (plant.n_states, plant.n_human) != (2, 1):
+    if (plant.n_states, plant.n_human) != (2, 1):
         return False
     paper = game_plant()
     if (plant.human_limits, plant.machine_limits) != (paper.human_limits, paper.machine_limits):

@@ -9,6 +9,7 @@ import numpy as np
 from hitl_gym.game.game import Game, quadratic_form
 from hitl_gym.game.greedy import Effort
 from hitl_gym.support.checks import Array, as_array, by_name
+from hitl_gym.support.differences import jacobian
 from hitl_gym.support.immutable import Immutable
 
 _PROBE = 1e-6
@@ -75,7 +76,7 @@ class ControlProblem(Immutable):
         game, (_, low, high) = self.game, self.effort
         limits = np.concatenate([low, high, game.plant.state_limits.halfspaces()[1]])
         bounded = game.constrained or np.isfinite(limits).any()
-        return game.discrete and not bounded and self.fixed_policy is None
+        return game.plant.linear is not None and not bounded and self.fixed_policy is None
 
     def all_inputs(self, x: Array, free: Array | float) -> Array:
         """Both players' inputs at states (k, n): the fixed one's, within limits, beside `free`."""
@@ -108,10 +109,13 @@ class ControlProblem(Immutable):
         game, n = self.game, self.game.plant.n_states
         stretch = game.barrier.jacobian(np.zeros(n))
         steps = _PROBE / np.maximum(np.abs(stretch).max(axis=0), 1.0)
-        x = np.concatenate([np.diag(steps), -np.diag(steps), np.zeros((1, n))])
-        (drift, gain), fixed = game.motion.affine(x), self.all_inputs(x, 0.0)
-        drift = drift + np.einsum("knm,km->kn", gain, fixed)
-        A, feedback = ((y[:n] - y[n:-1]).T / (2 * steps) for y in (drift, fixed))
+
+        def motion(probes: Array) -> Array:
+            """ẋ (or x⁺) with no free input, beside both players' inputs."""
+            x = probes.reshape(-1, n)
+            return np.hstack([self.terms(x).drift, self.all_inputs(x, 0.0)]).reshape(2, n, -1)
+
+        A, feedback = np.split(jacobian(motion, np.zeros(n), steps), [n])
         Q = stretch.T @ game.Q @ stretch if game.cost == "barrier" else game.Q
         Q = Q + feedback.T @ self.all_effort.weight @ feedback
-        return Linearisation(A, gain[-1, :, self.free], (Q + Q.T) / 2)
+        return Linearisation(A, self.terms(np.zeros((1, n))).gain[0], (Q + Q.T) / 2)

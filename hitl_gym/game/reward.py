@@ -1,6 +1,7 @@
 """A game's cost and its barrier coordinates, as stages of a simulation."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -61,11 +62,19 @@ class BarrierObserver:
 
 @inlined
 def _subtract_form(factor: float, matrix: Array, rows: Array, reward: Array) -> None:
+    if len(reward) == 1:  # compiled with no loop over the copies, which is twice as quick
+        _subtract_terms(factor, matrix, rows, reward, np.int64(1))
+    else:
+        _subtract_terms(factor, matrix, rows, reward, len(reward))
+
+
+@inlined
+def _subtract_terms(factor: float, matrix: Array, rows: Array, reward: Array, count: Any) -> None:
     for a in range(len(rows)):
         for b in range(len(rows)):
             weight = factor * matrix[a, b]
             if weight != 0.0:
-                for i in range(len(reward)):
+                for i in range(count):
                     reward[i] -= weight * rows[a, i] * rows[b, i]
 
 

@@ -5,6 +5,7 @@ Arrays are (rows, batch), and only the first `count` columns are touched.
 
 import math
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ from numba.extending import overload
 
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import OPTIONS, compiled, inlined, kernel
+from hitl_gym.support.kernels import OPTIONS, inlined, kernel
 
 LARGEST_STATE = 1e15
 """A diverging state stops here, so that it and its square stay finite in float32."""
 
+_BLOCK = 2048  # points that are turned into columns at once, so that they stay in the cache
 # Kernels hold code from this file without importing it, so it must count in their cached names.
 _CALLS = zlib.crc32(Path(__file__).with_name("jit").joinpath("calls.py").read_bytes())
 
@@ -104,14 +106,28 @@ def advance(
             out[r, i] = clamp(out[r, i], low, high)
 
 
-_BLOCK = 128  # points that are turned into columns at once, so that they stay in the cache
+def in_columns(
+    plant: PlantModel, points: Sequence[Array], shape: tuple[int, ...], substeps: int | None
+) -> Array:
+    """The state after each substep, (substeps, n, *shape), or with None the rate, (1, n, *shape).
 
-
-def at_points(plant: PlantModel, points: list[Array], substeps: int | None) -> Array:
-    """The state after each substep, (substeps, ..., n), or with None the rate, (1, ..., n).
-
-    `points` holds the state and the three inputs, each (..., its size).
+    `points` holds the state and the three inputs, which broadcast to (*shape, their size).
     """
+    count, last, columns = math.prod(shape), (*range(1, len(shape) + 1), 0), []
+    for point in points:
+        columns.append(rows := np.empty((size := point.shape[-1], count)))
+        if size:
+            rows.reshape(size, *shape).transpose(last)[...] = point
+    path = np.empty((substeps or 1, len(columns[0]), count))
+    if substeps is None:
+        rate(plant, *columns, path[0], count)
+    else:
+        advance(plant, *columns, path, count)
+    return path.reshape(path.shape[:2] + shape)
+
+
+def at_points(plant: PlantModel, points: Sequence[Array], substeps: int | None) -> Array:
+    """`in_columns` for points of any shapes, with the states last: (substeps, ..., n)."""
     shapes = {point.shape[:-1] for point in points} - {()}
     try:
         shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
@@ -120,54 +136,12 @@ def at_points(plant: PlantModel, points: list[Array], substeps: int | None) -> A
             f"the states and inputs come in stacks of shapes {sorted(shapes)}, which do not "
             "broadcast; give one point of each, or equally many"
         ) from None
-    count = math.prod(shape)
-    x, human, machine, disturbance = (_as_rows(point, shape, count) for point in points)
-    out = np.empty((substeps or 1, count, x.shape[1]))
-    _evaluate(plant, x, human, machine, disturbance, substeps is None, out)
-    return out.reshape(len(out), *shape, x.shape[1])
-
-
-def _as_rows(point: Array, shape: tuple[int, ...], count: int) -> Array:
-    """(count, size), or (1, size) for a point that all share."""
-    if point.ndim == 1:
-        return point[None]
-    if point.shape[:-1] != shape:
-        point = np.broadcast_to(point, (*shape, point.shape[-1])).copy()
-    return point.reshape(count, point.shape[-1])
-
-
-@kernel
-def _load(rows: Array, first: int, columns: Array, count: int) -> None:
-    shared = len(rows) == 1
-    for r in range(len(columns)):
-        for i in range(count):
-            columns[r, i] = rows[0 if shared else first + i, r]
-
-
-@compiled
-def _evaluate(
-    plant: PlantModel,
-    x: Array,
-    human: Array,
-    machine: Array,
-    disturbance: Array,
-    rates: bool,
-    out: Array,
-) -> None:
-    substeps, total, n = out.shape
-    width = min(total, _BLOCK)
-    xs, us = np.empty((n, width)), np.empty((human.shape[1], width))
-    ms, ds = np.empty((machine.shape[1], width)), np.empty((disturbance.shape[1], width))
-    path = np.empty((substeps, n, width))
-    for first in range(0, total, _BLOCK):
-        count = min(_BLOCK, total - first)
-        for rows, columns in ((x, xs), (human, us), (machine, ms), (disturbance, ds)):
-            _load(rows, first, columns, count)
-        if rates:
-            rate(plant, xs, us, ms, ds, path[0], count)
-        else:
-            advance(plant, xs, us, ms, ds, path, count)
-        for substep in range(substeps):
-            for i in range(count):
-                for r in range(n):
-                    out[substep, first + i, r] = path[substep, r, i]
+    if (count := math.prod(shape)) <= _BLOCK:
+        path = in_columns(plant, points, shape, substeps)
+        return np.ascontiguousarray(path.transpose(0, *range(2, path.ndim), 1))
+    rows = [np.broadcast_to(p, shape + p.shape[-1:]).reshape(count, p.shape[-1]) for p in points]
+    path = np.empty((substeps or 1, *rows[0].shape))
+    for first in range(0, count, _BLOCK):
+        block = [part[first : first + _BLOCK] for part in rows]
+        path[:, first : first + _BLOCK] = at_points(plant, block, substeps)
+    return path.reshape(len(path), *shape, -1)

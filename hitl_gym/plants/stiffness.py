@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.support.checks import Array
+from hitl_gym.support.differences import jacobian
 from hitl_gym.support.limits import MAX_ADAPTIVE_STEPS
 
 # Tolerances of `runge_kutta.integrate`, past which a copy is integrated again in shorter steps.
@@ -31,14 +33,10 @@ def default_substeps(rate: Callable[[Array], Array], limits: Box, dt: float) -> 
     )
     speeds = []
     for x in rng.uniform(near.low, near.high, (_PROBES, n)):
-        nudges = 1e-6 * near.half_widths
-        try:
-            rates = rate(np.vstack([x, x + np.diag(nudges)]))
-        except ValueError:  # outside the functions' domain
-            continue
-        if np.isfinite(rates).all():
-            jacobian = (rates[1:] - rates[0]) / nudges[:, None]
-            speeds.append(np.abs(np.linalg.eigvals(jacobian)).max())
+        # A state may be outside the functions' domain, or its rate not finite.
+        with suppress(ValueError), np.errstate(all="ignore"):
+            slopes = jacobian(rate, x, 1e-6 * near.half_widths)
+            speeds.append(np.abs(np.linalg.eigvals(slopes)).max())
     speed = float(np.median(speeds)) if speeds else 0.0
     if min(speeds, default=0.0) * dt > MAX_ADAPTIVE_STEPS / 2:
         raise ValueError(

@@ -3,13 +3,13 @@ import json
 import pickle
 import signal
 import tempfile
+import time
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from hitl_agents import Agent, LagrangianPPOAgent, PPOAgent, TD3Agent
-from hitl_agents.sb3 import watching
 from hitl_agents.sb3.ppo import ascend_multiplier
 from hitl_agents.sb3.tuned import DEFAULTS, TUNED, settings_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -44,10 +44,6 @@ def assert_same(agent, other):
 def ctrl_c_at_80(agent):
     if agent.steps == 80:
         signal.raise_signal(signal.SIGINT)
-
-
-def crash_at_120(agent):
-    return 1 / (agent.steps - 120) > 1
 
 
 def drifting(make=gym.make, A=0.5, **arguments):
@@ -102,7 +98,12 @@ def test_a_crash_resumes_from_the_last_checkpoint_and_logs_each_round_once(tmp_p
     def env():
         return hg.SafetyFilter(short(), risk=0.1)
 
-    monkeypatch.setattr(watching, "CHECKPOINT_SECONDS", 0.0)
+    def crash_at_120(agent):
+        hours.append(3600.0)  # so that a checkpoint is due after every round
+        return 1 / (agent.steps - 120) > 1
+
+    hours, clock = [], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(hours))
     with pytest.raises(ZeroDivisionError):
         small("ppo", env()).learn(160, folder=tmp_path, until=crash_at_120)
     assert Agent.load(tmp_path).steps in (40, 80, 120)

@@ -186,3 +186,18 @@ def test_a_stable_baselines_model_is_shown_what_it_was_trained_on(quick, tmp_pat
     model.save(tmp_path / "model.zip")
     with pytest.raises(ValueError, match=r"VecNormalize\.load"):
         return_of(PPO.load(tmp_path / "model.zip"))
+
+
+def test_flattening_what_is_flat_changes_nothing_for_a_new_or_a_stored_agent(tmp_path):
+    plain, flat = LQRAgent(bare()), wrappers.FlattenObservation(bare())
+    observation = flat.reset(seed=0)[0] + F(0.1)
+    vector = wrappers.vector.FlattenObservation(gym.make_vec(ID, 2))
+    older = LQRAgent(flat)
+    older.task.observation_wrappers.append("FlattenObservation")  # as 0.1.0 wrote it
+    older.save(tmp_path / "older.npz")
+    loaded = [Agent.load(tmp_path / "older.npz", env) for env in (flat, bare(), None)]
+    for agent in (LQRAgent(flat), LQRAgent(vector), *loaded):
+        np.testing.assert_array_equal(agent.predict(observation)[0], plain.predict(observation)[0])
+    with pytest.raises(ValueError, match="FlattenObservation hides"):
+        stacked = wrappers.FlattenObservation(wrappers.FrameStackObservation(bare(), 1))
+        LQRAgent(stacked).predict(observation)

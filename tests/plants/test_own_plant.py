@@ -2,11 +2,13 @@
 
 import math
 import pickle
+from functools import partial
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
+from hitl_agents import LQRAgent, MPCAgent
 
 import hitl_gym as hg
 
@@ -126,3 +128,44 @@ def test_a_plant_says_what_it_offers_and_refuses_with_the_alternative(boat):
     for offer in ("linear", "affine", "continuous"):
         with pytest.raises(ValueError, match=r"this needs .* Boat is not one; do that"):
             boat.require(offer, "this", "do that")
+
+
+class Leaky(hg.Plant):
+    affine = True
+
+    def next_state(self, x, human, machine, disturbance):
+        return [0.9 * x[0] / math.sqrt(1 + x[0] ** 2) + (human[0] + machine[0]) * math.cos(x[0])]
+
+
+def test_a_game_on_an_affine_plant_is_discrete_without_being_linear(boat):
+    game = hg.Game(plant := Leaky(states=1, inputs=1, dt=0.1))
+    solution, x = hg.solve_game(game), np.array([[-1.0], [0.3], [1.2]])
+    assert game.discrete and solution.converged
+    # Bellman's equation by brute force. The two players share the input equally.
+    grid, u = np.linspace(-2, 2, 801), np.linspace(-0.6, 0.6, 601)[:, None]
+    ends, value = plant.step(grid[:, None], u[..., None], u[..., None])[..., 0], 0 * grid
+    for _ in range(30):
+        value = (grid**2 + 2 * u**2 + np.interp(ends, grid, value)).min(axis=0)
+    np.testing.assert_allclose(solution.value(x), np.interp(x[:, 0], grid, value), rtol=2e-3)
+    with pytest.raises(ValueError, match="paper's critic needs a LinearPlant"):
+        hg.solve_game(game, "paper")
+    with pytest.raises(ValueError, match="a game needs a plant that is affine"):
+        hg.Game(boat)
+
+
+class Disc(hg.SafeSet):
+    def margin(self, x):
+        return 1 - x[0] ** 2 - x[1] ** 2
+
+
+@pytest.mark.parametrize("kind", [LQRAgent, MPCAgent])
+def test_lqr_and_mpc_steer_it_in_a_box_and_refuse_a_set_that_is_not_convex(boat, kind):
+    make = partial(gym.make, "hitl/SharedControl-v0", plant=boat, human=hg.ConstantHuman([0.3]))
+    env = make(safe_set=hg.Box([-1, -2], [1, 2]))
+    agent, state, (observation, _) = kind(env), None, env.reset(seed=0)
+    for _ in range(60):  # alone, the human leaves within 40 steps
+        action, state = agent.predict(observation, state)
+        observation, *_, info = env.step(action)
+        assert not info["cost"]
+    with pytest.raises(ValueError, match=r"LQR or MPC needs a convex safe set.*agent that learns"):
+        kind(make(safe_set=Disc(), start=[0, 0]))

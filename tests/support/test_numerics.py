@@ -4,6 +4,7 @@ import pytest
 from scipy import special, stats
 
 from hitl_gym.support import elementary, noise
+from hitl_gym.support.differences import jacobian
 from hitl_gym.support.normal import normal_cdf, normal_density, normal_quantile
 
 
@@ -32,13 +33,26 @@ def test_the_normal_distribution_matches_scipy(rng):
     np.testing.assert_allclose(each(normal_density, z), stats.norm.pdf(z), rtol=1e-12)
 
 
-def test_the_bits_are_splitmix64():
-    key, mask = 1234567, (1 << 64) - 1
-    for slot in range(5):
-        z = (key + (slot + 1) * 0x9E3779B97F4A7C15) & mask
-        z = ((z ^ z >> 30) * 0xBF58476D1CE4E5B9) & mask
-        z = ((z ^ z >> 27) * 0x94D049BB133111EB) & mask
-        assert noise.random_bits(np.uint64(key), slot) == z ^ z >> 31
+def test_the_bits_are_the_published_outputs_of_splitmix64():
+    # From the seed 1234567, as in Rosetta Code's task "Pseudo-random numbers/Splitmix64".
+    assert [noise.random_bits(np.uint64(1234567), slot) for slot in range(5)] == [
+        6457827717110365317,
+        3203168211198807973,
+        9817491932198370423,
+        4593380528125082431,
+        16408922859458223821,
+    ]
+
+
+def test_central_differences_are_exact_for_a_quadratic_at_a_stack_of_points(rng):
+    def function(z):
+        return np.stack([z[..., 0] * z[..., 1], z[..., 2] ** 2], axis=-1)
+
+    points = rng.normal(size=(4, 5, 3))
+    (x, y, z), zero = points.T, np.zeros((5, 4))
+    exact = np.array([[y, x, zero], [zero, zero, 2 * z]]).transpose(3, 2, 0, 1)
+    for steps in (np.array([0.1, 0.5, 2.0]), rng.uniform(0.1, 1, points.shape)):
+        np.testing.assert_allclose(jacobian(function, points, steps), exact, atol=1e-12)
 
 
 def test_noise_is_normal_and_independent_across_seeds_steps_and_slots():

@@ -14,7 +14,6 @@ from hitl_agents.regulator import Regulator
 from hitl_agents.scales import centre_of, parts_of
 from hitl_agents.soft_faces import SoftFaces
 from hitl_agents.task import AnyEnv
-from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.support.checks import Array, as_count, as_probability
 from hitl_gym.support.limits import MAX_AGENT_NUMBERS, MAX_HORIZON
 
@@ -83,7 +82,7 @@ class MPCAgent(Agent):
         self._carried = self._move_at[np.minimum(np.append(0, self._ends[:-1]) + 1, horizon - 1)]
         self._units = np.tile(model.scale[machine], len(self._ends))
         self._shared = None
-        if isinstance(plant, LinearPlant):  # then it is the same along any path
+        if plant.linear is not None:  # then it is the same along any path
             self._shared = self._about(np.zeros((*slopes.shape, 1)), np.zeros(0))
 
     def act(

@@ -18,7 +18,7 @@ def axes_for(game: Game, nodes: int, inner: Array, outer: Array) -> Array:
 
     Each is even out to about `inner`. One with no bound then spreads geometrically to `outer`.
     """
-    box, stops = game.safe_set.bounding_box(), game.plant.state_limits
+    box, limits = game.safe_set.bounding_box(), game.plant.state_limits
     even = np.linspace(-1.0, 1.0, nodes)[:, None]
     # With a cost on x the best path may run along a bound, where crowding gains nothing.
     depth = 2.0 * np.sinh(2.2 if game.cost == "barrier" else 1.8)
@@ -29,10 +29,10 @@ def axes_for(game: Game, nodes: int, inner: Array, outer: Array) -> Array:
     axes = stretch.inverse(s).T.copy()
     axes[:, 0] = np.where(np.isfinite(box.low), box.low, axes[:, 0])
     axes[:, -1] = np.where(np.isfinite(box.high), box.high, axes[:, -1])
-    for axis, ends in zip(axes, np.transpose([stops.low, stops.high]), strict=True):
-        for stop in ends[(axis[0] < ends) & (ends < axis[-1])]:
-            if 0 < (nearest := np.abs(axis - stop).argmin()) < nodes - 1 and axis[nearest] != 0:
-                axis[nearest] = stop
+    for axis, ends in zip(axes, np.transpose([limits.low, limits.high]), strict=True):
+        for limit in ends[(axis[0] < ends) & (ends < axis[-1])]:
+            if 0 < (nearest := np.abs(axis - limit).argmin()) < nodes - 1 and axis[nearest] != 0:
+                axis[nearest] = limit
     return axes
 
 
@@ -53,7 +53,7 @@ def extents_of(problem: ControlProblem, P: Array, K: Array) -> tuple[Array, Arra
     """How far from the origin a grid has to be fine, and how far it has to reach, (n,) each.
 
     Both come from growing the ellipse xᵀPx = c under u = −Kx: it is fine until an input saturates,
-    and reaches well past where the motion stops being linear. Sizes are counted from the first
+    and reaches well past where the motion limits being linear. Sizes are counted from the first
     limit or bound that is met, so units do not matter. With neither, they are counted from 1.
     """
     game, (A, B, _), spread = problem.game, problem.linearisation, np.linalg.inv(P)

@@ -50,8 +50,8 @@ def check_grid(critic: Critic, table: Table, reach: Array, seed: int) -> Finding
     """
     quadratic, axes, factor, change, ceiling, _ = table
     game, x, (n, nodes) = critic.problem.game, points_of(axes), axes.shape
-    box, stops, values = game.safe_set.bounding_box(), game.plant.state_limits, critic.value(x)
-    real = ((stops.low <= x) & (x <= stops.high)).all(axis=1)
+    box, limits, values = game.safe_set.bounding_box(), game.plant.state_limits, critic.value(x)
+    real = ((limits.low <= x) & (x <= limits.high)).all(axis=1)
     far = (np.isinf(box.low) & (x < -_INNER * reach)) | (np.isinf(box.high) & (x > _INNER * reach))
     level = values[real & far.any(axis=1)].min(initial=np.inf)
     eligible = real & (values <= level) & (game.faces @ x.T <= _EDGE).all(axis=0)
@@ -62,7 +62,7 @@ def check_grid(critic: Critic, table: Table, reach: Array, seed: int) -> Finding
     between = [
         np.interp(row, np.arange(nodes), axis) for row, axis in zip(places, axes, strict=True)
     ]
-    starts = stops.clip(np.transpose(between))
+    starts = limits.clip(np.transpose(between))
     paths = payments(critic, starts)
 
     sound = (eligible & (change <= AGREEMENT) & (factor < ceiling / 10)).reshape((nodes,) * n)

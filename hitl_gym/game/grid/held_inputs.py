@@ -45,7 +45,7 @@ class Holder:
     def steadied(self, x: Array, inputs: Array) -> Array:
         """`inputs`, changed in place where holding them nears a bound or is wasteful."""
         game = self.problem.game
-        path = game.motion.paths(x, inputs.T[:, None])[:, :, 0]
+        path = game.motion.paths(x, inputs)
         values = evaluate(self._landing.surface, np.concatenate([x, path[-1].T]))
         spent = game.plant.dt * game.cost_at(x) + quadratic_form(self._effort.weight, inputs)
         rough = (1 - _OF_STEP) * spent + values[len(x) :] > (1 + _OF_VALUE) * values[: len(x)]

@@ -23,13 +23,13 @@ class Landing(NamedTuple):
 
     surface: Surface
     faces: Array  # the safe set is faces·x ≤ 1
-    low: Array  # the state's stops
+    low: Array  # the state's limits
     high: Array
 
     @classmethod
     def of(cls, game: Game, surface: Surface) -> "Landing":
-        stops = game.plant.state_limits
-        return cls(surface, game.faces, stops.low.copy(), stops.high.copy())
+        limits = game.plant.state_limits
+        return cls(surface, game.faces, limits.low.copy(), limits.high.copy())
 
 
 def best_inputs(

@@ -30,15 +30,15 @@ class Upwind:
         discount: float,
         axes: Array,
     ) -> None:
-        (n, nodes), x, stops = axes.shape, points_of(axes), problem.game.plant.state_limits
+        (n, nodes), x, limits = axes.shape, points_of(axes), problem.game.plant.state_limits
         self.effort, self.terms, self.axes, self.discount = problem.effort, terms, axes, discount
         self._q = quadratic.at(x)
         indices = np.arange(nodes**n, dtype=np.uint32).reshape((nodes,) * n)
         beside = [np.clip(np.arange(nodes) + side, 0, nodes - 1) for side in (-1, 1)]
         neighbours = [[indices.take(b, k).ravel() for k in range(n)] for b in beside]
         self._neighbours: Array = np.array(neighbours)
-        # A state that rests against a stop does not move towards it.
-        passable = np.array([(x > stops.low).T, (x < stops.high).T])
+        # A state that rests against a limit does not move towards it.
+        passable = np.array([(x > limits.low).T, (x < limits.high).T])
         gaps = points_of(np.diff(axes, prepend=np.inf)).T, points_of(np.diff(axes, append=np.inf)).T
         # On each side, ∇V = w·slope + reach·(the neighbour's w − w).
         self._slope = passable * (2 * quadratic.P @ x.T)

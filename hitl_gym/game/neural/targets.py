@@ -55,7 +55,7 @@ class Course(NamedTuple):
         game, inputs = self.problem.game, policy(x, hold)
         # Where a policy runs away, or the dynamics fail, the state stays finite and dear.
         far = 10 * self.scale[:, None]
-        moved = game.motion.paths(x, inputs.T[:, None], hold)[:, :, 0].clip(-far, far)
+        moved = game.motion.paths(x, inputs, hold).clip(-far, far)
         path = np.concatenate([x.T, *moved], axis=1)
         depth = (game.faces @ path).max(axis=0, initial=_INNER)
         rates = game.cost_at((path * (_INNER / depth)).T) + self.penalty * (depth - _INNER) ** 2

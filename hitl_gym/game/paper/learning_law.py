@@ -28,6 +28,8 @@ class LearningLaw(Immutable):
 
     def __init__(self, problem: ControlProblem) -> None:
         game = problem.game
+        if game.discrete:
+            game.plant.require("linear", "in discrete time the paper's critic", "leave critic out")
         self.problem = problem
         self.coordinates = Barrier.identity(game.plant.n_states) if game.discrete else game.barrier
         self.pairs = np.triu_indices(self.coordinates.dimension)
@@ -67,9 +69,8 @@ class LearningLaw(Immutable):
     def motion(self, weights: Array, records: Records) -> tuple[Array, Array]:
         """ẋ (or x⁺) under the critic's inputs, (k, n), and the running cost, (k,)."""
         (drift, gain, cost), u = records.terms, self.inputs(weights, records)
-        return drift + np.einsum("knm,km->kn", gain, u), cost + quadratic_form(
-            self.problem.effort.weight, u
-        )
+        effort = quadratic_form(self.problem.effort.weight, u)
+        return drift + np.einsum("knm,km->kn", gain, u), cost + effort
 
     def bellman_error(self, weights: Array, records: Records) -> tuple[Array, Array]:
         """ω (k, p), and e = Wᵀω + r (k,), each divided by 1 + ωᵀω."""

@@ -20,6 +20,7 @@ from hitl_gym.support.kernels import OPTIONS, inlined, kernel
 LARGEST_STATE = 1e15
 """A diverging state stops here, so that it and its square stay finite in float32."""
 
+_PART: Any = OPTIONS | {"forceinline": True}
 _BLOCK = 2048  # points that are turned into columns at once, so that they stay in the cache
 # Kernels hold code from this file without importing it, so it must count in their cached names.
 _CALLS = zlib.crc32(Path(__file__).with_name("jit").joinpath("calls.py").read_bytes())
@@ -36,11 +37,11 @@ class PlantModel(NamedTuple):
     high: Array
 
 
-def _integrate(plant: PlantModel, given: Any, out: Array, count: int, substeps: int) -> None:
+def _integrate(plant: PlantModel, given: Any, out: Array, count: int, substeps: Any) -> None:
     """In a kernel, `jit.calls.integrate`. A linear plant's kernels are compiled without it."""
 
 
-@overload(_integrate, strict=False, jit_options=OPTIONS | {"forceinline": True})
+@overload(_integrate, strict=False, jit_options=_PART)
 def _compile_integrate(plant: Any, given: Any, out: Any, count: Any, substeps: Any) -> Any:
     if plant.types[1].signed:
         return lambda plant, given, out, count, substeps: None

@@ -51,12 +51,11 @@ def test_a_grid_too_coarse_for_its_game_is_not_converged():
     assert solution.status == "not_converged" and solution.residual > 0.1
 
 
-def test_the_default_grid_is_refined_if_it_does_not_agree(monkeypatch):
-    monkeypatch.setattr("hitl_gym.game.grid.critic._NODES", {2: 33})
-    game = hg.Game(sledge(), Q=[1e5, 1])
-    assert not hg.solve_game(game, nodes=33).converged
-    solution = hg.solve_game(game)
-    assert solution.converged and solution.critic.axes.shape == (2, 65)
+def test_the_default_grid_is_refined_if_it_does_not_agree():
+    game, poor = hg.Game(sledge(), Q=[1e5, 1]), [30, 1]
+    assert not hg.solve_game(game, scale=poor, nodes=257).converged
+    solution = hg.solve_game(game, scale=poor)
+    assert solution.converged and solution.critic.axes.shape == (2, 513)
 
 
 def test_every_state_of_the_papers_box_that_is_called_checked_pays_its_value(rng):

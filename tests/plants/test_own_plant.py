@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from functools import partial
+from dataclasses import replace
 
 import cloudpickle
 import gymnasium as gym
@@ -160,12 +160,13 @@ class Disc(hg.SafeSet):
 
 @pytest.mark.parametrize("kind", [LQRAgent, MPCAgent])
 def test_lqr_and_mpc_steer_it_in_a_box_and_refuse_a_set_that_is_not_convex(boat, kind):
-    make = partial(gym.make, "hitl/SharedControl-v0", plant=boat, human=hg.ConstantHuman([0.3]))
-    env = make(safe_set=hg.Box([-1, -2], [1, 2]))
+    human, box = hg.ConstantHuman([0.3]), hg.Box([-1, -2], [1, 2])
+    env = gym.make("hitl/SharedControl-v0", plant=boat, human=human, safe_set=box)
     agent, state, (observation, _) = kind(env), None, env.reset(seed=0)
-    for _ in range(60):  # alone, the human leaves within 40 steps
+    for _ in range(60):  # alone, the human leaves within 50 steps
         action, state = agent.predict(observation, state)
         observation, *_, info = env.step(action)
         assert not info["cost"]
+    env.unwrapped.present_as(replace(env.unwrapped.scenario, safe_set=Disc()))
     with pytest.raises(ValueError, match=r"LQR or MPC needs a convex safe set.*agent that learns"):
-        kind(make(safe_set=Disc(), start=[0, 0]))
+        kind(env)

@@ -15,7 +15,7 @@ from hitl_gym.plants.margin import Margin, lower_each_part
 from hitl_gym.reach.monte_carlo.bounds import UNDECIDED, bind_bounds
 from hitl_gym.reach.monte_carlo.rollouts import RiskQuery, Rollouts
 from hitl_gym.support.checks import Array
-from hitl_gym.support.kernels import inlined, kernel, stage
+from hitl_gym.support.kernels import in_order, inlined, kernel, stage
 
 _GROUPS, _LEAST_GROUP = 8, 16
 # Margins, in a group's largest deviation from its mean, which is about 2 standard deviations.
@@ -57,8 +57,7 @@ class SampledRisk:
         if self._plan():
             for each in self._rounds:
                 while each.choose():
-                    for run in each.stages:
-                        run()
+                    each.run()
 
 
 class _Round:
@@ -80,7 +79,7 @@ class _Round:
         seen = (np.full((margin.parts, futures.size), np.inf), np.zeros(futures.size))
         note = stage(_note, margin, futures.path, futures.cost, np.zeros_like(futures.state), seen)
         self.choose = stage(_choose, sampler[0], kinds, cursor, rollouts.chosen, seen)
-        self.stages = (
+        self.run = in_order(
             *rollouts.fork,
             *(run for step in rollouts.steps for run in (*step, note)),
             stage(_judge, sampler, cursor, rollouts.chosen, seen, group, np.zeros(margin.parts)),

@@ -7,15 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Limits
-from hitl_gym.geometry.polytope import Polytope
-from hitl_gym.geometry.safe_set import as_safe_set
+from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.plants.integrator import PlantModel, add_product, rate
 from hitl_gym.support.checks import Array, as_array, as_positive
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import inlined
 from hitl_gym.support.labels import unlabel
-from hitl_gym.support.portable import Portable
+from hitl_gym.support.portable import Portable, of_state_and_parameters
 
 if TYPE_CHECKING:
     from hitl_gym.plants.base import Plant
@@ -28,7 +27,7 @@ class Backup(Immutable):
     plant's parameters, or a constant input such as full braking. With `gain` (inputs, n) the input
     is that constant less gain·(x − target). It is always clipped to the machine's limits.
 
-    The terminal set, a `Box` or `Polytope`, need not be invariant. From anywhere in it, the
+    The terminal set, which may be any `SafeSet`, need not be invariant. From anywhere in it, the
     controller must keep the plant safe for ever, whatever the human and the disturbances do. A
     filter checks that when it is built, unless it can prove the recovery safe without the set.
 
@@ -40,7 +39,7 @@ class Backup(Immutable):
         self,
         controller: Callable[..., Any] | ArrayLike = 0.0,
         *,
-        terminal_set: Polytope | Limits,
+        terminal_set: SafeSet | Limits,
         horizon: float,
         gain: ArrayLike | None = None,
         target: ArrayLike = 0.0,
@@ -100,13 +99,8 @@ class Backup(Immutable):
     def inputs(self, plant: "Plant", states: Array) -> Array:
         """The controller's inputs for `states` (k, n), before they are clipped."""
         if isinstance(self.controller, Portable):
-            from hitl_gym.plants.jit.compile import of_state_and_parameters
-
-            law, parameters = (
-                of_state_and_parameters(self.controller.function),
-                plant.model.parameters,
-            )
-            return np.array([np.ravel(law(x, parameters)) for x in states], dtype=float)
+            law, p = of_state_and_parameters(self.controller.function), plant.model.parameters
+            return np.array([np.ravel(law(x, p)) for x in states], dtype=float)
         gain, offset = self.affine(plant)
         return offset + states @ gain.T
 
@@ -117,14 +111,16 @@ class Backup(Immutable):
         if not isinstance(self.controller, Portable):
             gain, offset = self.affine(plant)
             return PlantModel(np.ascontiguousarray(gain), 0, offset, *ends)
-        from hitl_gym.plants.jit.compile import compile_rate, of_state_and_parameters
+        from hitl_gym.plants.jit.compile import compile_rate
 
         function, padding = of_state_and_parameters(self.controller.function), (0.0,) * (n - m)
         parameters, nothing = plant.model.parameters, np.zeros((n, 0))
         # Padded to n numbers, the controller compiles as the drift of a plant with no inputs.
         drift = Portable(lambda x, p: (function(x, p), padding))
         sizes = (n, 0, 0, 0, len(parameters))
-        address = compile_rate((drift, nothing, nothing, nothing), sizes, parameters)
+        address = compile_rate(
+            (drift, nothing, nothing, nothing), sizes, parameters, owner="backup"
+        )
         return PlantModel(np.zeros((0, 0)), address, parameters, *ends)
 
 

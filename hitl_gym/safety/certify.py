@@ -3,7 +3,6 @@
 import hashlib
 import pickle
 from contextlib import suppress
-from typing import cast
 
 import cloudpickle
 import numpy as np
@@ -36,29 +35,29 @@ def certify(problem: SafetyProblem, method: str | None = None) -> Certificate:
 
 def _suited(problem: SafetyProblem) -> list[str]:
     plant = problem.plant
-    linear, fits_grid = isinstance(plant, LinearPlant), plant.n_states <= MAX_GRID_STATES
+    linear, fits_grid = plant.linear, plant.n_states <= MAX_GRID_STATES
     if linear and plant.delay:
         return ["polytope"]
     if plant.backup is not None:
         return ["backup"]
-    if linear:
-        if not (fits_grid and _meets_stops(problem)):
+    if linear and problem.safe_set.convex:
+        if not (fits_grid and _meets_state_limits(problem, linear)):
             return ["polytope"]
-        unsteered = unsteered_states(cast(LinearPlant, plant), problem.safe_set.halfspaces()[0])
+        unsteered = unsteered_states(linear, problem.safe_set.halfspaces()[0])
         has_range = np.isfinite(plant.state_range.half_widths[unsteered]).any()
         return ["polytope", "grid"] if has_range else ["grid", "polytope"]
     return ["grid" if fits_grid else "backup"]
 
 
-def _meets_stops(problem: SafetyProblem) -> bool:
-    """Whether a safe state can rest against a stop, where a linear plant ceases to be linear.
+def _meets_state_limits(problem: SafetyProblem, plant: LinearPlant) -> bool:
+    """Whether a safe state can rest against a state limit, where the plant ceases to be linear.
 
-    The stops of a state that nobody steers only give its range.
+    The limits of a state that nobody steers only give its range.
     """
-    safe, (H, h) = problem.safe_set.halfspaces(), problem.plant.state_limits.halfspaces()
-    steered = H[:, ~unsteered_states(cast(LinearPlant, problem.plant), safe[0])].any(axis=1)
-    stops = zip(H[steered], h[steered], strict=True)
-    return any(support(safe, normal) >= offset for normal, offset in stops)
+    safe, (H, h) = problem.safe_set.halfspaces(), plant.state_limits.halfspaces()
+    steered = H[:, ~unsteered_states(plant, safe[0])].any(axis=1)
+    limits = zip(H[steered], h[steered], strict=True)
+    return any(support(safe, normal) >= offset for normal, offset in limits)
 
 
 def _certified(problem: SafetyProblem, methods: list[str]) -> Certificate:
@@ -80,12 +79,14 @@ def _first_built(problem: SafetyProblem, methods: list[str]) -> Certificate:
 def _build(problem: SafetyProblem, method: str) -> Certificate:
     plant = problem.plant
     if method == "polytope":
-        if not isinstance(plant, LinearPlant):
-            raise ValueError("method='polytope' needs a LinearPlant; leave method out")
+        linear = plant.require("linear", "method='polytope'", "leave method out")
+        problem.safe_set.halfspaces_for(
+            "the polytope filter", "the other methods take any set, if the plant has no delay"
+        )
         try:
             return PolytopeCertificate(problem)
         except NoGuaranteeError:
-            if not _meets_stops(problem):
+            if not _meets_state_limits(problem, linear):
                 raise
         raise NoGuaranteeError(
             "no invariant polytope keeps this plant safe and clear of its state_limits, which that "
@@ -102,26 +103,23 @@ def _build(problem: SafetyProblem, method: str) -> Certificate:
         return GridCertificate(problem)
     if plant.backup is None:
         raise NoGuaranteeError(
-            f"this filter needs a backup, as does any nonlinear plant of more than "
-            f"{MAX_GRID_STATES} states; give the plant backup=Backup(controller, terminal_set=..., "
-            "horizon=...)"
+            f"this filter needs a backup, as does any plant of more than {MAX_GRID_STATES} states "
+            "that is nonlinear or has a safe set that is not convex; give the plant "
+            "backup=Backup(controller, terminal_set=..., horizon=...)"
         )
     return BackupCertificate(problem, plant.backup)
 
 
 def _fingerprint(problem: SafetyProblem, methods: list[str]) -> bytes | None:
     """What the problem is made of, and how its plant moves. None if it cannot be told."""
-    plant, region = problem.plant, problem.region
-    sight = problem.human_first, problem.sees_pending
+    plant, sight = problem.plant, (problem.human_first, problem.sees_pending)
     try:
         parts = cloudpickle.dumps((plant, problem.safe_set, sight, methods))
     except (pickle.PicklingError, TypeError, ValueError):
         return None
     # A function pickles as its name, which says nothing of the globals that it was compiled with.
-    rng = np.random.default_rng(0)
-    boxes = (region, plant.human_limits, plant.action_limits, plant.disturbance_limits)
-    probes = [rng.uniform(box.low, box.high, (256, box.dimension)) for box in boxes]
-    moves = [plant.step(*probes)]
+    probes = problem.samples(problem.region, 256)
+    moves = [plant.step(*probes), problem.boundary.curve(probes[0].T)[:, None]]
     if plant.backup is not None:
         moves.append(plant.backup.inputs(plant, probes[0]))
     return hashlib.sha256(parts + np.hstack(moves).tobytes()).digest()

@@ -1,5 +1,6 @@
 """What a filter is asked to do: once when it is built, and then at each step."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import IntEnum
@@ -9,14 +10,20 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from hitl_gym.geometry.box import Box, as_box
-from hitl_gym.geometry.halfspaces import Faces, scaled_faces
 from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
-from hitl_gym.safety.excursion import excursion
+from hitl_gym.plants.integrator import PlantModel
+from hitl_gym.plants.sampling import sampled
+from hitl_gym.safety.boundary import Boundary
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage
 from hitl_gym.support.limits import MAX_CORNERS
+
+_RUNS = 64  # of an excursion
+_SCATTERED = 16_384  # states among which a safe one is looked for
+# For so many inputs: how many values of each are tried, at first and when in doubt.
+_LEVELS = {1: (9, 33), 2: (5, 9), 3: (3, 5), 4: (3, 3), 5: (3, 3)}
 
 
 class SafetyProblem:
@@ -35,6 +42,10 @@ class SafetyProblem:
                     f"unbounded; give the plant {name}=(low, high)"
                 )
         self.plant, self.safe_set, self.human_first = plant, safe_set, human_first
+        self.input_limits = plant.human_limits, plant.action_limits, plant.disturbance_limits
+        self.boundary = Boundary.of(safe_set)
+        # Otherwise the worst input of a step may lie between the limits.
+        self.corners_suffice = plant.affine and safe_set.convex
         # The bounds that a grid adds where the safe set is open or loose.
         self.walls = as_box(None, "walls", plant.n_states)
         self.sees_pending = bool(plant.delay) and (sees_pending or human_first)
@@ -59,10 +70,10 @@ class SafetyProblem:
     @cached_property
     def known_bounds(self) -> Box:
         """The box around the safe states that the plant can be in. It may be unbounded."""
-        box, stops = self.safe_set.bounding_box(), self.plant.state_limits
-        low, high = np.maximum(box.low, stops.low), np.minimum(box.high, stops.high)
+        box, limits = self.safe_set.bounding_box(), self.plant.state_limits
+        low, high = np.maximum(box.low, limits.low), np.minimum(box.high, limits.high)
         if (low >= high).any():
-            raise ValueError(f"the safe set lies outside the plant's state_limits, {stops}")
+            raise ValueError(f"the safe set lies outside the plant's state_limits, {limits}")
         return Box(low, high)
 
     @cached_property
@@ -74,6 +85,7 @@ class SafetyProblem:
         closed = np.isfinite(box.half_widths)
         start = self.anchor.copy()
         start[closed] = (box.low[closed] + box.high[closed]) / 2
+        start = self.safe_near(start)
         reach = 1.5 * self._reach_from(start)
         return Box(
             np.where(np.isfinite(box.low), box.low, start - reach),
@@ -86,7 +98,23 @@ class SafetyProblem:
         usual = self.plant.state_range
         known = np.isfinite(usual.half_widths)
         middle = np.where(known, usual.low, 0.0) / 2 + np.where(known, usual.high, 0.0) / 2
-        return self.known_bounds.clip(middle)
+        return self.safe_near(middle)
+
+    def safe_near(self, x: Array) -> Array:
+        """`x` within `known_bounds`, or if that is in an obstacle, a roomy state near it."""
+        box, curve = self.known_bounds, self.boundary.curve
+        x = box.clip(x)
+        if self.safe_set.convex or curve(x[:, None]) > 0:
+            return x
+        states = box.scatter(_SCATTERED)
+        states = states[curve(states.T) > 0]
+        if not len(states):
+            raise NoGuaranteeError(
+                f"the margin of {self.safe_set!r} is above 0 at none of {_SCATTERED:,} states in "
+                f"{box}; check its sign, or give the set a bounding_box() that fits it closely"
+            )
+        near = states[np.argsort(np.linalg.norm(states - x, axis=1))[: 1 + len(states) // 10]]
+        return near[curve(near.T).argmax()]
 
     @cached_property
     def reach(self) -> Array:
@@ -98,27 +126,74 @@ class SafetyProblem:
         It is at least the width of the plant's `state_range`.
         """
         usual = np.nan_to_num(2 * self.plant.state_range.half_widths, posinf=0.0)
-        reach = np.maximum(excursion(self.plant, self.safe_set, start, 100), usual)
+        reach = np.maximum(self.excursion(start, 100), usual)
         return np.where(reach > 0, reach, 1.0)
 
-    def scaled(self, faces: Faces) -> Faces:
-        """The same faces, such that h − Hx is a distance in half-widths of `region`."""
-        return scaled_faces(faces, self.region.half_widths)
+    def samples(self, box: Box, count: int) -> list[Array]:
+        """Seeded states in `box`, and the three inputs within their limits."""
+        rng = np.random.default_rng(0)
+        boxes = (box, *self.input_limits)
+        return [rng.uniform(each.low, each.high, (count, each.dimension)) for each in boxes]
 
-    def corners(self, human: bool = True) -> Array:
-        """Each corner of the human's and the disturbances' limits, as 0 or 1 for each input.
+    def in_parts(self, parts: int) -> tuple[PlantModel, int]:
+        """A model of a part of a step, and how many such make one. A discrete step stays whole."""
+        plant, dt = self.plant, self.plant.dt / parts
+        if parts == 1 or not plant.continuous:
+            return plant.model, 1
+        if plant.linear is None:
+            return plant.model._replace(dt=dt), parts
+        matrix = np.ascontiguousarray(sampled(np.asarray(plant.linear.rates), dt))
+        matrix.flags.writeable = plant.model.matrix.flags.writeable
+        return plant.model._replace(matrix=matrix, dt=dt), parts
 
-        Without `human`, the human's inputs stay at 0.
-        """
+    def excursion(self, start: Array, steps: int) -> Array:
+        """How far each state (n,) gets from `start` under full inputs, while the plant is safe."""
+        rng = np.random.default_rng(0)
+        inputs = [
+            np.where(rng.random((_RUNS, limits.dimension)) < 0.5, limits.low, limits.high)
+            for limits in self.input_limits
+        ]
+        x, furthest = np.tile(start, (_RUNS, 1)), np.zeros(len(start))
+        for _ in range(steps):
+            moved = self.plant.step(x, *inputs)
+            moved = np.where(np.isnan(moved), x, moved)
+            furthest = np.maximum(furthest, np.abs(moved - start).max(axis=0))
+            x = np.where(self.safe_set.contains(moved)[:, None], moved, x)
+        return furthest
+
+    def levels(self, inputs: int, fine: bool = False) -> int:
+        """How many values of each of so many inputs to try, from one limit to the other."""
+        if self.corners_suffice:
+            return 3 if fine and inputs <= 3 else 2
+        first, doubted = _LEVELS.get(inputs, (2, 2))
+        return doubted if fine else min(first, 3) if self.plant.affine else first
+
+    @cached_property
+    def unseen(self) -> Array:
+        """Which of the human's inputs and the disturbances the machine has to act without."""
         plant = self.plant
-        varied = plant.n_human * human + plant.n_disturbances
-        if 2**varied > MAX_CORNERS:
+        return np.repeat([not self.human_first, True], [plant.n_human, plant.n_disturbances])
+
+    def lattice(self, varied: Array, fine: bool = False, levels: int | None = None) -> Array:
+        """Points (k, inputs) as shares of the inputs' limits, which are 0 unless `varied`."""
+        if 2 ** (count := int(varied.sum())) > MAX_CORNERS:
             raise ValueError(
-                f"this filter tries every corner of {varied} human inputs and disturbances, past "
+                f"this filter tries every corner of {count} human inputs and disturbances, past "
                 f"the limit of {MAX_CORNERS} corners; merge those that act alike"
             )
-        ends = Box(np.zeros(varied), np.ones(varied)).vertices()
-        return np.pad(ends, ((0, 0), (0 if human else plant.n_human, 0)))
+        shares = np.linspace(0.0, 1.0, levels or self.levels(count, fine))
+        return np.array(list(itertools.product(*(shares if v else [0.0] for v in varied))))
+
+    def seen_humans(self, fine: bool = False) -> Array:
+        """A lattice (k, inputs) of what a human who is first may do."""
+        limits = self.plant.human_limits
+        shares = self.lattice(np.full(limits.dimension, self.human_first), fine)
+        return (1 - shares) * limits.low + shares * limits.high
+
+
+def at_shares(box: Box, shares: Array) -> Array:
+    """The points that lie these `shares` (..., n) of the way from its low side to its high one."""
+    return box.low + 2 * box.half_widths * shares
 
 
 def in_words(names: Sequence[str], ranges: Box) -> str:

@@ -1,9 +1,12 @@
 """The nearest safe input, where safety can only be tried out, as on a nonlinear plant.
 
-A judge gives the clearance of a trial input, which is safe from 0 up. From an unsafe proposal the
-search climbs the clearance's gradient by secant steps, which reach the nearest safe input from
-outside where the clearance is concave. Failing that it tries ways out, and closes in along a line.
+A judge gives the margin of a trial input, which is safe from 0 up. From an unsafe proposal the
+search climbs the margin's gradient by secant steps, which reach the nearest safe input from
+outside where the margin is concave. Failing that it tries ways out, and closes in along a line.
 Each column goes through its own phases, and all those that are unfinished are judged together.
+
+Starts and actions pass a strict test, and the plant can then come to a state that only passes a
+lenient one. The guarantee rests on the latter, so an answer of `OUTSIDE` has an `appeal`.
 """
 
 import math
@@ -13,29 +16,31 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.base import Plant
-from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, FilterBuffers
+from hitl_gym.plants.integrator import PlantModel, advance
+from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, FilterBuffers, at_shares
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
 
 _PROPOSAL, _SLOPE, _CLIMB, _ESCAPE, _LINE, _DONE = range(6)
-# Rows of the memory: the phase, the trials made in it, the clearances of the best and of the last
+# Rows of the memory: the phase, the trials made in it, the margins of the best and of the last
 # unsafe input, how many trials in a row were safe (or, negative, unsafe), the last move (a climb by
 # the gradient, or a share of the line), and the climb before it with what it gained for each unit.
-_PHASE, _TRIES, _GOOD, _BAD, _RUN, _MOVED, _EARLIER, _YIELD = range(8)
+# The last is the status that the column came with.
+_PHASE, _TRIES, _GOOD, _BAD, _RUN, _MOVED, _EARLIER, _YIELD, _ASKED = range(9)
 _SAFE, _UNSAFE, _GRADIENT = range(3)
 _LOW, _HIGH, _SCALE = range(3)
 _CLIMB_TRIES, _LINE_TRIES = 5, 10
 _PROBE, _RESOLUTION = 0.02, 4e-3  # of an input, as shares of its larger limit
-_NEARLY = -0.05  # a clearance
+_NEARLY = -0.05  # a margin
 
 
 class Candidates(NamedTuple):
-    """A judge writes `clearance` for the first `columns[-1]` columns that `columns` lists."""
+    """A judge writes `margin` for the first `columns[-1]` columns that `columns` lists."""
 
     columns: Array  # (batch + 1,)
     machine: Array  # (inputs, batch); NaN asks a judge for its own way out, which it writes here
-    clearance: Array  # (batch,)
+    margin: Array  # (batch,)
 
     @classmethod
     def of(cls, buffers: FilterBuffers) -> "Candidates":
@@ -47,24 +52,21 @@ class Search(NamedTuple):
     """`escapes` (k, inputs) are the ways out.
 
     If one is nearly safe, each input is moved both ways from the best so far, by an eighth of its
-    range and then by half as much, `halvings` times in all. If still none is safe the best is
-    taken, which keeps the guarantee down to a clearance of −`reserve`.
+    range and then by half as much, `halvings` times in all. If still none is safe, the best is
+    taken.
     """
 
     escapes: Array
-    reserve: float
     halvings: int
     bounds: Array
     memory: Array
     points: Array
 
     @classmethod
-    def of(
-        cls, buffers: FilterBuffers, limits: Box, escapes: Array, reserve: float, halvings: int = 0
-    ) -> "Search":
+    def of(cls, buffers: FilterBuffers, limits: Box, escapes: Array, halvings: int = 0) -> "Search":
         m, size = buffers.machine.shape
         bounds = np.array([limits.low, limits.high, np.maximum(-limits.low, limits.high)])
-        return cls(escapes, reserve, halvings, bounds, np.zeros((8, size)), np.zeros((3, m, size)))
+        return cls(escapes, halvings, bounds, np.zeros((9, size)), np.zeros((3, m, size)))
 
 
 @inlined
@@ -98,24 +100,24 @@ def _climb(search: Search, trial: Array, gain: float, i: int) -> bool:
 
 
 @inlined
-def _rest_of_climb(memory: Array, clearance: float, rise: float, i: int) -> float:
+def _rest_of_climb(memory: Array, margin: float, rise: float, i: int) -> float:
     """To the root of the parabola through the last climbs, or failing that of its tangent."""
     climbed = memory[_MOVED, i]
     secant = rise / climbed
     bend = min(secant - memory[_YIELD, i], 0.0) / (climbed + memory[_EARLIER, i])
     memory[_EARLIER, i], memory[_YIELD, i] = climbed, secant
     slope = secant + bend * climbed
-    square = slope**2 - 4.0 * bend * clearance
+    square = slope**2 - 4.0 * bend * margin
     if slope > 0.0 and square > 0.0:
-        return -2.0 * clearance / (slope + math.sqrt(square))
-    return -clearance / max(slope, 0.5 * secant)
+        return -2.0 * margin / (slope + math.sqrt(square))
+    return -margin / max(slope, 0.5 * secant)
 
 
 @inlined
-def _keep(search: Search, trial: Array, clearance: float, i: int) -> None:
+def _keep(search: Search, trial: Array, margin: float, i: int) -> None:
     """Put a trial in place of the safe or the unsafe end of the line."""
-    memory, safe = search.memory, clearance >= 0.0
-    memory[_GOOD if safe else _BAD, i] = clearance
+    memory, safe = search.memory, margin >= 0.0
+    memory[_GOOD if safe else _BAD, i] = margin
     memory[_RUN, i] = max(memory[_RUN, i], 0.0) + 1.0 if safe else min(memory[_RUN, i], 0.0) - 1.0
     _copy(trial, search.points[_SAFE if safe else _UNSAFE], i)
 
@@ -125,7 +127,7 @@ def _close_in(search: Search, trial: Array, climbed: bool, ahead: float, i: int)
     """The next trial on the line, by secants or halving. Returns whether one is needed.
 
     `ahead` is the share of the line at which the secant of the last two safe trials meets 0, or 1.
-    Where the clearance is concave, the edge is no further than that.
+    Where the margin is concave, the edge is no further than that.
     """
     memory, points, length = search.memory, search.points, 0.0
     for r in range(len(trial)):
@@ -164,41 +166,41 @@ def _way_out(search: Search, trial: Array, tries: int, i: int) -> None:
 
 @inlined
 def _next_phase(search: Search, buffers: FilterBuffers, candidates: Candidates, i: int) -> int:
-    """Take in the clearance of column `i`. In a climb or on a line, also set its next trial."""
+    """Take in the margin of column `i`. In a climb or on a line, also set its next trial."""
     memory, trial, status = search.memory, candidates.machine, buffers.status
     phase, tries = int(memory[_PHASE, i]), int(memory[_TRIES, i])
-    clearance = candidates.clearance[i] if candidates.clearance[i] > -1e30 else -1e30
+    margin = candidates.margin[i] if candidates.margin[i] > -1e30 else -1e30
     if phase == _SLOPE:
         r = tries - 1
         moved = trial[r, i] - buffers.machine[r, i]
-        search.points[_GRADIENT, r, i] = (clearance - memory[_BAD, i]) / moved
+        search.points[_GRADIENT, r, i] = (margin - memory[_BAD, i]) / moved
         if tries < len(trial):
             return _SLOPE
         memory[_EARLIER, i], memory[_YIELD, i] = 0.0, 1.0
         return _CLIMB if _climb(search, trial, -memory[_BAD, i], i) else _ESCAPE
     if phase == _ESCAPE:
-        if tries == 1 or clearance > memory[_GOOD, i]:
-            memory[_GOOD, i], memory[_RUN, i] = clearance, 0.0
+        if tries == 1 or margin > memory[_GOOD, i]:
+            memory[_GOOD, i], memory[_RUN, i] = margin, 0.0
             _copy(trial, search.points[_SAFE], i)
-        if clearance >= 0.0 and status[i] != INVALID:
+        if margin >= 0.0 and status[i] != INVALID:
             return _LINE if _close_in(search, trial, False, 1.0, i) else _DONE
         nearly = _NEARLY < memory[_GOOD, i] < 0.0
         if tries < len(search.escapes) + nearly * 2 * len(trial) * search.halvings:
             return _ESCAPE
-        status[i] = OUTSIDE if memory[_GOOD, i] < -search.reserve else status[i]
+        status[i] = OUTSIDE if memory[_GOOD, i] < 0.0 else status[i]
         return _DONE
-    rise = clearance - memory[_BAD, i]
+    rise = margin - memory[_BAD, i]
     if phase == _CLIMB and rise <= 0.0:
         return _ESCAPE
-    fall, moved, ahead = memory[_GOOD, i] - clearance, memory[_MOVED, i], 1.0
-    if phase == _LINE and clearance >= 0.0 and fall > 0.0:
-        ahead = min(clearance / fall * moved / (1.0 - moved), 1.0)
-    _keep(search, trial, clearance, i)
+    fall, moved, ahead = memory[_GOOD, i] - margin, memory[_MOVED, i], 1.0
+    if phase == _LINE and margin >= 0.0 and fall > 0.0:
+        ahead = min(margin / fall * moved / (1.0 - moved), 1.0)
+    _keep(search, trial, margin, i)
     if phase == _PROPOSAL:
-        status[i] = status[i] if clearance >= 0.0 else max(status[i], CORRECTED)
-        return _DONE if clearance >= 0.0 else _SLOPE
-    if phase == _CLIMB and clearance < 0.0:
-        gain = _rest_of_climb(memory, clearance, rise, i)
+        status[i] = status[i] if margin >= 0.0 else max(status[i], CORRECTED)
+        return _DONE if margin >= 0.0 else _SLOPE
+    if phase == _CLIMB and margin < 0.0:
+        gain = _rest_of_climb(memory, margin, rise, i)
         return _CLIMB if tries < _CLIMB_TRIES and _climb(search, trial, gain, i) else _ESCAPE
     needed = tries < _LINE_TRIES and _close_in(search, trial, phase == _CLIMB, ahead, i)
     return _LINE if needed else _DONE
@@ -206,7 +208,7 @@ def _next_phase(search: Search, buffers: FilterBuffers, candidates: Candidates, 
 
 @kernel
 def next_trials(search: Search, buffers: FilterBuffers, candidates: Candidates, begin: bool) -> int:
-    """Begin, or take in the last clearances, and set the next trials. Returns how many there are.
+    """Begin, or take in the last margins, and set the next trials. Returns how many there are.
 
     Once that is 0, `buffers` is answered.
     """
@@ -217,6 +219,7 @@ def next_trials(search: Search, buffers: FilterBuffers, candidates: Candidates, 
         if buffers.status[i] < 0:
             continue
         if begin:
+            memory[_ASKED, i] = buffers.status[i]
             phase = _ESCAPE if buffers.status[i] == INVALID else _PROPOSAL
         else:
             phase = _next_phase(search, buffers, candidates, i)
@@ -238,13 +241,35 @@ def next_trials(search: Search, buffers: FilterBuffers, candidates: Candidates, 
     return count
 
 
+@inlined
+def appeal(search: Search, buffers: FilterBuffers, candidates: Candidates) -> int:
+    """Make a trial of each answer that is `OUTSIDE`, and count them. A start gets none."""
+    count, size = 0, len(buffers.status)
+    for i in range(size):
+        if buffers.status[i] == OUTSIDE and search.memory[_ASKED, i] < INVALID:
+            candidates.columns[count], count = i, count + 1
+            candidates.margin[i] = search.memory[_GOOD, i]
+            _copy(buffers.machine, candidates.machine, i)
+    candidates.columns[size] = count
+    return count
+
+
+@inlined
+def uphold(search: Search, buffers: FilterBuffers, candidates: Candidates) -> None:
+    """Take back `OUTSIDE` where the appeal's trial has passed."""
+    for k in range(candidates.columns[len(buffers.status)]):
+        i = candidates.columns[k]
+        if candidates.margin[i] >= 0.0:
+            buffers.status[i] = max(int(search.memory[_ASKED, i]), CORRECTED)
+
+
 class CornerBatch(NamedTuple):
     """Scratch for `advance`, small enough to stay in the cache."""
 
     state: Array
     human: Array
     machine: Array
-    other: Array
+    disturbance: Array
     path: Array
     work: Array
     corners: Array  # (corners, inputs): 0 to 1 for each human input, then the disturbances' values
@@ -252,34 +277,43 @@ class CornerBatch(NamedTuple):
     @classmethod
     def of(cls, plant: Plant, corners: Array, candidates: int) -> "CornerBatch":
         width = len(corners) * min(candidates, max(1, 128 // len(corners)))
-        n, other, values = plant.n_states, plant.disturbance_limits, corners.copy()
-        values[:, plant.n_human :] = other.low + 2 * other.half_widths * corners[:, plant.n_human :]
+        n, limits, values = plant.n_states, plant.disturbance_limits, corners.copy()
+        values[:, plant.n_human :] = at_shares(limits, corners[:, plant.n_human :])
         inputs = (plant.n_human, plant.n_machine, plant.n_disturbances)
-        shapes = ((n,), *((size,) for size in inputs), (plant.substeps, n), (2, n))
-        state, human, machine, disturbance, path, work = (np.zeros((*s, width)) for s in shapes)
-        return cls(state, human, machine, disturbance, path, work, values)
+        shapes = ((n,), *((size,) for size in inputs), (plant.substeps, n), (n,))
+        return cls._make([*(np.zeros((*shape, width)) for shape in shapes), values])
 
 
 @inlined
-def fill_lanes(
-    corner_batch: CornerBatch, buffers: FilterBuffers, candidates: Candidates, first: int
+def fill_columns(
+    batch: CornerBatch, buffers: FilterBuffers, candidates: Candidates, first: int
 ) -> int:
     """Load as many trials as fit, from the one at `first`. Returns how many columns they take."""
-    corners, inputs = corner_batch.corners, len(corner_batch.human)
+    corners, inputs = batch.corners, len(batch.human)
     taken = min(
-        candidates.columns[len(buffers.status)] - first, corner_batch.state.shape[1] // len(corners)
+        candidates.columns[len(buffers.status)] - first, batch.state.shape[1] // len(corners)
     )
     for k in range(taken):
         i = candidates.columns[first + k]
         for c in range(len(corners)):
             column = k * len(corners) + c
-            for r in range(len(corner_batch.state)):
-                corner_batch.state[r, column] = buffers.state[r, i]
+            for r in range(len(batch.state)):
+                batch.state[r, column] = buffers.state[r, i]
             for r in range(inputs):
                 low, high, share = buffers.human[0, r, i], buffers.human[1, r, i], corners[c, r]
-                corner_batch.human[r, column] = (1.0 - share) * low + share * high
-            for r in range(len(corner_batch.machine)):
-                corner_batch.machine[r, column] = candidates.machine[r, i]
-            for r in range(len(corner_batch.other)):
-                corner_batch.other[r, column] = corners[c, inputs + r]
+                batch.human[r, column] = (1.0 - share) * low + share * high
+            for r in range(len(batch.machine)):
+                batch.machine[r, column] = candidates.machine[r, i]
+            for r in range(len(batch.disturbance)):
+                batch.disturbance[r, column] = corners[c, inputs + r]
     return taken * len(corners)
+
+
+@inlined
+def step_columns(model: PlantModel, batch: CornerBatch, count: int) -> None:
+    """Write the columns' paths, and move their states to the end of them."""
+    x, path = batch.state, batch.path
+    advance(model, x, batch.human, batch.machine, batch.disturbance, path, count)
+    for r in range(len(x)):
+        for column in range(count):
+            x[r, column] = path[len(path) - 1, r, column]

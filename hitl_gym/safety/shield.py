@@ -15,7 +15,7 @@ from hitl_gym.plants.command import pass_on
 from hitl_gym.plants.integrator import LARGEST_STATE
 from hitl_gym.safety.filter import BatchFilter
 from hitl_gym.safety.problem import INVALID, OUT_OF_RANGE, OUTSIDE, PASSED, FilterStatus
-from hitl_gym.support.checks import Array, as_count, by_name, load_into
+from hitl_gym.support.checks import Array, as_count, load_into
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import kernel, stage
@@ -23,7 +23,6 @@ from hitl_gym.support.limits import MAX_EPISODE_STEPS
 from hitl_gym.support.noise import next_key
 
 _STATUSES = tuple(FilterStatus)
-_ARGUMENTS = ("state", "the proposed input", "human")
 _ROUNDING = 1e-6  # of a limit, which a float32 reading can be past
 
 
@@ -50,9 +49,7 @@ class Shield(Immutable):
         method: str | None = None,
     ) -> None:
         if not isinstance(plant, Plant):
-            raise ValueError(
-                f"plant must be a LinearPlant or ControlAffinePlant; got {plant!r:.60}"
-            )
+            raise ValueError(f"plant must be a Plant, such as a LinearPlant; got {plant!r:.60}")
         if not plant.machine_limits.bounded:
             raise ValueError("a Shield needs finite machine_limits; give the plant a (low, high)")
         if risk is None and (model is not None or steps is not None):
@@ -71,12 +68,12 @@ class Shield(Immutable):
         machine, human = plant.machine_limits, plant.human_limits
         slack = _ROUNDING * np.maximum(np.abs(human.low), np.abs(human.high))
         widest = np.array([human.low - slack, human.high + slack])
-        self._is_beyond = stage(_is_beyond, batch.human_choice, widest)
         self._admit = stage(
             _admit,
             ((self._state, batch.state), (self._human, batch.human_choice))[: 1 + self.human_first],
             (self._proposed, np.array([machine.low, machine.high]), batch_filter.buffers.machine),
             batch_filter.buffers.status,
+            widest[:, : plant.n_human * self.human_first].copy(),
         )
         self._tick = stage(
             _tick,
@@ -84,15 +81,11 @@ class Shield(Immutable):
             (batch.steps, batch.time, batch.keys, plant.dt),
             batch_filter.fallback,
         )
-        self._names = plant.states, plant.machine_inputs, plant.inputs
+        answer, span = batch_filter.buffers.machine, batch_filter.buffers.human
         self._queue = plant.delay and stage(
             _queue,
-            (
-                batch_filter.buffers.machine,
-                batch.pending_machine,
-                np.zeros_like(batch.machine_input),
-            ),
-            (batch_filter.buffers.human, batch.pending_human, np.zeros_like(batch.human_input)),
+            (answer, batch.pending_machine, np.zeros_like(batch.machine_input)),
+            (span, batch.pending_human, np.zeros_like(batch.human_input)),
         )
         self.reset()
 
@@ -117,34 +110,34 @@ class Shield(Immutable):
         coming input. The status is then at least `INVALID`. A coming input beyond the human's
         limits is taken to be at them, and the status is `OUTSIDE`, since nothing is promised.
         """
-        batch_filter, buffers = self._batch_filter, self._batch_filter.buffers
-        if hasattr(state, "keys") or hasattr(proposed, "keys") or hasattr(human, "keys"):
-            state, proposed, human = map(by_name, (state, proposed, human), self._names, _ARGUMENTS)
-        load_into(self._state, state, "state")
-        load_into(self._proposed, proposed, "the proposed input")
+        batch_filter, buffers, plant = self._batch_filter, self._batch_filter.buffers, self.plant
+        load_into(self._state, state, "state", plant.states)
+        load_into(self._proposed, proposed, "the proposed input", plant.machine_inputs)
         if self.human_first:
             if human is None:
                 raise ValueError(
                     "with human_first, pass the human's coming input as a third argument"
                 )
-            load_into(self._human, human, "human")
-        self._admit()
+            load_into(self._human, human, "human", plant.inputs)
+        is_beyond = self._admit()
         if batch_filter.observe is not None:
-            load_into(self._human, self._unseen if human is None else human, "human")
+            load_into(self._human, self._unseen if human is None else human, "human", plant.inputs)
             self._tick()
             batch_filter.observe()
         batch_filter.decide()
         if self._queue:
             self._queue()
-        if self.human_first and self._is_beyond():
-            buffers.status[0] = OUTSIDE
-        return buffers.machine.flatten(), _STATUSES[buffers.status.item()]
+        return buffers.machine.flatten(), _STATUSES[OUTSIDE if is_beyond else buffers.status.item()]
 
 
 @kernel
 def _admit(
-    readings: tuple[tuple[Array, Array], ...], inputs: tuple[Array, Array, Array], status: Array
-) -> None:
+    readings: tuple[tuple[Array, Array], ...],
+    inputs: tuple[Array, Array, Array],
+    status: Array,
+    widest: Array,
+) -> bool:
+    """Take in the arguments. Returns whether a human who is first is beyond `widest`."""
     (proposed, limits, machine), fault = inputs, PASSED
     for given, kept in readings:
         for r in range(len(given)):
@@ -158,7 +151,10 @@ def _admit(
             fault = max(fault, OUT_OF_RANGE if math.isfinite(proposed[r]) else INVALID)
     for r in range(len(proposed) if fault == INVALID else 0):
         machine[r, 0] = 0.0
-    status[0] = fault
+    status[0], human, beyond = fault, readings[-1][1], False
+    for r in range(widest.shape[1]):
+        beyond |= not widest[0, r] <= human[r, 0] <= widest[1, r]
+    return beyond
 
 
 @kernel
@@ -166,14 +162,6 @@ def _queue(machine: tuple[Array, Array, Array], human: tuple[Array, Array, Array
     """The human's entries count only where they act first, and their span is then one value."""
     pass_on(*machine)
     pass_on(human[0][0], human[1], human[2])
-
-
-@kernel
-def _is_beyond(human: Array, limits: Array) -> bool:
-    beyond = False
-    for r in range(len(human)):
-        beyond |= not limits[0, r] <= human[r, 0] <= limits[1, r]
-    return beyond
 
 
 @kernel

@@ -6,8 +6,8 @@ import pytest
 from scipy.interpolate import interpn
 
 import hitl_gym as hg
-from hitl_gym.geometry.margin import depth_in, terms_of
 from hitl_gym.plants.examples import game_plant
+from hitl_gym.plants.margin import Margin
 from hitl_gym.safety.grid import edge as grid_edge
 from hitl_gym.safety.grid import filter as grid_filter
 from hitl_gym.safety.grid import nodes as grid_nodes
@@ -259,13 +259,13 @@ def test_a_slide_towards_an_open_side_is_no_danger():
     assert not slides_out(moves, hg.Box([-INF, -1], [1, 1]))
 
 
-def test_the_depth_of_a_path_is_its_least_slack(rng):
+def test_the_margin_of_a_path_is_its_least_slack(rng):
     H, h = rng.normal(size=(9, 4)) * (rng.random((9, 4)) < 0.5), rng.random(9)
     H[:, 0] += ~H.any(axis=1)
     path = rng.normal(size=(3, 4, 50))
     slacks = h[:, None] - H @ path
-    assert depth_in(terms_of((H, h)), path) == pytest.approx(slacks.min(axis=(0, 1)))
-    assert depth_in(terms_of((H, h)), np.nan * path)[0] == -INF
+    assert Margin.of_faces((H, h)).along(path) == pytest.approx(slacks.min(axis=(0, 1)))
+    assert Margin.of_faces((H, h)).along(np.nan * path)[0] == -INF
 
 
 @pytest.mark.parametrize(

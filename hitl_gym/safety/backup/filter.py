@@ -33,19 +33,19 @@ class BackupCertificate(Certificate):
     def bind(self, buffers: FilterBuffers) -> Stage:
         plant = self.problem.plant
         own_way_out = np.full((1, plant.n_machine), np.nan)
-        return self._test.bind(buffers, Search.of(buffers, plant.action_limits, own_way_out, 0.0))
+        return self._test.bind(buffers, Search.of(buffers, plant.action_limits, own_way_out))
 
 
 def _test_of(recovery: Recovery) -> TubeProof | Panel:
-    """A tube keeps clear of stops, so it comes second where a safe state can rest against one."""
-    known, stops = recovery.problem.known_bounds, recovery.problem.plant.state_limits
-    ends = np.array([stops.low, stops.high])
-    meets_stops = (np.isfinite(ends) & (ends == [known.low, known.high])).any()
-    if not meets_stops and (proof := prove_by_tube(recovery)):
+    """A tube keeps clear of state limits, so it comes second where a safe state can rest at one."""
+    known, limits = recovery.problem.known_bounds, recovery.problem.plant.state_limits
+    ends = np.array([limits.low, limits.high])
+    meets_limits = (np.isfinite(ends) & (ends == [known.low, known.high])).any()
+    if not meets_limits and (proof := prove_by_tube(recovery)):
         return proof
     try:
         return Panel(TerminalSet(recovery))
     except NoGuaranteeError:
-        if meets_stops and (proof := prove_by_tube(recovery)):
+        if meets_limits and (proof := prove_by_tube(recovery)):
             return proof
         raise

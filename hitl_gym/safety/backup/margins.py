@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.geometry.margin import terms_of
 from hitl_gym.safety.backup.recovery import follow
 from hitl_gym.safety.backup.rollout import Rollout, filter_by_rollouts, judge_rollouts, scratch_for
 from hitl_gym.safety.backup.terminal_set import LONG_SEARCHES, TerminalSet
@@ -25,7 +24,7 @@ _LONGEST = 2_000  # steps of a search
 _STEPS_MEASURED, _ELITE = 768, 24
 _NARROWING = (0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.0)  # of the search for a step's error
 _MOST_FOUND = 20  # humans who join the panel
-# Margins, in each face's unit. The humans who were found also push harder by that share.
+# Margins, in each side's unit. The humans who were found also push harder by that share.
 _LEAST_MARGIN, _FIRST_MARGIN, _MOST_MARGIN, _WIDEN = 2.5e-5, 0.01, 2.0, 1.25
 
 
@@ -47,22 +46,23 @@ _STRICT = _Caution(4, 1.8, 1, 1.25)
 class Panel:
     """`found` has each joined human's inputs, (steps, inputs), up to when they got out.
 
-    `step_error` (faces,) is the most that a continuous plant was seen to rise above its simulated
+    `step_error` (sides,) is the most that a continuous plant was seen to rise above its simulated
     substeps in one step, or to end off them.
     """
 
     def __init__(self, terminal: TerminalSet) -> None:
         self.terminal, self.recovery = terminal, terminal.recovery
         self.found: list[Array] = []
-        self.margin, self.step_error = _LEAST_MARGIN, np.zeros(len(terminal.safe[1]))
+        self.margin, self.step_error = _LEAST_MARGIN, np.zeros(len(terminal.safe.h))
         self._rng = np.random.default_rng(0)
         if len(self.step_error):
             self._grow()
 
     @property
     def margins(self) -> tuple[Array, Array]:
-        """The safe set's normals, and how far in each face is drawn for a start or an action."""
-        return self.terminal.safe[0], self._margins(_STRICT)
+        """The safe set's normals, and how far in each side is drawn for a start or an action."""
+        terminal = self.terminal
+        return terminal.safe.normals(terminal.center, terminal.scale), self._margins(_STRICT)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -76,41 +76,44 @@ class Panel:
         return caution.margin * self.margin + caution.step_error * self.step_error
 
     def _rollout(self, caution: _Caution) -> Rollout:
-        terminal, recovery, (H, h) = self.terminal, self.recovery, self.terminal.safe
+        terminal, recovery, safe = self.terminal, self.recovery, self.terminal.safe
+        plant = recovery.problem.plant
         (low, high), held = recovery.others, len(terminal.corners)
         last = [int(caution.horizon * recovery.steps)] * held
         last += [int(1.3 * len(inputs)) + 3 for inputs in self.found]
         panel = np.empty((max(last) + 1, len(last), len(low)))
         panel[:, :held] = low + (high - low) * terminal.corners
         for member, inputs in enumerate(self.found, held):
-            harder = inputs + caution.margin * self.margin * (inputs - (low + high) / 2)
+            harder = inputs + plant.affine * caution.margin * self.margin * (
+                inputs - (low + high) / 2
+            )
             panel[:, member] = harder[np.minimum(np.arange(len(panel)), len(inputs) - 1)]
-        start = terms_of((H, h - min(caution.step_error, _LENIENT.step_error) * self.step_error))
+        start = safe.margin(min(caution.step_error, _LENIENT.step_error) * self.step_error)
         return Rollout(
             recovery.tested_loop,
-            start if recovery.continuous else start[:0],
-            terms_of((H, h - self._margins(caution))),
-            terms_of(terminal.faces),
+            start if plant.continuous else safe.take([]).margin(),
+            safe.margin(self._margins(caution)),
+            terminal.sides.margin(),
             panel,
             np.array(last),
             held,
             caution.offset * terminal.offset,
-            -min((h - H @ terminal.center).max(initial=1.0), 100.0),
+            max(safe.heights(terminal.center[:, None]).min(initial=-1.0), -100.0),
             recovery.cancels,
         )
 
     def _first_corners(self) -> Array:
-        middle = self.recovery.others.mean(axis=0)
-        return np.vstack([self.terminal.corners, *(inputs[0] > middle for inputs in self.found)])
+        low, high = self.recovery.others
+        shares = (
+            (inputs[0] - low) / np.where(high > low, high - low, 1.0) for inputs in self.found
+        )
+        return np.vstack([self.terminal.corners, *shares])
 
     def bind(self, buffers: FilterBuffers, search: Search) -> Stage:
         size = len(buffers.status)
         scratch = scratch_for(self.recovery.problem.plant, self._first_corners(), size)
         tests = self._rollout(_STRICT), self._rollout(_LENIENT)
-        asked = np.zeros_like(buffers.status)
-        return stage(
-            filter_by_rollouts, *tests, *scratch, buffers, Candidates.of(buffers), search, asked
-        )
+        return stage(filter_by_rollouts, *tests, *scratch, buffers, Candidates.of(buffers), search)
 
     def _passes(self, starts: Array, first: Array, caution: _Caution = _SEARCHED) -> Array:
         """Which of `starts` (n, k) pass, with the inputs `first` of `follow`."""
@@ -122,7 +125,7 @@ class Panel:
         np.copyto(buffers.human, human, where=~np.isnan(human))
         scratch = scratch_for(plant, self._first_corners(), starts.shape[1])
         stage(judge_rollouts, self._rollout(caution), *scratch, buffers, candidates)()
-        return candidates.clearance >= 0
+        return candidates.margin >= 0
 
     def _first_inputs(self, count: int, own: float) -> Array:
         """Any input of the machine, or with the chance `own` the backup's, and a seen human's."""
@@ -139,10 +142,10 @@ class Panel:
 
     def _edge(self, inside: Array, ways: Array, first: Array) -> tuple[Array, Array]:
         """The last passing states on rays from `inside`, and their `first`. Some rays have none."""
-        stops, count = self.recovery.problem.plant.state_limits, inside.shape[1]
+        limits, count = self.recovery.problem.plant.state_limits, inside.shape[1]
 
         def at(lengths: Array) -> Array:
-            return stops.clip((inside + lengths * ways).T).T
+            return limits.clip((inside + lengths * ways).T).T
 
         near, far, open_ended = np.zeros(count), np.ones(count), np.ones(count, np.bool_)
         for _ in range(8):
@@ -174,6 +177,10 @@ class Panel:
             highest = last.take(np.arange(rays // 3) % min(last.starts.shape[1], rays // 12))
             inside[:, close], first[:, close] = center, highest.first
             ways[:, close] = highest.starts - center + 0.15 * ways[:, close]
+        if terminal.safe.weights.any():  # few rays would meet a small obstacle by chance
+            edge = terminal.safe.crossings(terminal.around(16 * rays, rng))
+            aimed = np.arange(rays // 2, rays if edge.size else 0)
+            ways[:, aimed] = rng.permutation(edge, axis=1)[:, : len(aimed)] - inside[:, aimed]
         starts, first = self._edge(inside, ways, first)
         if not starts.size:
             raise NoGuaranteeError(
@@ -185,25 +192,26 @@ class Panel:
     def _measure_step_error(self, starts: Array, first: Array) -> None:
         """Search the steps that pass, first along recoveries and then around the worst so far."""
         terminal, recovery, rng = self.terminal, self.recovery, self._rng
-        (H, h), corners, plant = terminal.safe, terminal.corners, recovery.problem.plant
+        safe, corners, plant = terminal.safe, terminal.corners, recovery.problem.plant
 
         def held(starts: Array, first: Array, steps: int) -> Paths:
             picks = rng.integers(len(corners), size=starts.shape[1])
             return terminal.held(starts, corners[picks], steps)._replace(first=first)
 
-        states = follow(recovery.loop, (H, h), *held(starts, first, recovery.steps))[0]
+        states = follow(recovery.loop, safe, *held(starts, first, recovery.steps))[0]
         steps = (len(states) * rng.random(_STEPS_MEASURED) ** 3).astype(int)
         x = states[steps, :, rng.integers(starts.shape[1], size=len(steps))].T
-        paths, most = held(x, self._first_inputs(len(steps), own=0.25), 1), np.zeros(len(h))
+        paths, most = held(x, self._first_inputs(len(steps), own=0.25), 1), np.zeros(len(safe.h))
         spread = np.std(starts, axis=1, keepdims=True)
         for reach in _NARROWING:
-            ends, tested = follow(recovery.tested_loop, (H, h), *paths)
-            tested = np.maximum(tested[0], H @ paths.starts - h[:, None])
+            ends, tested = follow(recovery.tested_loop, safe, *paths)
+            tested = np.maximum(tested[0], safe.heights(paths.starts))
             errors = np.zeros_like(tested)
             for loop in recovery.judged_loops:
-                states, heights = follow(loop, (H, h), *paths)
-                off = np.maximum(heights[0] - tested, np.abs(H @ (states[1] - ends[1])))
-                errors = np.maximum(errors, off)
+                states, heights = follow(loop, safe, *paths)
+                curved = safe.weights[:, None] * (safe.curve(states[1]) - safe.curve(ends[1]))
+                off = np.abs(safe.H @ (states[1] - ends[1]) - curved)
+                errors = np.maximum(errors, np.maximum(heights[0] - tested, off))
             errors[:, ~self._passes(paths.starts, paths.first)] = 0.0
             most = np.maximum(most, errors.max(axis=1))
             best = np.argsort(-errors[np.argsort(-most)[:_ELITE]], axis=1)[:, :2].ravel()
@@ -227,7 +235,10 @@ class Panel:
         worst = self.terminal.worst
         found, heights = worst.search(paths.prolonged(steps))
         higher = found.take(np.arange(count) + count * heights.reshape(2, count).argmax(axis=0))
-        return higher.joined(worst.search_later(higher))
+        both = higher.joined(worst.search_later(higher))
+        if self.recovery.problem.corners_suffice:
+            return both
+        return both.joined(worst.search_anywhere(higher, self._rng))
 
     def _holds(self, paths: Paths) -> tuple[bool, Paths]:
         """Whether none of the paths gets out, and the paths, highest first. Mends any that does."""
@@ -241,11 +252,13 @@ class Panel:
     def _grow(self) -> None:
         terminal, paths, clean = self.terminal, None, 0
         switches, steps = len(terminal.corners) > 1, min(terminal.settling, _LONGEST)
-        if self.recovery.continuous:
+        problem = self.recovery.problem
+        if problem.plant.continuous or not problem.corners_suffice:
             self.margin = _FIRST_MARGIN / 4  # for the errors of steps, which add up
+        if problem.plant.continuous:
             self._measure_step_error(*self._next_edge(None))
         # The second round looks close by the worst of the first.
-        while clean < 1 + switches:
+        while clean < (1 + switches if problem.corners_suffice else 4):
             held, paths = self._holds(self._attack(*self._next_edge(paths)))
             if held and steps > 4 * self.recovery.steps:
                 longer = paths.take(slice(LONG_SEARCHES)).prolonged(steps)

@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.plants.backup import Backup, backup_input
-from hitl_gym.plants.integrator import PlantModel, add_product, advance
-from hitl_gym.plants.linear import LinearPlant
+from hitl_gym.plants.integrator import PlantModel, advance
+from hitl_gym.safety.boundary import Boundary, Margins, lower_to_one
 from hitl_gym.safety.problem import SafetyProblem
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.kernels import compiled, inlined
 from hitl_gym.support.limits import MAX_HORIZON
 
 _FINER = 4  # steps this much shorter stand for continuous time
-FAR = 1.0  # in the unit of a face
+_MOST_PARTS = 16
+FAR = 1.0  # in the unit of a side
 _PROBES = 512
 
 
@@ -45,10 +45,9 @@ class Recovery:
         self.problem, self.backup, plant = problem, backup, problem.plant
         steps = math.ceil(backup.horizon / plant.dt - 1e-9)
         self.steps = as_count(steps, "the backup's horizon, in steps,", 1, MAX_HORIZON)
-        self.continuous = plant.within_steps() is not None
-        human, machine, other = plant.human_limits, plant.action_limits, plant.disturbance_limits
+        human, machine, disturbance = problem.input_limits
         self.cancels = self._can_cancel()
-        self.others = np.array([[*human.low, *other.low], [*human.high, *other.high]])
+        self.others = np.array([[*human.low, *disturbance.low], [*human.high, *disturbance.high]])
         if self.cancels:
             machine = Box(machine.low + human.high, machine.high + human.low)
             self.others[:, : plant.n_human] = 0.0
@@ -67,12 +66,12 @@ class Recovery:
         human, machine = plant.human_limits, plant.action_limits
         if not self.problem.human_first or plant.n_human != plant.n_machine:
             return False
-        x = self.probes()
-        u = np.random.default_rng(0).uniform(human.low, human.high, (len(x), plant.n_human))
+        x, (_, u, own, d) = self.probes(), self.problem.samples(self.problem.region, _PROBES)
+        own = own * (not plant.affine)  # where the inputs add at 0, they then add everywhere
         with np.errstate(invalid="ignore"):
-            alone, by_human = plant.step(x), plant.step(x, u)
-            gaps = np.abs(plant.step(x, None, u) - by_human) - 1e-9 * np.abs(by_human - alone)
-            differ = gaps > 1e-13 * np.abs(by_human)
+            alone, by_human = plant.step(x, None, own, d), plant.step(x, u, own, d)
+            gaps = np.abs(plant.step(x, None, own + u, d) - by_human)
+            differ = gaps - 1e-9 * np.abs(by_human - alone) > 1e-13 * np.abs(by_human)
         return bool(not differ.any() and (machine.half_widths > human.half_widths).all())
 
     def affine_law(self) -> tuple[Array, Array] | None:
@@ -93,10 +92,10 @@ class Recovery:
         """A corner of the others' limits that raises each of `normals`·x the most at all times.
 
         A linear loop has one if every chain of gains from an input to a face has the same sign, as
-        when a car brakes. Stops and saturation keep order, so they change nothing.
+        when a car brakes. State limits and saturation keep order, so they change nothing.
         """
-        plant = self.problem.plant
-        if not isinstance(plant, LinearPlant) or (law := self.affine_law()) is None:
+        plant = self.problem.plant.linear
+        if plant is None or (law := self.affine_law()) is None:
             return None
         n, humans, machines = plant.n_states, plant.n_human, plant.n_machine
         machine = slice(n + humans, n + humans + machines)
@@ -121,29 +120,27 @@ class Recovery:
 
     @cached_property
     def tested_loop(self) -> Loop:
-        """As the filter tests it. A continuous linear plant has no substeps, so it gets some."""
-        plant = self.problem.plant
-        if not isinstance(plant, LinearPlant) or plant.rates is None:
+        """As the filter tests it. A continuous linear plant has no substeps, so it gets some.
+
+        So does any whose path could pass through an obstacle between two.
+        """
+        if self.problem.plant.continuous and not self.problem.safe_set.convex:
+            return self._in_parts(math.ceil(_MOST_PARTS / self.loop.substeps))
+        plant = self.problem.plant.linear
+        if plant is None or plant.rates is None:
             return self.loop
         turn = np.abs(np.linalg.eigvals(plant.rates[:, : plant.n_states])).max() * plant.dt
-        return self._in_parts(int(np.clip(np.ceil(4 * turn), 2, 16)))
+        return self._in_parts(int(np.clip(np.ceil(4 * turn), 2, _MOST_PARTS)))
 
     @cached_property
     def judged_loops(self) -> list[Loop]:
         """The loops that must stay safe: the simulated one, and one for continuous time."""
-        if not self.continuous:
+        if not self.problem.plant.continuous:
             return [self.loop]
         return [self.loop, self._in_parts(_FINER * self.tested_loop.parts)]
 
     def _in_parts(self, parts: int) -> Loop:
-        plant, dt = self.problem.plant, self.problem.plant.dt / parts
-        if not isinstance(plant, LinearPlant):
-            return self.loop._replace(plant=plant.model._replace(dt=dt), parts=parts)
-        ends = np.cumsum([plant.n_states, plant.n_human, plant.n_machine])
-        *matrices, other = np.split(np.asarray(plant.rates), ends, axis=1)
-        stops = plant.state_limits
-        short = LinearPlant.from_continuous(*matrices, dt, B_disturbance=other, state_limits=stops)
-        return self.loop._replace(plant=short.model, parts=parts)
+        return self.loop._replace(plant=self.problem.in_parts(parts)[0], parts=parts)
 
     def unset(self, paths: int) -> Array:
         """The `first` of `follow` that leaves the first step to the backup and to the others."""
@@ -152,62 +149,56 @@ class Recovery:
 
 
 def follow(
-    loop: Loop, faces: Faces, starts: Array, first: Array, others: Array
+    loop: Loop, sides: Boundary, starts: Array, first: Array, others: Array
 ) -> tuple[Array, Array]:
-    """The states (steps + 1, n, paths), and each step's greatest Hx − h (steps, faces, paths).
+    """The states (steps + 1, n, paths), and each step's greatest heights (steps, sides, paths).
 
     `others` is (steps, inputs, paths). `first` has the machine's and then the human's inputs for
     the first step, or NaN to leave one to the backup or to `others`. A step that goes `FAR`
-    past a face, or to NaN, has that height and is taken back, since it leads nowhere of interest.
+    past a side, or to NaN, has that height and is taken back, since it leads nowhere of interest.
     """
     states = np.empty((len(others) + 1, *starts.shape))
-    heights = np.full((len(others), len(faces[1]), starts.shape[1]), -np.inf)
-    states[0] = starts
-    _follow(loop, *(np.array(a, order="C") for a in (*faces, first, others)), states, heights)
+    heights, states[0] = np.empty((len(others), len(sides.h), starts.shape[1])), starts
+    each = Margins.of([sides.take([k]).margin() for k in range(len(sides.h))])
+    _follow(loop, each, *(np.array(a, order="C") for a in (first, others)), states, heights)
     return states, heights
 
 
 @inlined
-def override(first: Array, column: int, machine: Array, human: Array, path_index: int) -> None:
+def override(first: Array, column: int, machine: Array, human: Array, i: int) -> None:
     """Put a column of `first` in place of a column's inputs, where it is not NaN."""
     for r in range(len(first)):
         if not math.isnan(first[r, column]):
             if r < len(machine):
-                machine[r, path_index] = first[r, column]
+                machine[r, i] = first[r, column]
             else:
-                human[r - len(machine), path_index] = first[r, column]
+                human[r - len(machine), i] = first[r, column]
 
 
 @compiled
 def _follow(
-    loop: Loop, H: Array, h: Array, first: Array, others: Array, states: Array, heights: Array
+    loop: Loop, sides: Margins, first: Array, others: Array, states: Array, heights: Array
 ) -> None:
     n, count = states.shape[1:]
     machine, work = np.empty((len(loop.law.low), count)), np.empty((n, count))
-    path, now = np.empty((loop.substeps, n, count)), np.empty((len(h), count))
+    path = np.empty((loop.substeps, n, count))
     for step in range(len(others)):
-        human, other, x = others[step, : loop.humans], others[step, loop.humans :], states[step]
+        human, disturbance = others[step, : loop.humans], others[step, loop.humans :]
+        x, least = states[step], heights[step]
+        least.fill(math.inf)
         backup_input(loop.law, x, machine, work, count)
-        for path_index in range(count if step == 0 else 0):
-            override(first, path_index, machine, human, path_index)
+        for i in range(count if step == 0 else 0):
+            override(first, i, machine, human, i)
         for _ in range(loop.parts):
-            advance(loop.plant, x, human, machine, other, path, count)
-            for substep in range(len(path)):
-                for face in range(len(h)):
-                    for path_index in range(count):
-                        now[face, path_index] = -h[face]
-                add_product(H, 0, path[substep], now, count)
-                for face in range(len(h)):
-                    for path_index in range(count):
-                        height = now[face, path_index] if now[face, path_index] < FAR else FAR
-                        heights[step, face, path_index] = max(
-                            heights[step, face, path_index], height
-                        )
+            advance(loop.plant, x, human, machine, disturbance, path, count)
+            for side in range(len(least)):
+                lower_to_one(sides, side, path, work, least[side], count)
             x = states[step + 1]
             for r in range(n):
-                for path_index in range(count):
-                    x[r, path_index] = path[len(path) - 1, r, path_index]
-        for face in range(len(h)):
-            for path_index in range(count):
-                for r in range(n if heights[step, face, path_index] == FAR else 0):
-                    x[r, path_index] = states[step, r, path_index]
+                for i in range(count):
+                    x[r, i] = path[len(path) - 1, r, i]
+        for side in range(len(least)):
+            for i in range(count):
+                heights[step, side, i] = min(-least[side, i], FAR)
+                for r in range(n if heights[step, side, i] == FAR else 0):
+                    x[r, i] = states[step, r, i]

@@ -1,33 +1,32 @@
 """A backup's terminal set: its states, and the search for a human who defeats the backup there."""
 
-import itertools
-
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.halfspaces import Faces, deepest_point, nearest_point, stacked
+from hitl_gym.geometry.halfspaces import deepest_point, nearest_point, stacked
 from hitl_gym.geometry.safe_set import as_safe_set
 from hitl_gym.safety.backup.recovery import Recovery, follow
 from hitl_gym.safety.backup.worst_human import Paths, WorstHuman
+from hitl_gym.safety.boundary import Boundary, last_inside
 from hitl_gym.safety.problem import NoGuaranteeError
 from hitl_gym.support.checks import Array
 
-_SAMPLES, _SEARCHES = 256, 32
+_SAMPLES, _SEARCHES, _SCATTERED = 256, 32, 4_096
 LONG_SEARCHES = 4  # of paths that last until the worst human has settled
 _ALL_CORNERS = 3  # up to this many inputs, every corner of the others' limits is held
 _LONGEST = 40_000  # steps of a recovery that is followed until it settles
 _WIDEST = 1e5  # scales
-_ROUNDING = 1e-9  # in units of a face
+_ROUNDING = 1e-9  # in units of a side
 
 
 class TerminalSet:
     """The safe states of the terminal set, refused unless the backup keeps them safe for ever.
 
     Nothing is measured against the size of the safe set, which may be huge. A state's `scale` is
-    how far the inputs move it in one recovery. A face of `safe` has that as its unit, or its own
-    distance from `center` if that is less. `faces` are the terminal set's.
+    how far the inputs move it in one recovery. A side of `safe` has that as its unit, or its own
+    distance from `center` if that is less. `sides` are the terminal set's.
 
-    `corners` (k, inputs) are the corners of the others' limits that matter, as 0 or 1. Those who
+    `corners` (k, inputs) are the others' inputs that matter, as shares of their limits. Those who
     hold one end within `offset` of the terminal set. The worst human has done all the harm that
     they can after `settling` steps.
     """
@@ -35,20 +34,23 @@ class TerminalSet:
     def __init__(self, recovery: Recovery) -> None:
         self.recovery, problem = recovery, recovery.problem
         given = as_safe_set(recovery.backup.terminal_set, problem.plant.states)
-        safe, faces = problem.safe_set.halfspaces(), given.halfspaces()
+        self._given = safe, sides = problem.boundary, Boundary.of(given)
         box = self._closed(given.bounding_box())
         # Far beyond the plant's own motion, a bound is as good as none, and would drown the others.
         near = box.clip(np.zeros(box.dimension))
-        self.corners = self._corners(near, np.vstack([safe[0], faces[0]]))
-        window = _WIDEST * self._spread(near, np.maximum(np.abs(near), 1.0))
+        size = np.maximum(np.abs(near), 1.0)
+        if not self._is_within_curves(near[:, None]):
+            near = self._roomiest(box, near)
+        self.corners = self._corners(near, np.vstack([b.normals(near, size) for b in self._given]))
+        window = _WIDEST * self._spread(near, size)
         box = Box(np.maximum(box.low, near - window), np.minimum(box.high, near + window))
         self._box = box
-        H, h = stacked(faces, safe, box.halfspaces())
+        H, h = stacked(sides.faces, safe.faces, box.halfspaces())
         self._unit_faces = H * box.half_widths, h - H @ box.center
-        self.center = self._center()
+        self.center = self._center(near)
         self.scale = self._spread(self.center, box.half_widths)
-        self.faces = self._in_units(faces, np.inf)
-        self.safe = self._in_units(safe, safe[1] - safe[0] @ self.center)
+        self.sides = self._in_units(sides, np.inf)
+        self.safe = self._in_units(safe, -safe.heights(self.center[:, None])[:, 0])
         self.worst = WorstHuman(recovery, self.safe, self.scale)
         self.settling = self._settling()
         self.offset = self._check()
@@ -64,16 +66,36 @@ class TerminalSet:
             np.where(np.isfinite(high), high, np.maximum(region.high, low + region.half_widths)),
         )
 
-    def _center(self) -> Array:
+    def _center(self, near: Array) -> Array:
         H, h = self._unit_faces
         lengths = np.linalg.norm(H, axis=1)
-        near = h < 2 * np.sqrt(H.shape[1]) * lengths  # the others miss the box
-        self._unit_faces = H, h = H[near] / lengths[near, None], h[near] / lengths[near]
+        meets = h < 2 * np.sqrt(H.shape[1]) * lengths  # the others miss the box
+        self._unit_faces = H, h = H[meets] / lengths[meets, None], h[meets] / lengths[meets]
         inside = np.zeros(H.shape[1]) if (h > 0.5).all() else deepest_point((H, h))
         if inside is None:
             raise _not_inside()
+        center = self._box.center + inside * self._box.half_widths
+        if any(each.weights.any() for each in self._given):
+            center = self._roomiest(self._box, near, center)
+            inside = (center - self._box.center) / self._box.half_widths
         self._inside = inside
-        return self._box.center + inside * self._box.half_widths
+        return center
+
+    def _is_within_curves(self, x: Array) -> Array:
+        return (self._given[0].curve(x) >= 0) & (self._given[1].curve(x) >= 0)
+
+    def _roomiest(self, box: Box, near: Array, *others: Array) -> Array:
+        """The state of `box` furthest inside both sets, of `others` and some at every scale."""
+        rng, shape = np.random.default_rng(0), (_SCATTERED, len(near))
+        shrinking = np.minimum(10 ** rng.uniform(-6, 6, shape), 1.0)
+        x = np.vstack(
+            [*others, near + shrinking * (rng.uniform(box.low, box.high, shape) - near)]
+        ).T
+        scaled = (each.in_units(each.steepness(box.half_widths, x)) for each in self._given)
+        heights = np.vstack([each.heights(x) for each in scaled]).max(axis=0)
+        if heights.min() >= 0:
+            raise _not_inside()
+        return x[:, heights.argmin()]
 
     def held(self, starts: Array, corners: Array, steps: int) -> Paths:
         """Paths from `starts` (n, k) on which the others hold `corners` (k, inputs)."""
@@ -86,21 +108,20 @@ class TerminalSet:
         return self.held(np.tile(start[:, None], len(corners)), corners, steps)
 
     def _states(self, paths: Paths) -> Array:
-        """Paths from one start, before faces have units. None strays far from the safe set."""
-        H, h = self.recovery.problem.safe_set.halfspaces()
-        room = np.abs(h - H @ paths.starts[:, 0])
-        units = np.where(room > 0, 4 * room, np.inf)
-        return np.nan_to_num(follow(self.recovery.loop, (H / units[:, None], h / units), *paths)[0])
+        """Paths from one start, before sides have units. None strays far from the safe set."""
+        safe = self.recovery.problem.boundary
+        room = np.abs(safe.heights(paths.starts[:, :1])[:, 0])
+        sides = safe.in_units(np.where(room > 0, 4 * room, np.inf))
+        return np.nan_to_num(follow(self.recovery.loop, sides, *paths)[0])
 
     def _corners(self, start: Array, normals: Array) -> Array:
-        """With many inputs, only those that push on a face the most, at once or in the long run."""
-        if (worst := self.recovery.worst_corner(normals)) is not None:
+        """With many inputs, only those that push on a side the most, at once or in the long run."""
+        problem, varied = self.recovery.problem, np.ptp(self.recovery.others, axis=0) > 0
+        convex = not any(each.weights.any() for each in self._given)
+        if convex and (worst := self.recovery.worst_corner(normals)) is not None:
             return worst[None]
-        varied = np.ptp(self.recovery.others, axis=0) > 0
         if varied.sum() <= _ALL_CORNERS:
-            return np.array(
-                list(itertools.product(*[(0.0, 1.0)[: 1 + v] for v in varied.tolist()]))
-            )
+            return problem.lattice(varied)
         singly = np.vstack([np.zeros(len(varied)), np.eye(len(varied))]) / 2 + 0.5
         heights = normals @ self._states(self._held_from(start, singly, self.recovery.steps))[1:]
         pushes = heights[..., 1:] - heights[..., :1]
@@ -119,12 +140,21 @@ class TerminalSet:
         spread = np.ptp(self._states(paths), axis=2).max(axis=0) / 2
         return np.where(spread > 0, spread, otherwise)
 
-    def _in_units(self, faces: Faces, room: Array | float) -> Faces:
-        H, h = faces
-        units = np.minimum(np.linalg.norm(H * self.scale, axis=1), room)
-        units[units <= 0] = 1.0
-        with np.errstate(over="ignore"):
-            return H / units[:, None], np.minimum(h / units, 1e300)
+    def _in_units(self, sides: Boundary, room: Array | float) -> Boundary:
+        x = self.around(_SAMPLES, np.random.default_rng(0))
+        units = np.minimum(sides.steepness(self.scale, x), room)
+        return sides.in_units(np.where(units > 0, units, 1.0))
+
+    def around(self, count: int, rng: np.random.Generator) -> Array:
+        """States (n, count) of the problem's region, from close by the centre to far from it."""
+        ways = rng.normal(size=(count, len(self.scale))) * self.scale
+        x = self.center + ways * np.geomspace(0.3, 100, count)[:, None]
+        return self.recovery.problem.region.clip(x).T
+
+    def _moved(self, start: Array, end: Array) -> Array:
+        """Points (k, n) of the unit box: `end`, or where a curved side stops the way to it."""
+        center, widths = self._box.center[:, None], self._box.half_widths[:, None]
+        return last_inside(lambda y: self._is_within_curves(center + y * widths), start.T, end.T).T
 
     def states(self, count: int, rng: np.random.Generator) -> Array:
         """States (n, count), most of them on the edge."""
@@ -135,37 +165,39 @@ class TerminalSet:
             nearing = signs[:, None] * H[:, axis]
             room = np.maximum(h - x @ H.T, 0.0) / np.maximum(nearing, 1e-300)
             share = np.minimum(3 * rng.random(count), 1 - 1e-9)
-            x[:, axis] += signs * share * np.where(nearing > 0, room, np.inf).min(axis=1)
+            stride = signs * share * np.where(nearing > 0, room, np.inf).min(axis=1)
+            x = self._moved(x, x + np.outer(stride, np.arange(x.shape[1]) == axis))
         return (self._box.center + x * self._box.half_widths).T
 
     def _furthest(self, starts: Array, costates: Array) -> Array:
         """The states of the set that lie furthest along `costates`, both (n, k)."""
         (H, h), box = self._unit_faces, self._box
         points, ways = (starts.T - box.center) / box.half_widths, costates.T * box.half_widths
-        for point, way in zip(points, ways, strict=True):
+        ends = points.copy()
+        for point, way in zip(ends, ways, strict=True):
             far = point + 1e3 * way / (np.abs(way).max() or 1.0)
             if (back := nearest_point((H, h - H @ far))) is not None:
                 point[:] = (far + back).round(9) * (1 - 1e-8) + 1e-8 * self._inside
-        return (box.center + points * box.half_widths).T
+        return (box.center + self._moved(points, ends) * box.half_widths).T
 
     def _settling(self) -> int:
         """Double the time from the centre until the worst heights have all but stopped rising.
 
-        A face is done once its rises shrink, and four times their geometric series fits below it.
+        A side is done once its rises shrink, and four times their geometric series fits below it.
         """
-        (H, h), steps = self.safe, self.recovery.steps
-        highest, rise = self._highest(H, h, steps), np.zeros(len(h))
-        while len(h):
+        sides, steps = self.safe, self.recovery.steps
+        highest, rise = self._highest(sides, steps), np.zeros(len(sides.h))
+        while len(rise):
             steps *= 2
-            last, rise = rise, np.maximum(self._highest(H, h, steps) - highest, 0.0)
+            last, rise = rise, np.maximum(self._highest(sides, steps) - highest, 0.0)
             highest = highest + rise
             if steps == 2 * self.recovery.steps:
                 continue
             ratio = np.minimum(rise / np.maximum(last, 1e-300), 0.9)
             to_come = rise * np.maximum(ratio / (1 - ratio), 1.0)
             rising = (rise > 1e-6 - 1e-14 * highest) & ((ratio == 0.9) | (4 * to_come > -highest))
-            H, h, highest, rise = H[rising], h[rising], highest[rising], rise[rising]
-            if len(h) and 2 * steps > _LONGEST:
+            sides, highest, rise = sides.take(rising), highest[rising], rise[rising]
+            if len(rise) and 2 * steps > _LONGEST:
                 raise self._refusal(
                     self.center,
                     f"drift away from the terminal set: after {steps:,} steps it still nears a "
@@ -173,34 +205,34 @@ class TerminalSet:
                 )
         return steps
 
-    def _highest(self, H: Array, h: Array, steps: int) -> Array:
-        """For each face, the greatest height that is found in the second half of `steps`."""
-        paths, highest = self._held_from(self.center, self.corners, steps), np.empty(len(h))
-        heights = follow(self.recovery.loop, (H, h), *paths)[1][steps // 2 :].max(axis=0)
-        for face, held in enumerate(heights):
-            found, highest[face] = paths.take(held.argmax(keepdims=True)), held.max()
+    def _highest(self, sides: Boundary, steps: int) -> Array:
+        """For each side, the greatest height that is found in the second half of `steps`."""
+        paths, highest = self._held_from(self.center, self.corners, steps), np.empty(len(sides.h))
+        heights = follow(self.recovery.loop, sides, *paths)[1][steps // 2 :].max(axis=0)
+        for side, held in enumerate(heights):
+            found, highest[side] = paths.take(held.argmax(keepdims=True)), held.max()
             if len(self.corners) > 1:
-                worst = WorstHuman(self.recovery, (H[[face]], h[[face]]), self.scale)
-                found, (highest[face],) = worst.search(found, steps // 2)
-            if highest[face] > _ROUNDING:
+                worst = WorstHuman(self.recovery, sides.take([side]), self.scale)
+                found, (highest[side],) = worst.search(found, steps // 2)
+            if highest[side] > _ROUNDING:
                 self._refuse_exits(found)
         return highest
 
     def _check(self) -> float:
-        """Search from the states that held corners take nearest to a face. Returns `offset`."""
-        recovery, (H, h) = self.recovery, self.faces
+        """Search from the states that held corners take nearest to a side. Returns `offset`."""
+        recovery = self.recovery
         starts = self.states(_SAMPLES, np.random.default_rng(0))
         corners = np.resize(self.corners, (_SAMPLES, self.corners.shape[1]))
         paths = self.held(starts, corners, 3 * recovery.steps)
         states, heights = follow(recovery.loop, self.safe, *paths)
-        if len(self.safe[1]):
-            # The faces take turns to choose, since the nearest may not be the one that fails.
+        if len(self.safe.h):
+            # The sides take turns to choose, since the nearest may not be the one that fails.
             peaks = heights.max(axis=0)
             ranks = np.argsort(-peaks, axis=1)[np.argsort(-peaks.max(axis=1))]
             picks = list(dict.fromkeys(ranks.T.ravel()[: 8 * _SEARCHES].tolist()))[:_SEARCHES]
             self._search_from(starts[:, picks], corners[picks])
-        depths = (h[:, None] - H @ states[-recovery.steps :]).min(axis=1, initial=0.0)
-        return float(np.nan_to_num(-depths.max(axis=0)).max())
+        out = [self.sides.heights(x).max(axis=0, initial=0.0) for x in states[-recovery.steps :]]
+        return float(np.nan_to_num(np.min(out, axis=0)).max())
 
     def _search_from(self, starts: Array, corners: Array) -> None:
         """The start matters most early on, so only the highest paths are searched to the end."""

@@ -12,15 +12,14 @@ that nothing can saturate or leave the safe set ever again, even at that table's
 import math
 from typing import NamedTuple
 
-from hitl_gym.safety.backup.second_chance import appeal, remember, uphold
 from hitl_gym.safety.problem import FilterBuffers
-from hitl_gym.safety.search import Candidates, Search, next_trials
+from hitl_gym.safety.search import Candidates, Search, appeal, next_trials, uphold
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
 
-_DEEP, _LOST = 0.25, -1.0  # clearances past which it matters little how far
-_LATE = -0.01  # the clearance of a tube that still saturates when its time is up
+_DEEP, _LOST = 0.25, -1.0  # margins past which it matters little how far
+_LATE = -0.01  # the margin of a tube that still saturates when its time is up
 
 
 class Tube(NamedTuple):
@@ -40,7 +39,7 @@ class Tube(NamedTuple):
     pushes: Array  # (n, ages × others): the generators that the others have added, newest first
     ever: Array  # (rows + inputs, n): the old part does no harm from now on if ever·|z| ≤ 1
     others: int
-    margin: float
+    inset: float
     widening: float  # of each chord's error, at least 1
     steps: int  # in which the machine may saturate
     cancels: bool
@@ -128,7 +127,7 @@ def _saturate(tube: Tube, work: Work, count: int, age: int) -> int:
 
 @kernel
 def _take_step(tube: Tube, work: Work, columns: int, count: int, age: int, least: float) -> float:
-    """Lower `least` to the step's clearance, and move on. An `age` below 0 adds nothing."""
+    """Lower `least` to the step's margin, and move on. An `age` below 0 adds nothing."""
     point, generators, heights, n = work.point[0], work.generators[0], work.heights, len(tube.rest)
     added, spare = tube.added[min(max(age, 0), len(tube.added) - 1)], work.generators[1]
     for j in range(len(heights)):
@@ -201,17 +200,17 @@ def _harm(tube: Tube, work: Work) -> float:
 
 @kernel
 def judge_tubes(tube: Tube, work: Work, buffers: FilterBuffers, candidates: Candidates) -> None:
-    """The clearance is the tube's least depth, as a share of that at rest, less the margin."""
+    """The margin is the tube's least, as a share of that at rest, less the inset."""
     n, point = len(tube.rest), work.point[0]
     columns = n + len(tube.law)
     for k in range(candidates.columns[len(buffers.status)]):
         i = candidates.columns[k]
         count, least, age, step = _begin(tube, work, buffers, candidates, i), _DEEP, 0, 0
         for face in tube.start:
-            depth = -face[n]
+            margin = -face[n]
             for c in range(n):
-                depth -= face[c] * point[c]
-            least = least if depth >= 0.0 else min(least, depth)
+                margin -= face[c] * point[c]
+            least = least if margin >= 0.0 else min(least, margin)
         least = _take_step(tube, work, len(point) - 1, count, -1, least)
         for r in range(len(tube.human)):
             point[columns + r] = tube.human[r]
@@ -230,7 +229,7 @@ def judge_tubes(tube: Tube, work: Work, buffers: FilterBuffers, candidates: Cand
             least, age = _take_step(tube, work, columns, count, age, least), age + 1
             if before == least < 0.0:  # the first peak outside is past
                 break
-        candidates.clearance[i] = least - tube.margin
+        candidates.margin[i] = least - tube.inset
 
 
 @kernel
@@ -241,13 +240,11 @@ def filter_by_tubes(
     buffers: FilterBuffers,
     candidates: Candidates,
     search: Search,
-    asked: Array,
 ) -> None:
-    remember(buffers, asked)
     begin = True
     while next_trials(search, buffers, candidates, begin):
         judge_tubes(strict, work, buffers, candidates)
         begin = False
-    if appeal(buffers, asked, candidates):
+    if appeal(search, buffers, candidates):
         judge_tubes(lenient, work, buffers, candidates)
-        uphold(buffers, asked, candidates)
+        uphold(search, buffers, candidates)

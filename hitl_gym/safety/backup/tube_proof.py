@@ -49,9 +49,9 @@ class TubeProof:
         columns, rows = tube.rows.shape
         most = columns + steps * (tube.others + len(tube.law))
         shapes = (2, columns), (2, columns, most), (columns,), (rows,)
-        tests = tube, tube._replace(margin=_LENIENT_MARGIN, widening=1.0, steps=steps)
-        work, asked = Work(*map(np.zeros, shapes)), np.zeros_like(buffers.status)
-        return stage(filter_by_tubes, *tests, work, buffers, Candidates.of(buffers), search, asked)
+        tests = tube, tube._replace(inset=_LENIENT_MARGIN, widening=1.0, steps=steps)
+        work = Work(*map(np.zeros, shapes))
+        return stage(filter_by_tubes, *tests, work, buffers, Candidates.of(buffers), search)
 
 
 class _LinearLoop(NamedTuple):
@@ -66,9 +66,11 @@ class _LinearLoop(NamedTuple):
 
 
 def prove_by_tube(recovery: Recovery) -> TubeProof | None:
-    """None unless the loop is linear, settles, and then stays unsaturated and safe for anyone."""
-    plant, limits = recovery.problem.plant, recovery.machine
-    if not isinstance(plant, LinearPlant) or (loop := _linear_loop(recovery, plant)) is None:
+    """None unless the set is convex and the loop linear, and it settles unsaturated and safe."""
+    plant, limits = recovery.problem.plant.linear, recovery.machine
+    if plant is None or not recovery.problem.safe_set.convex:
+        return None
+    if (loop := _linear_loop(recovery, plant)) is None:
         return None
     spare = np.minimum(loop.resting - limits.low, limits.high - loop.resting)
     if (spare <= 0).any() or (model := _constraints(recovery.problem, plant, loop)) is None:
@@ -96,7 +98,7 @@ def prove_by_tube(recovery: Recovery) -> TubeProof | None:
     rows[:, :n], step[:, :n] = rows[:, :n] @ back, step[:, :n] @ back
     start = np.column_stack([H @ back, H @ loop.rest - h]) / room[: len(h), None]
     arrays = (
-        *(whiten, loop.rest, start[: len(h) * recovery.continuous], whiten @ step, rows.T),
+        *(whiten, loop.rest, start[: len(h) * plant.continuous], whiten @ step, rows.T),
         np.column_stack([loop.gain @ back, loop.resting, limits.low, limits.high]),
         *((low + high) / 2, added, pushes, ever / left[:, None]),
     )
@@ -132,7 +134,7 @@ def _series(A: Array, Q: Array) -> Array:
 def _constraints(
     problem: SafetyProblem, plant: LinearPlant, loop: _LinearLoop
 ) -> LinearModel | None:
-    """Every stop is a wall, since the gain may feel one that the safe set does not."""
+    """Every state limit is a wall, since the gain may feel one that the safe set does not."""
     known, rest = problem.known_bounds, loop.rest
     safe = stacked(problem.safe_set.halfspaces(), plant.state_limits.halfspaces())
     room = np.minimum(np.minimum(rest - known.low, known.high - rest), 30 * loop.scale)
@@ -153,8 +155,10 @@ def _about_rest(model: LinearModel, rest: Array) -> tuple[Array, Array]:
     H, h = model.safe
     ends = H @ model.step
     ends[:, -1] -= h
-    x, human, machine, other, constant = model.split(np.vstack([ends, model.during, model.step]))
-    moved = np.column_stack([x, machine, human, other, constant + x @ rest])
+    x, human, machine, disturbance, constant = model.split(
+        np.vstack([ends, model.during, model.step])
+    )
+    moved = np.column_stack([x, machine, human, disturbance, constant + x @ rest])
     moved[-len(rest) :, -1] -= rest
     return moved[: -len(rest)], moved[-len(rest) :]
 

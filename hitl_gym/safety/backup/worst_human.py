@@ -1,21 +1,21 @@
-"""The human and the disturbances that take a recovery furthest past a face, by Pontryagin's rule.
+"""The human and the disturbances that take a recovery furthest past a side, by Pontryagin's rule.
 
-Along a path x⁺ = F(x, w), the height Hx at step T has the costate λ = H at T and λ ← λ ∂F/∂x before
-it. The others raise that height most by taking, at each step, the limit that λ ∂F/∂w points to.
-That is exact for a linear loop, where it gives the support function. Otherwise it is repeated along
-each new path, and ends at a local optimum.
+Along a path x⁺ = F(x, w), a side's height at step T has its normal as the costate λ at T, and
+λ ← λ ∂F/∂x before it. The others raise that height most by taking, at each step, the w with the
+largest λF(x, w). That is exact for a linear loop and a face, where it gives the support function.
+Otherwise it is repeated along each new path, and ends at a local optimum.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.geometry.halfspaces import Faces
 from hitl_gym.plants.backup import backup_input
 from hitl_gym.plants.integrator import advance
 from hitl_gym.safety.backup.recovery import FAR, Loop, Recovery, follow, override
+from hitl_gym.safety.boundary import Boundary
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import compiled, kernel
 
@@ -24,7 +24,8 @@ from hitl_gym.support.kernels import compiled, kernel
 _OPTIMISM = (1.0, 1.0, 3.0, 1.0, 1.0)
 _WINDOWS = 7  # of time, in each of which the peak and the last step are aimed at
 _WAITS = 8  # lengths of a wind-up that are tried
-_MOST_FACES = 16  # the nearest ones, for each path
+_RANDOM = 24  # humans for each start
+_MOST_SIDES = 16  # the nearest ones, for each path
 _NUDGE = 1e-2  # of a state's scale; wide enough to step over the chatter of dry friction
 _NUMBERS = 2_000_000  # held at once
 
@@ -48,16 +49,20 @@ class Paths(NamedTuple):
 
 
 class WorstHuman:
-    """Searches for paths that leave `faces`. A state's `scale` is a usual change in it."""
+    """Searches for paths that get past `sides`. A state's `scale` is a usual change in it."""
 
-    def __init__(self, recovery: Recovery, faces: Faces, scale: Array) -> None:
-        self.recovery, self.faces, self.scale = recovery, faces, scale
+    def __init__(self, recovery: Recovery, sides: Boundary, scale: Array) -> None:
+        self.recovery, self.sides, self.scale = recovery, sides, scale
+        self._loop = recovery.tested_loop if sides.weights.any() else recovery.loop
+        problem, (low, high) = recovery.problem, recovery.others
+        levels = 2 if problem.plant.affine else max(problem.levels((high > low).sum(), True), 9)
+        self._choices = np.linspace(low, high, levels).T.copy()  # (inputs, levels)
 
     def judged(self, paths: Paths) -> Array:
-        """The greatest Hx − h in each step, (steps, paths), as simulated or in continuous time."""
+        """The greatest height in each step, (steps, paths), as simulated or in continuous time."""
         loops = self.recovery.judged_loops
         parts = [
-            np.max([follow(loop, self.faces, *part)[1].max(axis=1) for loop in loops], axis=0)
+            np.max([follow(loop, self.sides, *part)[1].max(axis=1) for loop in loops], axis=0)
             for part in self._parts(paths)
         ]
         return np.hstack(parts)
@@ -81,42 +86,63 @@ class WorstHuman:
         recovery, steps = self.recovery, np.arange(len(paths.others))
         opposite = recovery.others.sum(axis=0)[:, None] - paths.others[:1]
         both = np.vstack([opposite, paths.others])
+        waits = np.unique(np.geomspace(1, recovery.steps / 2 + 1, _WAITS).round().astype(int))
+        waited = ((both[np.maximum(steps + 1 - wait, 0)], wait) for wait in waits)
+        return self._search_best(paths, waited)
+
+    def search_anywhere(self, paths: Paths, rng: np.random.Generator) -> Paths:
+        """Search again from the best of many random humans, whom no slope may lead to."""
+        (low, high), (steps, inputs, count) = self.recovery.others[..., None], paths.others.shape
+
+        def human() -> Array:
+            shares = np.clip(1.5 * rng.random((steps, inputs, count)) - 0.25, 0.0, 1.0)
+            changes = rng.random((steps, 1, count)) < rng.random(count) ** 3
+            latest = np.maximum.accumulate(changes * np.arange(steps)[:, None, None])
+            return low + (high - low) * np.take_along_axis(shares, latest, axis=0)
+
+        return self._search_best(paths, ((human(), 0) for _ in range(_RANDOM)))
+
+    def _search_best(self, paths: Paths, tries: Iterable[tuple[Array, int]]) -> Paths:
+        """Each try has the others' inputs, and the step from which its heights count."""
         best, highest = np.array(paths.others), np.full(paths.starts.shape[1], -np.inf)
-        for wait in np.unique(np.geomspace(1, recovery.steps / 2 + 1, _WAITS).round().astype(int)):
-            waited = paths._replace(others=both[np.maximum(steps + 1 - wait, 0)])
-            parts = (follow(recovery.loop, self.faces, *part)[1] for part in self._parts(waited))
-            score = np.concatenate([heights[wait:].max(axis=(0, 1)) for heights in parts])
-            np.copyto(best, waited.others, where=score > highest)
+        for others, after in tries:
+            parts = self._parts(paths._replace(others=others))
+            heights = (follow(self._loop, self.sides, *part)[1][after:] for part in parts)
+            score = np.concatenate([each.max(axis=(0, 1)) for each in heights])
+            np.copyto(best, others, where=score > highest)
             highest = np.maximum(highest, score)
         return self.search(paths._replace(others=best))[0]
 
     def _parts(self, paths: Paths) -> list[Paths]:
-        numbers = len(paths.others) * (len(paths.starts) + len(self.faces[1]))
+        numbers = len(paths.others) * (len(paths.starts) + len(self.sides.h))
         size = int(np.clip(_NUMBERS // numbers, 4, 64))
         return [paths.take(slice(k, k + size)) for k in range(0, paths.starts.shape[1], size)]
 
     def _search(
         self, paths: Paths, after: int, move: Callable[[Array, Array], Array] | None
     ) -> tuple[Array, ...]:
-        normals, loop, ends = (
-            np.array(self.faces[0], order="C"),
-            self.recovery.loop,
-            self.recovery.others,
-        )
+        loop, sides, rng = self.recovery.loop, self.sides, np.random.default_rng(0)
         now, best = (Paths(*(np.array(a, order="C") for a in paths)) for _ in range(2))
         highest = np.full(paths.starts.shape[1], -np.inf)
         for turn in range(len(_OPTIMISM) + 1):
-            states, heights = follow(loop, self.faces, *now)
+            states, heights = follow(self._loop, sides, *now)
             score = heights[after:].max(axis=(0, 1))
             for kept, array in zip(best, now, strict=True):
                 np.copyto(kept, array, where=score > highest)
             highest = np.maximum(highest, score)
             if turn == len(_OPTIMISM):
                 break
-            aims, nudges = _aims(heights, after), (-1) ** turn * _NUDGE * self.scale
+            which, times, aimed = _aims(heights, after)
+            at = states[times + 1, :, np.arange(len(times))[:, None]]
+            curved = sides.gradient(at.reshape(-1, at.shape[2]).T, self.scale).T.reshape(at.shape)
+            normals = np.ascontiguousarray(sides.H[which] - sides.weights[which, None] * curved)
             costates, before = np.zeros_like(now.starts), (now.starts, now.others.copy())
-            model = (loop, normals, ends, nudges)
-            _improve(*model, states, now.first, *aims, _OPTIMISM[turn], now.others, costates)
+            model = loop, self._choices, (-1) ** turn * _NUDGE * self.scale
+            aims = normals, times, aimed, _OPTIMISM[turn]
+            _improve(*model, states, now.first, *aims, now.others, costates)
+            if sides.weights.any():  # a whole change can carry the path right past an obstacle
+                kept = rng.random((len(now.others), 1, len(times))) > 1 / (1 + turn)
+                np.copyto(now.others, before[1], where=kept)
             if move is not None:
                 now = now._replace(starts=move(now.starts, costates))
             if turn > 1 and all(map(np.array_equal, before, (now.starts, now.others))):
@@ -125,17 +151,17 @@ class WorstHuman:
 
 
 def _aims(heights: Array, after: int) -> tuple[Array, Array, Array]:
-    """The faces, steps and present heights to aim at, each (paths, aims), the latest first."""
+    """The sides, steps and present heights to aim at, each (paths, aims), the latest first."""
     steps, count = len(heights), heights.shape[2]
     lost = np.cumsum((heights >= FAR).any(axis=1), axis=0) > 1
     heights = np.where(lost[:, None], -np.inf, heights)
-    faces = np.argsort(-heights.max(axis=0), axis=0)[:_MOST_FACES]
-    near = np.take_along_axis(heights, faces[None], axis=1)
+    sides = np.argsort(-heights.max(axis=0), axis=0)[:_MOST_SIDES]
+    near = np.take_along_axis(heights, sides[None], axis=1)
     edges = after + np.unique(np.ceil((steps - after) * np.linspace(0, 1, _WINDOWS + 1) ** 2.5))
     times = []
     for begin, end in zip(edges[:-1].astype(int), edges[1:].astype(int), strict=True):
-        times += [begin + near[begin:end].argmax(axis=0), np.full(faces.shape, end - 1)]
-    when, which = np.vstack(times), np.tile(faces, (len(times), 1))
+        times += [begin + near[begin:end].argmax(axis=0), np.full(sides.shape, end - 1)]
+    when, which = np.vstack(times), np.tile(sides, (len(times), 1))
     order = np.argsort(-when, axis=0)
     when, which = (np.take_along_axis(a, order, axis=0) for a in (when, which))
     return which.T.copy(), when.T.copy(), heights[when, which, np.arange(count)].T.copy()
@@ -143,30 +169,34 @@ def _aims(heights: Array, after: int) -> tuple[Array, Array, Array]:
 
 @compiled
 def _linearise(
-    loop: Loop, ends: Array, nudges: Array, states: Array, first: Array, others: Array, i: int
+    loop: Loop, choices: Array, nudges: Array, states: Array, first: Array, others: Array, i: int
 ) -> Array:
-    """∂F/∂(x, w) along path `i`, (steps, n + inputs, n), by differences. Steps are the columns."""
-    steps, n = len(others), len(nudges)
-    point, slopes = np.empty((n + ends.shape[1], steps)), np.zeros((steps, n + ends.shape[1], n))
+    """Along path `i`, (steps, rows, n): ∂F/∂x, and then what each of the `choices` adds to F.
+
+    A whole change of an input sees past a state limit or friction that holds the plant.
+    """
+    steps, n, levels = len(others), len(nudges), choices.shape[1]
+    point, slopes = np.empty((n + len(choices), steps)), np.zeros((steps, n + choices.size, n))
     machine, work = np.empty((len(loop.law.low), steps)), np.empty((n, steps))
     path, nudge = np.empty((loop.substeps, n, steps)), np.empty(steps)
-    x, human, other = point[:n], point[n : n + loop.humans], point[n + loop.humans :]
-    for c in range(len(point)):
-        if c >= n and ends[0, c - n] == ends[1, c - n]:
-            continue
+    x, human, disturbance = point[:n], point[n : n + loop.humans], point[n + loop.humans :]
+    for c in range(n + choices.size):
         for step in range(steps):
             for r in range(len(point)):
                 point[r, step] = states[step, r, i] if r < n else others[step, r - n, i]
             if c < n:
                 free = loop.plant.low[c] <= point[c, step] + nudges[c] <= loop.plant.high[c]
                 nudge[step] = nudges[c] if free else -nudges[c]
-            else:  # to the further limit, which sees past a stop or friction that holds the plant
-                down, up = ends[0, c - n] - point[c, step], ends[1, c - n] - point[c, step]
-                nudge[step] = up if up > -down else down
-            point[c, step] += nudge[step]
+                point[c, step] += nudge[step]
+            else:
+                r, level = divmod(c - n, levels)
+                nudge[step] = point[n + r, step] != choices[r, level]
+                point[n + r, step] = choices[r, level]
+        if not nudge.any():
+            continue
         backup_input(loop.law, x, machine, work, steps)
         override(first, i, machine, human, 0)
-        advance(loop.plant, x, human, machine, other, path, steps)
+        advance(loop.plant, x, human, machine, disturbance, path, steps)
         for step in range(steps):
             for r in range(n):
                 slope = (path[len(path) - 1, r, step] - states[step + 1, r, i]) / nudge[step]
@@ -176,13 +206,19 @@ def _linearise(
 
 @kernel
 def _sweep(
-    slopes: Array, ends: Array, others: Array, times: Array, work: Array, gains: Array, push: bool
+    slopes: Array,
+    choices: Array,
+    others: Array,
+    times: Array,
+    work: Array,
+    gains: Array,
+    push: bool,
 ) -> None:
     """Take the costates `work[0, :n]` (n, aims) back from their `times` to the start.
 
     Adds to `gains` what the others could add to each height. With `push` they do, for the first.
     """
-    n, count = slopes.shape[2], 0
+    n, levels, count = slopes.shape[2], choices.shape[1], 0
     costates, product = work[0], work[1]
     for step in range(times[0], -1, -1):
         while count < len(times) and times[count] >= step:
@@ -197,23 +233,24 @@ def _sweep(
         for r in range(n):
             for k in range(count):
                 costates[r, k] = product[r, k]
-        for r in range(ends.shape[1]):
-            down, up = ends[0, r] - others[step, r], ends[1, r] - others[step, r]
+        for r in range(len(choices)):
             for k in range(count):
-                gains[k] += max(product[n + r, k] * down, product[n + r, k] * up)
-            if push and product[n + r, 0] != 0.0:
-                others[step, r] = ends[int(product[n + r, 0] > 0.0), r]
+                most = 0.0
+                for level in range(levels):
+                    if product[n + r * levels + level, k] > most:
+                        most = product[n + r * levels + level, k]
+                        others[step, r] = choices[r, level] if push else others[step, r]
+                gains[k] += most
 
 
 @compiled
 def _improve(
     loop: Loop,
-    normals: Array,
-    ends: Array,
+    choices: Array,
     nudges: Array,
     states: Array,
     first: Array,
-    faces: Array,
+    normals: Array,
     times: Array,
     heights: Array,
     optimism: float,
@@ -221,17 +258,18 @@ def _improve(
     costates: Array,
 ) -> None:
     """Turn each path's `others` on its most promising aim, and give that aim's first costate."""
-    n, aims = len(nudges), faces.shape[1]
-    work, gains = np.empty((2, n + ends.shape[1], aims)), np.empty(aims)
-    for i in range(len(faces)):
-        slopes, best, most = _linearise(loop, ends, nudges, states, first, others, i), 0, -math.inf
+    n, aims = len(nudges), times.shape[1]
+    work, gains = np.empty((2, n + choices.size, aims)), np.empty(aims)
+    for i in range(len(times)):
+        slopes = _linearise(loop, choices, nudges, states, first, others, i)
+        best, most = 0, -math.inf
         for push in (False, True):
             begin, end = (best, best + 1) if push else (0, aims)
             for k in range(begin, end):
                 gains[k] = 0.0
                 for r in range(n):
-                    work[0, r, k - begin] = normals[faces[i, k], r]
-            _sweep(slopes, ends, others[:, :, i], times[i, begin:end], work, gains, push)
+                    work[0, r, k - begin] = normals[i, k, r]
+            _sweep(slopes, choices, others[:, :, i], times[i, begin:end], work, gains, push)
             for k in range(aims):
                 if heights[i, k] + optimism * gains[k] > most:
                     best, most = k, heights[i, k] + optimism * gains[k]

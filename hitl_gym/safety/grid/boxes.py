@@ -12,9 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.plants.base import Plant
-from hitl_gym.plants.control_affine import ControlAffinePlant
-from hitl_gym.safety.excursion import excursion
+from hitl_gym.plants.integrator import at_points
 from hitl_gym.safety.grid.value import ValueGrid
 from hitl_gym.safety.problem import NoGuaranteeError, SafetyProblem
 from hitl_gym.support.checks import Array
@@ -25,6 +23,7 @@ _GROWTH, _GROWTHS, _SHRINKINGS = 4.0, 2, 2
 _NEAR = 6.0  # a side goes out to a bound that is at most this many times as far, to save a grid
 _TOUCHING, _ALIKE = 0.05, 0.25  # of a box's width
 _LEAST_FILL = 0.05  # of its nodes
+_SAMPLES, _SHORT = 4_096, 32  # parts of a step, in one of which a swing cannot come round
 _OUTWARDS = np.array([[-1.0], [1.0]])
 
 
@@ -50,21 +49,22 @@ class Boxes:
 
     def __init__(self, problem: SafetyProblem) -> None:
         self._problem, known = problem, problem.known_bounds
-        self._anchor, self._known = known.clip(np.zeros(known.dimension)), _sides(known)
+        self._anchor, self._known = problem.safe_near(np.zeros(known.dimension)), _sides(known)
         self._attempts: list[_Attempt] = []
         self._region = _sides(problem.region)
-        self._first = self._snapped(self._anchor + _OUTWARDS * self._own_size())
+        size = self._own_size(self._anchor)
+        # From a bound of the safe set, the plant cannot move in any way that leads towards it.
+        inwards = -(_OUTWARDS * (self._anchor == _sides(problem.safe_set.bounding_box()))).sum(0)
+        if inwards.any():
+            start = self._anchor + inwards * np.minimum(size, known.half_widths)
+            size = np.maximum(size, self._own_size(start))
+        self._first = self._snapped(self._anchor + _OUTWARDS * size)
         if not self._is_tame(self._first) and self._is_tame(self._region):
             self._first = self._region  # friction holds the plant still, which gives no size
-        x, *inputs = _samples(problem.plant, Box(*self._first))
+        x, *inputs = problem.samples(Box(*self._first), _SAMPLES)
         change = np.nan_to_num(np.abs(problem.plant.step(x, *inputs) - x)).max(axis=0)
         self.constant = change <= 1e-13 * np.ptp(self._first, axis=0)
-        # A side needs no wall if nothing depends on that state, as on a position, and the safe set
-        # goes on for ever that way. What is safe at that side is then safe anywhere beyond it.
-        normals = problem.safe_set.halfspaces()[0]
-        self.free = np.isinf(self._known) & (_OUTWARDS[..., None] * normals.T <= 0).all(axis=2)
-        for axis in np.flatnonzero(self.free.any(axis=0)).tolist():
-            self.free[:, axis] &= _only_shifts(problem.plant, Box(*self._first), axis)
+        self.free, self._drives = _free_sides(problem, Box(*self._first))
 
     def walls(self, box: Box) -> Box:
         """The sides of `box` that the plant has to be kept within, though it is safe beyond."""
@@ -114,10 +114,10 @@ class Boxes:
     def _walled(self, sides: Array) -> Array:
         return (sides != self._known) & ~self.free
 
-    def _own_size(self) -> Array:
+    def _own_size(self, start: Array) -> Array:
         """From an excursion that ends before an unstable plant runs away."""
         problem = self._problem
-        sizes = [excursion(problem.plant, problem.safe_set, self._anchor, k) for k in _STEPS]
+        sizes = [problem.excursion(start, k) for k in _STEPS]
         calm = (far for far, near in pairwise(sizes) if (far <= _EXPLOSIVE * near).all())
         far = next(calm, sizes[-2])
         return np.where(far > 0, 1.5 * far, 2 * problem.region.half_widths)
@@ -134,9 +134,9 @@ class Boxes:
         Far out it may not, as for a pendulum at a million turns a second, and a grid takes hours.
         """
         plant = self._problem.plant
-        if not isinstance(plant, ControlAffinePlant):
+        if plant.linear is not None or not plant.continuous:
             return True
-        x, push = _samples(plant, Box(*sides))[0], plant.action_limits.high
+        x, push = self._problem.samples(Box(*sides), _SAMPLES)[0], plant.action_limits.high
         before = plant.rate(x, machine=push)
         after = plant.rate(x + np.nan_to_num(before) * plant.dt / plant.substeps / 8, machine=push)
         return bool((np.abs(after - before) > 0.2 * np.abs(before)).mean(axis=0).max() < 0.5)
@@ -147,8 +147,8 @@ class Boxes:
 
     def _grown(self, last: _Attempt) -> Array:
         pressed = self._walled(last.sides) & last.touched
-        # A free state is most often a position, and a stop from twice the speed is 4x as long.
-        growth = np.where(pressed, _GROWTH, _GROWTH**2)
+        # A state that drives no other is a position, and a stop from twice the speed is 4x as long.
+        growth = np.where(pressed | self._drives, _GROWTH, _GROWTH**2)
         grown = self._snapped(self._anchor + growth * (last.sides - self._anchor))
         return np.where(pressed | self.free & pressed.any(), grown, last.sides)
 
@@ -167,23 +167,29 @@ class Boxes:
         return np.clip(middle + _OUTWARDS * furthest / _GROWTH, *last.sides)
 
 
-def _only_shifts(plant: Plant, box: Box, axis: int) -> bool:
-    """Whether shifting a state along `axis`, near or far, shifts the next one by as much."""
-    x, *inputs = _samples(plant, box)
-    end, unit = plant.step(x, *inputs), box.half_widths * (np.arange(box.dimension) == axis)
-    for size in (1.0, 1e2, 1e4):
-        shifted = plant.state_limits.clip(x + size * np.linspace(-1, 1, len(x))[:, None] * unit)
-        error = plant.step(shifted, *inputs) - end - (shifted - x)
-        if not (np.abs(error) <= 1e-9 * box.half_widths).all():
-            return False
-    return True
+def _free_sides(problem: SafetyProblem, box: Box) -> tuple[Array, Array]:
+    """Which sides (2, n) need no wall, and which states (n,) were seen to drive another.
 
-
-def _samples(plant: Plant, box: Box) -> list[Array]:
-    """States in `box`, and the three inputs."""
-    rng = np.random.default_rng(0)
-    boxes = (box, plant.human_limits, plant.action_limits, plant.disturbance_limits)
-    return [rng.uniform(each.low, each.high, (4_096, each.dimension)) for each in boxes]
+    The safe set goes on for ever beyond such a side, and a shift towards it moves the plant only
+    towards such sides, as a faster leader opens the gap. What is safe at it is then safe beyond.
+    """
+    plant, n, normals = problem.plant, box.dimension, problem.boundary.H
+    free = np.isinf(_sides(problem.known_bounds)) & problem.safe_set.convex
+    free &= (_OUTWARDS[..., None] * normals.T <= 0).all(axis=2)
+    x, *inputs = problem.samples(box, _SAMPLES)
+    model, leads = problem.in_parts(_SHORT)[0], np.zeros((2, n, 2, n), np.bool_)
+    end = at_points(model, [x, *inputs], plant.substeps)[-1]
+    for side, axis in np.argwhere(free):
+        way = _OUTWARDS[side] * box.half_widths * (np.arange(n) == axis)
+        for size in (1.0, 1e2, 1e4):
+            shifted = x + size * np.linspace(0, 1, len(x))[:, None] * way
+            moves = at_points(model, [shifted, *inputs], plant.substeps)[-1] - end
+            leads[side, axis] |= ~(_OUTWARDS * moves[:, None] <= 1e-9 * box.half_widths).all(axis=0)
+            if (leads[side, axis] & ~free).any():
+                break
+    for _ in range(2 * n):
+        free &= ~(leads & ~free).any(axis=(2, 3))
+    return free, (leads.any(axis=(0, 2)) & ~np.eye(n, dtype=np.bool_)).any(axis=1)
 
 
 def _sides(box: Box) -> Array:

@@ -33,8 +33,8 @@ class _Steps(NamedTuple):
 
     cells: Array  # (k,)
     shares: Array  # (k, n)
-    excess: Array  # of the clearance over the slack; a step fails below 0
-    clearance: Array
+    excess: Array  # of the margin over the slack; a step fails below 0
+    margin: Array
     ends: Array  # (k, n): the place of the worst end
 
     def take(self, rows: Array) -> "_Steps":
@@ -58,19 +58,18 @@ class Edge:
         self, problem: SafetyProblem, held: HeldSet, inputs: Array, free: Array, constant: Array
     ) -> None:
         plant, self._inputs, self._work = problem.plant, inputs, 0
-        self._free, self._constant = free, constant
+        self._free, self._constant, self._safe = free, constant, held.safe
         self._request = FilterBuffers.of(plant, np.zeros((plant.n_states, _BLOCK)))
-        self._judge, self._trials = (
-            Judge.of([held], _BLOCK, plant.n_states),
-            Candidates.of(self._request),
-        )
+        self._judge = Judge.of([held], _BLOCK, plant.n_states)
+        self._trials = Candidates.of(self._request)
         self._test = bind_test(problem, self._judge, self._request, self._trials)
         self._grid = ValueGrid(self._judge.values[0], held.grid.frame)
         self._cells, limits = Cells(self._grid), plant.human_limits
         # Each is the least and the most that the human may do, as far as the machine knows.
         self._humans = np.array([[limits.low, limits.high]])
         if problem.human_first:
-            self._humans = np.repeat(np.vstack([limits.vertices(), limits.center])[:, None], 2, 1)
+            seen = problem.seen_humans(fine=not problem.corners_suffice)
+            self._humans = np.repeat(np.vstack([seen, limits.center])[:, None], 2, 1)
         # For each of those and each cell: the input that last passed, and the node it led to.
         self._guesses = np.zeros((len(self._humans), held.grid.values.size), np.int64)
         self._leads_to = np.zeros_like(self._guesses)
@@ -93,7 +92,7 @@ class Edge:
             if stale is everywhere and not len(failed.cells):
                 failed = _joined([self._search_inside(inside, h) for h in humans])
                 if not len(failed.cells):
-                    return HeldSet(self._grid, self._judge.terms, self._judge.errors[0])
+                    return HeldSet(self._grid, self._safe, self._judge.errors[0])
             stale = self._lower(failed) if len(failed.cells) else everywhere
         return None
 
@@ -154,14 +153,9 @@ class Edge:
 
     def _steps(self, cells: Array, shares: Array, inputs: Array, human: int) -> _Steps:
         """The filter's test of one of the inputs from each point."""
-        judge, buffers, candidates, frame = (
-            self._judge,
-            self._request,
-            self._trials,
-            self._grid.frame,
-        )
-        places = self._cells.places(cells, shares)
-        clearance, ends = np.empty(len(places)), np.empty_like(places)
+        judge, buffers, candidates = self._judge, self._request, self._trials
+        places, frame = self._cells.places(cells, shares), self._grid.frame
+        margin, ends = np.empty(len(places)), np.empty_like(places)
         for first in range(0, len(places), _BLOCK):
             block = slice(first, first + _BLOCK)
             candidates.columns[-1] = count = len(inputs[block])
@@ -169,12 +163,12 @@ class Edge:
             buffers.human[..., :count] = self._humans[human, ..., None]
             candidates.machine[:, :count] = self._inputs[inputs[block]].T
             self._test()
-            clearance[block] = np.fmax(candidates.clearance[:count], -1e3)
+            margin[block] = np.fmax(candidates.margin[:count], -1e3)
             ends[block] = (judge.reached[:, :count].T - frame[0]) * frame[1]
             self._work += count + judge.doubtful[-1]
         change = np.einsum("ks,ks->k", self._cells.slopes(cells), np.fmin(abs(ends - places), 1.0))
-        excess = clearance + _ROUNDING - np.minimum(_SLACK * change, INSET / 2)
-        return _Steps(cells.copy(), shares.copy(), excess, clearance, ends)
+        excess = margin + _ROUNDING - np.minimum(_SLACK * change, INSET / 2)
+        return _Steps(cells.copy(), shares.copy(), excess, margin, ends)
 
     def _lower(self, failed: _Steps) -> Array:
         """Cut the failed states out of the set. Returns which cells to search again.
@@ -185,7 +179,7 @@ class Edge:
         cells, before = self._cells, self._cells.values.copy()
         ends = np.nan_to_num(failed.ends).clip(0, len(before) - 1)
         value = self._grid.at(cells.states(ends))
-        by_value = value - failed.clearance <= 0.01 * np.abs(value)  # and not by its depth
+        by_value = value - failed.margin <= 0.01 * np.abs(value)  # and not on the way
         start, end = weights(failed.shares), weights(ends - cells.places(failed.cells))
         more = np.maximum(start - by_value[:, None] * end, 0.0) + 1e-9 * start
         more /= (most := more.max(axis=1, keepdims=True))

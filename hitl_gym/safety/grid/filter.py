@@ -5,8 +5,7 @@ import itertools
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.geometry.halfspaces import Faces, stacked
-from hitl_gym.geometry.margin import terms_of
+from hitl_gym.safety.boundary import Boundary
 from hitl_gym.safety.grid.boxes import Boxes
 from hitl_gym.safety.grid.edge import INSET, Edge
 from hitl_gym.safety.grid.nodes import solve_nodes
@@ -48,7 +47,8 @@ class GridCertificate(Certificate):
     def __init__(self, problem: SafetyProblem) -> None:
         self.problem, plant = problem, problem.plant
         levels = _LEVELS.get(plant.n_machine, (-1, 1, 0))
-        room = MAX_GRID_POINTS / (len(levels) ** plant.n_machine * len(problem.corners()))
+        others = len(problem.lattice(problem.unseen)) * len(problem.seen_humans())
+        room = MAX_GRID_POINTS / (len(levels) ** plant.n_machine * others)
         self._side = min(_SIDES[plant.n_states], int(room ** (1 / plant.n_states)))
         if self._side < 11:
             raise NoGuaranteeError("this plant has too many inputs for a grid; give it a backup=")
@@ -67,20 +67,25 @@ class GridCertificate(Certificate):
         """Add the set that can be held within `box`."""
         problem, plant = self.problem, self.problem.plant
         free, constant = self._boxes.free, self._boxes.constant
-        H, h = _faces(problem, box, self._boxes.walls(box))
+        sides = _sides(problem, box, self._boxes.walls(box))
         # No step crosses a face of constants alone, so only the start is held to it.
-        moving = H[:, ~constant].any(axis=1)
-        faces, fixed = (H[moving], h[moving]), terms_of((H[~moving], h[~moving]))
-        error, parts = step_error(problem, box, faces), fine_parts(plant)
+        moving = sides.H[:, ~constant].any(axis=1) | (sides.weights > 0)
+        sides, fixed = sides.take(moving), sides.take(~moving).faces
+        error, parts = step_error(problem, box, sides), fine_parts(plant)
         # What a fine step leaves of the error, even one of first order.
-        left = max(min(error.depth, _SMALL_ERROR), error.depth / parts)
+        left, off = max(min(error.margin, _SMALL_ERROR), error.margin / parts), []
+        if not problem.corners_suffice:
+            fine = step_error(problem, box, sides, fine=True)
+            left = max(min(error.margin, _SMALL_ERROR), fine.margin)
+            off = [] if plant.affine else fine.end.tolist()
         margin, padding = _LEAST_MARGIN + left, _PADDING * box.half_widths * ~constant
-        stops, middle = plant.state_limits, plant.action_limits.center
-        padded = Box(stops.clip(box.low - padding), stops.clip(box.high + padding))
-        grid, inner = ValueGrid.over(padded, self._side), terms_of(faces, margin + INSET)
-        nearly = HeldSet(grid, terms_of(faces, margin), np.array([error.depth - left, 0.0]))
+        limits, middle = plant.state_limits, plant.action_limits.center
+        padded = Box(limits.clip(box.low - padding), limits.clip(box.high + padding))
+        grid, inner = ValueGrid.over(padded, self._side), sides.margin(margin + INSET)
+        errors = np.array([max(error.margin - left, 0.0), 0.0, *off])
+        nearly = HeldSet(grid, sides.margin(margin), errors)
         bounds = Box(np.where(free[0], -np.inf, box.low), np.where(free[1], np.inf, box.high))
-        parts = parts // 4 if error.depth > _LARGE_ERROR else 1
+        parts = parts // 4 if error.margin > _LARGE_ERROR else 1
         for share in _HELD_BACK:
             inputs = middle + (1 - share) * (self._inputs - middle)
             if (obstacle := solve_nodes(problem, grid, inner, inputs, bounds, parts)) is not None:
@@ -91,7 +96,7 @@ class GridCertificate(Certificate):
                     f"counts on. {WHAT_HELPS}"
                 )
             if held := Edge(problem, nearly, self._inputs, free, constant).shrink(error.end):
-                self._sets.append(held._replace(terms=np.vstack([held.terms, fixed])))
+                self._sets.append(held._replace(safe=held.safe.within(fixed)))
                 self.margin = min(self.margin, margin)
                 return held.grid
         raise NoGuaranteeError(
@@ -106,19 +111,17 @@ class GridCertificate(Certificate):
         return np.max([held.grid.at(x.T) for held in self._sets], axis=0)
 
     def bind(self, buffers: FilterBuffers) -> Stage:
-        search = Search.of(buffers, self.problem.plant.action_limits, self._inputs, 0.0, _HALVINGS)
+        search = Search.of(buffers, self.problem.plant.action_limits, self._inputs, _HALVINGS)
         judge = Judge.of(self._sets, len(buffers.status))
         return bind_filter(self.problem, judge, buffers, search)
 
 
-def _faces(problem: SafetyProblem, box: Box, walls: Box) -> Faces:
-    """Those of the safe set and the walls that no stop keeps, in half-widths of `box`."""
-    H, h = stacked(problem.safe_set.halfspaces(), walls.halfspaces())
-    stops = problem.plant.state_limits
-    furthest = np.where(H > 0, stops.high, np.where(H < 0, stops.low, 0.0))
-    needed = (H * furthest).sum(axis=1) > h
-    lengths = np.linalg.norm(H[needed] * box.half_widths, axis=1)
-    return H[needed] / lengths[:, None], h[needed] / lengths
+def _sides(problem: SafetyProblem, box: Box, walls: Box) -> Boundary:
+    """Those of the safe set and the walls that no state limit keeps, in half-widths of `box`."""
+    sides, limits = problem.boundary.within(walls.halfspaces()), problem.plant.state_limits
+    furthest = np.where(sides.H > 0, limits.high, np.where(sides.H < 0, limits.low, 0.0))
+    sides = sides.take(((sides.H * furthest).sum(axis=1) > sides.h) | (sides.weights > 0))
+    return sides.in_units(sides.steepness(box.half_widths, problem.samples(box, 1_024)[0].T))
 
 
 def _inputs_to_try(limits: Box, levels: tuple[float, ...]) -> Array:

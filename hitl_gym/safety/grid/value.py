@@ -1,9 +1,9 @@
 """A safety value on a grid: V(x) ≥ 0 where the machine can keep the plant safe for ever.
 
-V is the fixed point of V(x) = min(ℓ(x), max_u min_w min(ℓ(path), g(V(x⁺)))), where ℓ is the depth
-in the safe set less a margin. g keeps signs and expands small values, which leaves the set V ≥ 0 as
-it is but gives the levels just below 0 a pull back up, against errors of interpolation.
-Sweeps find it at the nodes, and `grid_edge` answers for the states between them.
+V is the fixed point of V(x) = min(ℓ(x), max_u min_w min(ℓ(path), g(V(x⁺)))), where ℓ is the margin
+in the safe set, less a little. g keeps signs and expands small values, which leaves the set V ≥ 0
+as it is but gives the levels just below 0 a pull back up, against errors of interpolation.
+Sweeps find it at the nodes, and `edge` answers for the states between them.
 """
 
 import itertools
@@ -142,7 +142,7 @@ def _interpolate_all(grid: ValueGrid, x: Array, out: Array) -> None:
 def sweep(
     grid: ValueGrid,
     ends: Array,
-    depths: Array,
+    margins: Array,
     choices: Array,
     band: float,
     pull: float,
@@ -150,11 +150,11 @@ def sweep(
 ) -> float:
     """Lower each node's value once, in place. Returns the largest fall above −`band`.
 
-    `depths` is (nodes, seen, machine, unseen): the depth of the path of one step, for each corner
+    `margins` is (nodes, seen, machine, unseen): the margin of the path of one step, for each corner
     that the machine sees, each of its inputs and each corner that it does not see. `ends` (n, all
     those) holds the next states, and `choices` (nodes, seen) the best inputs so far.
     """
-    values, (nodes, seen, inputs, unseen) = grid.values.reshape(-1), depths.shape
+    values, (nodes, seen, inputs, unseen) = grid.values.reshape(-1), margins.shape
     fall = 0.0
     for k in range(nodes):
         node = nodes - 1 - k if backwards else k
@@ -166,7 +166,7 @@ def sweep(
                 for w in range(unseen):
                     later = value_at(grid, ends, ((node * seen + s) * inputs + u) * unseen + w)
                     later = max(later * (1.0 + pull), min(later, -2.0 * band))
-                    worst = min(worst, later, depths[node, s, u, w])
+                    worst = min(worst, later, margins[node, s, u, w])
                     if worst <= best:
                         break
                 if worst > best:

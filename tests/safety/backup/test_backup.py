@@ -11,6 +11,7 @@ from scipy.linalg import expm
 import hitl_gym as hg
 from hitl_gym.safety.backup.recovery import Recovery
 from hitl_gym.safety.backup.worst_human import Paths, WorstHuman
+from hitl_gym.safety.boundary import Boundary
 from hitl_gym.safety.problem import SafetyProblem
 
 Status, INF = hg.FilterStatus, np.inf
@@ -183,7 +184,7 @@ def test_a_tube_holds_every_path_through_saturation(seed):
 def test_the_search_finds_the_support_function_of_a_linear_loop():
     plant = spring("linear", machine=50.0)
     recovery = Recovery(SafetyProblem(plant, hg.Box([-1, -9], [1, 9]), False), plant.backup)
-    worst = WorstHuman(recovery, (np.array([[1.0, 0.0]]), np.ones(1)), np.ones(2))
+    worst = WorstHuman(recovery, Boundary.of(hg.Polytope([[1, 0]], [1])), np.ones(2))
     _, heights = worst.search(Paths(np.zeros((2, 1)), recovery.unset(1), np.ones((80, 1, 1))))
     assert heights + 1 == pytest.approx(resonance(2.0, steps=80), rel=1e-9)
 

@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 import hitl_gym as hg
+from hitl_gym.plants.margin import Margin
 from hitl_gym.safety.grid.step import HeldSet, Judge, bind_test
 from hitl_gym.safety.grid.value import Cells, ValueGrid, least_between
 from hitl_gym.safety.problem import FilterBuffers, SafetyProblem
@@ -70,11 +71,11 @@ def test_a_step_fails_if_a_human_between_the_limits_could_reach_a_gap_in_the_set
     grid.values[:, 0, 0] = np.abs(grid.nodes()[:, 0] - 0.2) - 0.1
     buffers = FilterBuffers.of(plant, np.zeros((1, 1)))
     judge, candidates = (
-        Judge.of([HeldSet(grid, np.zeros((0, 3)), np.zeros(2))], 1),
+        Judge.of([HeldSet(grid, Margin(np.zeros((0, 3))), np.zeros(2))], 1),
         Candidates.of(buffers),
     )
     bind_test(SafetyProblem(plant, hg.Box([-1], [1]), False), judge, buffers, candidates)()
-    assert candidates.clearance == pytest.approx([-0.1], abs=1e-3)
+    assert candidates.margin == pytest.approx([-0.1], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -166,3 +167,42 @@ def test_a_face_that_a_stop_keeps_costs_no_room():
 def test_a_refusal_says_if_one_step_of_the_human_is_wider_than_the_set():
     with pytest.raises(hg.NoGuaranteeError, match=r"leave the safe set within 0\.1 s"):
         hg.Shield(linear([[0]], [1]), (-0.05, 0.05), method="grid")
+
+
+def following(lead_speeds):
+    A, limits = [[1, -0.1, 0.1], [0, 1, 0], [0, 0, 1]], {"disturbance_limits": (-3, 5)}
+    limits |= {"human_limits": (-3, 3), "machine_limits": (-9, 3), "states": ["gap", "v", "lead"]}
+    limits["state_limits"] = [-INF, 0, lead_speeds[0]], [INF, INF, lead_speeds[1]]
+    return hg.LinearPlant(A, [-0.005, 0.1, 0], B_disturbance=[0.005, 0, 0.1], **limits)
+
+
+def test_a_leader_with_no_top_speed_needs_no_wall():
+    plant = following((0, INF))
+    shield = hg.Shield(plant, ([2.5, -INF, -INF], INF))
+    # The follower stops in v²/12, and the leader in v²/6.
+    states = [[40, 20, 20], [40, 20, 1e4], [60, 20, 0], [35, 20, 0]]
+    assert accepts(shield, states).tolist() == [True, True, True, False]
+    x = np.array(states[0], float)
+    for step in range(700):
+        machine, status = shield(x, 3.0)
+        x = plant.step(x, [3], machine, [5 if step < 300 else -3])
+        assert status != OUTSIDE and x[0] >= 2.5
+
+
+def test_a_refusal_names_the_state_that_nobody_steers_and_its_missing_limit():
+    with pytest.raises(hg.NoGuaranteeError, match=r"cannot steer lead.* below.*state_limits"):
+        hg.Shield(following((-INF, INF)), ([2.5, -INF, -INF], INF), method="grid")
+
+
+def test_a_plant_that_friction_holds_on_the_edge_of_the_set_is_not_outside():
+    def drift(x):
+        return x[1], 3 * math.sin(x[0]) - (1 + 2 * math.exp(-400 * x[1] ** 2)) * np.sign(x[1])
+
+    limits = {"human_limits": (-1, 1), "machine_limits": (-4, 4)}
+    plant = hg.ControlAffinePlant(drift, [0, 1], states=2, dt=0.05, **limits)
+    shield, x = hg.Shield(plant, ([-1, -INF], [1, INF])), np.zeros(2)
+    for _ in range(2_000):
+        machine, status = shield(x, 4.0)
+        x = plant.step(x, [1], machine)
+        assert status != OUTSIDE
+    assert x == pytest.approx([0.99, 0], abs=0.01)

@@ -21,6 +21,9 @@ from numba.core import event
 from numba.extending import is_jitted
 
 _CONSTANTS = (int, float, np.generic, tuple)
+# numba does not document these options. They only save time, so a release may drop them.
+_KNOWN = getattr(getattr(numba.njit(lambda: None), "targetdescr", None), "options", None)
+_DROPPED = [name for name in ("_nrt", "no_cfunc_wrapper") if not hasattr(_KNOWN, name)]
 
 
 def jit_cached(function: Callable[..., Any], **options: Any) -> Any:
@@ -28,6 +31,7 @@ def jit_cached(function: Callable[..., Any], **options: Any) -> Any:
     chosen = zlib.crc32(repr(options).encode())
     function.__qualname__ += f"_{chosen:x}{source_digest(function.__module__)}"
     options["no_cfunc_wrapper"] = True  # nothing calls a kernel by pointer
+    options = {name: value for name, value in options.items() if name not in _DROPPED}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder can be written, which the notice below reports

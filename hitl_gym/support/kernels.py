@@ -7,7 +7,6 @@ whatever the size of the batch.
 import functools
 import importlib
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numba
@@ -20,27 +19,21 @@ Stage = Callable[[], Any]
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 _ENTRY_POINTS: dict[Any, Any] = {}
-# numba does not document the option that stops it counting references to arrays. It only saves
-# time, so kernels do without it in a release that has dropped it.
-_UNCOUNTED: dict[str, Any] = {}
-with suppress(AttributeError):
-    if numba.njit(lambda: None).targetdescr.options._nrt:  # type: ignore[attr-defined]
-        _UNCOUNTED["_nrt"] = False
 
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a function that may allocate arrays."""
-    return jit_cached(function, **dict.fromkeys(_UNCOUNTED, True), **OPTIONS)  # not its caller's
+    return jit_cached(function, _nrt=True, **OPTIONS)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that allocates nothing, which makes each array argument 3x cheaper."""
-    return jit_cached(function, **_UNCOUNTED, **OPTIONS)
+    return jit_cached(function, _nrt=False, **OPTIONS)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a small `kernel` into its callers, so that their loops can be vectorised."""
-    return jit_cached(function, **_UNCOUNTED, forceinline=True, **OPTIONS)
+    return jit_cached(function, _nrt=False, forceinline=True, **OPTIONS)
 
 
 class _BoundKernel(functools.partial[Any]):

@@ -7,6 +7,7 @@ import pytest
 
 import hitl_gym as hg
 from hitl_gym.plants.jit import integers
+from hitl_gym.support import elementary
 
 LINEAR = """
 import sys
@@ -25,21 +26,24 @@ numba.njit(rate.py_func)(model, x, x, x, x, x, 1)
 """
 
 WITHOUT_OPTION = """
-import numba, numpy as np
+import numba
 from numba.core.cpu import CPUTargetOptions
 for kind in CPUTargetOptions.__mro__:
-    if "_nrt" in vars(kind):
-        del kind._nrt
-from hitl_gym.support import elementary, kernels
-assert "_nrt" not in elementary.clamp.targetoptions
+    for name in {"_nrt", "no_cfunc_wrapper"} & set(vars(kind)):
+        delattr(kind, name)
+from hitl_gym.support import elementary
 assert numba.jit(**elementary.clamp.targetoptions)(lambda x: 2 * x)(3.0) == 6
 """
 
 
-@pytest.mark.parametrize("program", [LINEAR, WITHOUT_OPTION], ids=["jit", "_nrt"])
+@pytest.mark.parametrize("program", [LINEAR, WITHOUT_OPTION], ids=["jit", "options"])
 def test_the_linear_environment_needs_no_private_part_of_numba(program):
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_kernels_count_no_references_while_numba_allows_it():
+    assert elementary.clamp.targetoptions["_nrt"] is False
 
 
 def test_a_failure_of_our_own_pass_is_not_blamed_on_the_users_function(monkeypatch):

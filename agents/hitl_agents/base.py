@@ -1,13 +1,11 @@
 """What every agent has: `learn`, `predict`, `save`, `load` and a `history`."""
 
-import inspect
 import time
 import zipfile
-from abc import ABCMeta, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -21,6 +19,7 @@ from hitl_gym.evaluation.sweep.agents import AGENTS, agent_class
 from hitl_gym.evaluation.wrapping import Wrapping
 from hitl_gym.support.checks import Array, as_count, as_points
 from hitl_gym.support.files import PathLike, check_outputs, holding, open_archive, save_archive
+from hitl_gym.support.immutable import Finishing
 
 FORMAT, VERSION = "agent", 2
 LARGEST_SEED = 2**63 - 1
@@ -39,24 +38,7 @@ class _Settings(dict[str, Any]):
         return type(self), (dict(self),)
 
 
-class _FixedOnceMade(ABCMeta):
-    """Fixes an agent's makings when the constructor of its own class, the last to run, returns."""
-
-    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
-        agent = super().__call__(*arguments, **keywords)
-        fixed = {"task", "env", "seed", "wrapping"}
-        if any(_kind_of(kind) in AGENTS for kind in cls.__mro__):
-            agent.settings = _Settings(agent.settings)
-            fixed |= {"settings", *agent.settings, *vars(agent).keys() & _BUILT}
-        agent._fixed = fixed
-        return agent
-
-    @property
-    def __signature__(cls) -> inspect.Signature:
-        return inspect.signature(partial(cls.__init__, None))  # type: ignore[misc]
-
-
-class Agent(metaclass=_FixedOnceMade):
+class Agent(metaclass=Finishing):
     """Chooses the machine's action. `env` is a single or vector environment, wrapped or not.
 
     A subclass passes its further arguments, as plain values, to this constructor, and writes `act`.
@@ -87,6 +69,13 @@ class Agent(metaclass=_FixedOnceMade):
         self.settings = settings
         self.history: list[dict[str, Any]] = []
         self._check_actions()
+
+    def _after_init(self) -> None:
+        fixed = {"task", "env", "seed", "wrapping"}
+        if any(_kind_of(kind) in AGENTS for kind in type(self).__mro__):
+            self.settings = _Settings(self.settings)
+            fixed |= {"settings", *self.settings, *vars(self).keys() & _BUILT}
+        self._fixed = fixed
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("_fixed", ()):

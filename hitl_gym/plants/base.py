@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from hitl_gym.geometry.box import Box, Limits, as_box
 from hitl_gym.plants.integrator import LARGEST_STATE, PlantModel, at_points
 from hitl_gym.support.checks import Array, as_count, as_points, as_positive
-from hitl_gym.support.immutable import FrozenList, Immutable
+from hitl_gym.support.immutable import Finishing, FrozenList, Immutable
 from hitl_gym.support.limits import MAX_DELAY, MAX_INPUTS, MAX_STATES
 from hitl_gym.support.portable import Portable
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 Names = Sequence[str] | None
 _LOG_COLUMNS = ("trial", "group", "t")
 _MAX_DISTURBANCES = MAX_INPUTS + MAX_STATES  # each state may have a residual
-_NO_EQUATIONS = "subclass Plant, and define next_state(self, x, human, machine, disturbance)"
 _OFFERS = {
     "linear": "a LinearPlant",
     "affine": "a plant that is affine in its inputs",
@@ -32,7 +31,7 @@ _OFFERS = {
 }
 
 
-class Plant(Immutable):
+class Plant(Immutable, metaclass=Finishing):
     """A system with three kinds of input: the human's, the machine's and disturbances.
 
     To write your own in discrete time, subclass it and define `next_state`.
@@ -98,33 +97,23 @@ class Plant(Immutable):
         if backup is not None and not hasattr(backup, "check"):
             raise ValueError(f"backup must be a hitl_gym.Backup; got {backup!r:.60}")
         self.backup: Any = backup
-        if type(self) is Plant:
-            raise ValueError(_NO_EQUATIONS)
         if not self.machine_limits.contains(np.zeros(self.n_machine)):
             raise ValueError(
                 f"machine_limits must include 0, which is no input; got {self.machine_limits}. "
                 "Give the machine's input as an offset from a neutral value"
             )
 
-    def __init_subclass__(cls) -> None:
-        """Have `_finish` follow the whole constructor, whose attributes the equations may read."""
-        own = cls.__init__
-
-        @functools.wraps(own)
-        def construct(self: Plant, *arguments: Any, **options: Any) -> None:
-            own(self, *arguments, **options)
-            if type(self).__init__ is construct:
-                self._finish()
-
-        cls.__init__ = construct  # type: ignore[method-assign]
-
-    def _finish(self) -> None:
+    def _after_init(self) -> None:
+        """Compile a subclass's equations, now that it has set the attributes that they read."""
         kind = type(self)
         if not hasattr(self, "backup"):
             raise ValueError(f"{kind.__name__}.__init__ must call super().__init__(states=…, …)")
         written = kind.next_state is not Plant.next_state
         if written != (kind._dynamics is Plant._dynamics):
-            raise ValueError(f"{kind.__name__} must have one set of equations; {_NO_EQUATIONS}")
+            raise ValueError(
+                f"{kind.__name__} must have one set of equations; subclass Plant, and define "
+                "next_state(self, x, human, machine, disturbance)"
+            )
         if written:
             from hitl_gym.plants.jit.compile import compile_rate
 
@@ -188,7 +177,7 @@ class Plant(Immutable):
         """What a step needs to follow a continuous plant between its samples."""
         return None
 
-    @functools.cached_property
+    @cached_property
     def model(self) -> PlantModel:
         """The plant as the kernels `advance` and `rate` take it."""
         low = np.maximum(self.state_limits.low, -LARGEST_STATE)

@@ -1,8 +1,24 @@
 """Objects whose settings are fixed when they are made."""
 
+import inspect
+from abc import ABCMeta
+from functools import partial
 from typing import Any
 
 import numpy as np
+
+
+class Finishing(ABCMeta):
+    """Calls an object's `_after_init` when the constructor of its own class, the last, returns."""
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        made = super().__call__(*arguments, **keywords)
+        made._after_init()
+        return made
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        return inspect.signature(partial(cls.__init__, None))  # type: ignore[misc]
 
 
 class Immutable:

@@ -13,6 +13,8 @@ from typing import Any
 import numba
 from numba.extending import is_jitted
 
+from hitl_gym.support.immutable import Finishing
+
 OURS = ("hitl_gym", "hitl_agents")
 
 
@@ -165,7 +167,7 @@ class _Copier:
         return twin
 
     def _class(self, kind: type) -> type:
-        plain = type(kind) in (type, ABCMeta) and "__slots__" not in vars(kind)
+        plain = type(kind) in (type, ABCMeta, Finishing) and "__slots__" not in vars(kind)
         if installed_as(kind.__module__) or not plain:
             return kind
         header = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}

@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import cloudpickle
 import gymnasium as gym
@@ -130,15 +130,21 @@ def test_a_plant_says_what_it_offers_and_refuses_with_the_alternative(boat):
             boat.require(offer, "this", "do that")
 
 
+@dataclass(eq=False)
 class Leaky(hg.Plant):
+    kept: float
     affine = True
 
+    def __post_init__(self):
+        super().__init__(states=1, inputs=1, dt=0.1)
+
     def next_state(self, x, human, machine, disturbance):
-        return [0.9 * x[0] / math.sqrt(1 + x[0] ** 2) + (human[0] + machine[0]) * math.cos(x[0])]
+        push = (human[0] + machine[0]) * math.cos(x[0])
+        return [self.kept * x[0] / math.sqrt(1 + x[0] ** 2) + push]
 
 
 def test_a_game_on_an_affine_plant_is_discrete_without_being_linear(boat):
-    game = hg.Game(plant := Leaky(states=1, inputs=1, dt=0.1))
+    game = hg.Game(plant := Leaky(0.9))
     solution, x = hg.solve_game(game), np.array([[-1.0], [0.3], [1.2]])
     assert game.discrete and solution.converged
     # Bellman's equation by brute force. The two players share the input equally.

@@ -33,6 +33,11 @@ class LevelSet(SafeSet, Immutable):
         self._box = as_box(given.bounding_box() if boxed else None, f"{what}'s bounding_box", names)
         self._try_margin(what)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and name not in ("names", "function"):
+            raise AttributeError(f"the safe set's {name} cannot be changed; give another safe set")
+        super().__setattr__(name, value)
+
     def _try_margin(self, what: str) -> None:
         """Refuse a margin that is a truth value, or that gives a number nowhere."""
         for x in self._box.scatter(_PROBES):
@@ -81,6 +86,11 @@ def _are_truth_values(margins: Any) -> bool:
 
 def as_safe_set(safe_set: SafeSet | Limits, names: Names, what: str = "safe_set") -> SafeSet:
     """A set of the coordinates `names`. A pair (low, high) is a box."""
+    if callable(safe_set) and not isinstance(safe_set, SafeSet):
+        raise ValueError(
+            f"{what} must be a Box, a Polytope or an instance of your own SafeSet, whose "
+            f"margin(self, x) is at least 0 where x is safe; got {safe_set!r:.60}"
+        )
     if not isinstance(safe_set, SafeSet):
         return as_box(safe_set, what, names)
     if not isinstance(safe_set, ConvexSet | LevelSet):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -169,7 +170,18 @@ def bind_human(human: Human, channel: InputChannel, name: str = "human") -> Stag
             f"the {name}'s bind sets self.{kept[0]}, but one {name} serves many environments and "
             "a monitor's futures; keep it in a local variable of bind"
         )
-    return copyable(act)
+    if (closure := copyable(act)) is act:
+        return act
+    return partial(_act_carefully, closure, channel.batch.state, channel.out)
+
+
+def _act_carefully(act: Stage, state: Array, out: Array) -> None:
+    """Run a user's plain function, and refuse two slips that would otherwise pass unseen."""
+    before = state.tobytes()
+    if (result := act()) is not None and result is not out:
+        raise ValueError("a human's function returned its input; write it to seat.out[:] instead")
+    if state.tobytes() != before:
+        raise ValueError("a human's function changed batch.state; work on a copy of it")
 
 
 class BoundHuman:

@@ -13,7 +13,7 @@ from hitl_gym.safety.backup.filter import BackupCertificate
 from hitl_gym.safety.grid.filter import GridCertificate
 from hitl_gym.safety.polytope.filter import PolytopeCertificate
 from hitl_gym.safety.polytope.unsteered import unsteered_states
-from hitl_gym.safety.problem import WHAT_HELPS, Certificate, NoGuaranteeError, SafetyProblem
+from hitl_gym.safety.problem import Certificate, NoGuaranteeError, SafetyProblem
 from hitl_gym.support.checks import as_choice
 from hitl_gym.support.limits import MAX_GRID_STATES
 
@@ -69,11 +69,16 @@ def _certified(problem: SafetyProblem, methods: list[str]) -> Certificate:
 def _first_built(problem: SafetyProblem, methods: list[str]) -> Certificate:
     try:
         return _build(problem, methods[0])
-    except NoGuaranteeError:
+    except NoGuaranteeError as refusal:
         for method in methods[1:]:
             with suppress(NoGuaranteeError):
                 return _build(problem, method)
-        raise
+        if problem.safe_set.convex:
+            raise
+        raise NoGuaranteeError(
+            f"{refusal}. A margin that jumps, as a map's cells do, also causes this; give a "
+            "continuous one, such as an interpolated distance"
+        ) from None
 
 
 def _build(problem: SafetyProblem, method: str) -> Certificate:
@@ -85,13 +90,13 @@ def _build(problem: SafetyProblem, method: str) -> Certificate:
         )
         try:
             return PolytopeCertificate(problem)
-        except NoGuaranteeError:
+        except NoGuaranteeError as refusal:
             if not _meets_state_limits(problem, linear):
                 raise
-        raise NoGuaranteeError(
-            "no invariant polytope keeps this plant safe and clear of its state_limits, which that "
-            f"method takes for walls; give the plant a backup=. {WHAT_HELPS}"
-        )
+            raise NoGuaranteeError(
+                f"{str(refusal).replace('no filter', 'no polytope')}. That includes keeping clear "
+                "of its state_limits, which this method takes for walls; a backup= need not"
+            ) from None
     plant.refuse_delay(
         f"the {method} filter", "only a linear plant's polytope filter allows for one"
     )

@@ -63,6 +63,8 @@ class SafetyProblem:
         if plant.n_disturbances:
             ranges = in_words(plant.disturbances, plant.disturbance_limits)
             said.append(f"The disturbances keep to {ranges}.")
+        if not (plant.continuous or self.safe_set.convex):
+            said.append("The plant is discrete, so an obstacle thinner than a step can be jumped.")
         if plant.delay:
             said.append(f"Each command acts {plant.delay * plant.dt:g} s after it is given.")
         return tuple(said)

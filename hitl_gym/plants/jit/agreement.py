@@ -53,6 +53,19 @@ def disagreement(entry: Any, rate: Rate, sizes: tuple[int, ...], parameters: Arr
     return None
 
 
+def check_repeatable(rate: Rate, sizes: tuple[int, ...], parameters: Array) -> None:
+    """Refuse a function that gives two answers at one point, as one that draws noise does."""
+    inputs = [np.ones(size) for size in sizes[1:4]]
+    for x in _states(sizes[0], np.random.default_rng(0))[:: _POINTS // 8]:
+        first, second = (_attempt(rate, x.copy(), inputs, parameters) for _ in range(2))
+        if not np.array_equal(first, second, equal_nan=True):
+            raise ValueError(
+                f"at the state {x.tolist()} the same function gave {first.tolist()} and then "
+                f"{second.tolist()}, which no seed repeats and no filter allows for; make what is "
+                "random a disturbance with limits"
+            )
+
+
 def _nudged(vector: Array, rng: np.random.Generator) -> Array:
     return vector + 1e-10 * (np.abs(vector) + 1e-3) * rng.uniform(-1, 1, len(vector))
 

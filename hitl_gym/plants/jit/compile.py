@@ -16,7 +16,7 @@ import numba
 import numpy as np
 
 from hitl_gym.plants.jit import integers, rewrite, runge_kutta, stack_arrays
-from hitl_gym.plants.jit.agreement import disagreement
+from hitl_gym.plants.jit.agreement import check_repeatable, disagreement
 from hitl_gym.plants.jit.interpreted import Interpreted
 from hitl_gym.plants.jit.rewrite import PART, jitted
 from hitl_gym.plants.jit.step_control import ARGUMENTS, Record, c_function, compiled_entry
@@ -82,6 +82,9 @@ def compile_rate(
         return [jitted(uniform(jitted(value, True, passes)), False, passes) for value in values]
 
     python = Interpreted(template, list(map(uniform, values)), sizes, discrete, owner)
+    at = np.ones(sizes[4]) if parameters is None else parameters
+    if fingerprint is None:
+        check_repeatable(python.rate, sizes, at)
     code = fault = None
     try:
         integrate = numba.njit(**PART)(template(parts(True)))
@@ -89,10 +92,9 @@ def compile_rate(
         code = c_function(entry, ARGUMENTS, fingerprint)
     except Exception as error:  # numba reports what it cannot compile under many types
         fault = _blame(error, parts, 2 if affine else 4, owner)
-    if code is not None and fingerprint is None:
-        at = np.ones(sizes[4]) if parameters is None else parameters
-        if difference := disagreement(code.ctypes, python.rate, sizes, at):
-            fault = f"{_AS_PYTHON.format(owner)} {difference}"
+    compared = code is not None and fingerprint is None
+    if compared and (difference := disagreement(code.ctypes, python.rate, sizes, at)):
+        fault = f"{_AS_PYTHON.format(owner)} {difference}"
     if fault is not None:
         code = None
         gc.collect()  # now, since numba's finalisers would drop a Ctrl-C that came while they ran

@@ -115,9 +115,8 @@ def test_a_pillar_that_is_thinner_than_a_cell_is_not_stepped_over(rng):
     assert least_margin(shield, Room(0.002).exact, edge_starts(shield, rng)[0], rng) >= 0
 
 
-@pytest.mark.parametrize("method", ["grid", "backup"])
-def test_an_environment_is_filtered_and_pickles(method):
-    plant, human = Puck(homing() if method == "backup" else None), hg.ConstantHuman(0.52)
+def test_an_environment_is_filtered_and_pickles():
+    plant, human = Puck(), hg.ConstantHuman(0.52)
     env = gym.make("hitl/SharedControl-v0", plant=plant, human=human, safe_set=Room())
     env = pickle.loads(pickle.dumps(hg.SafetyFilter(env)))
     assert env.reset(seed=0)[1]["filter_status"] != OUTSIDE

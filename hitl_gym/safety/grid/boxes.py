@@ -7,7 +7,7 @@ filter uses all of the sets, since a union of sets that can be held can be held.
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -133,7 +133,7 @@ class Boxes:
 
         Far out it may not, as for a pendulum at a million turns a second, and a grid takes hours.
         """
-        plant = self._problem.plant
+        plant: Any = self._problem.plant  # which has a rate, if it is continuous and not linear
         if plant.linear is not None or not plant.continuous:
             return True
         x, push = self._problem.samples(Box(*sides), _SAMPLES)[0], plant.action_limits.high
@@ -189,7 +189,7 @@ def _free_sides(problem: SafetyProblem, box: Box) -> tuple[Array, Array]:
                 break
     for _ in range(2 * n):
         free &= ~(leads & ~free).any(axis=(2, 3))
-    return free, (leads.any(axis=(0, 2)) & ~np.eye(n, dtype=np.bool_)).any(axis=1)
+    return free, (leads.any(axis=(0, 2)) & ~np.eye(n, dtype=np.bool_)).sum(axis=1) > 0
 
 
 def _sides(box: Box) -> Array:

@@ -73,11 +73,11 @@ class GridCertificate(Certificate):
         sides, fixed = sides.take(moving), sides.take(~moving).faces
         error, parts = step_error(problem, box, sides), fine_parts(plant)
         # What a fine step leaves of the error, even one of first order.
-        left, off = max(min(error.margin, _SMALL_ERROR), error.margin / parts), []
+        left, off = max(min(error.margin, _SMALL_ERROR), error.margin / parts), np.zeros(0)
         if not problem.corners_suffice:
             fine = step_error(problem, box, sides, fine=True)
             left = max(min(error.margin, _SMALL_ERROR), fine.margin)
-            off = [] if plant.affine else fine.end.tolist()
+            off = off if plant.affine else fine.end
         margin, padding = _LEAST_MARGIN + left, _PADDING * box.half_widths * ~constant
         limits, middle = plant.state_limits, plant.action_limits.center
         padded = Box(limits.clip(box.low - padding), limits.clip(box.high + padding))

@@ -84,9 +84,9 @@ def solve_nodes(
             return "the plant's dynamics give NaN all over the safe set"
         return f"the plant can leave the safe set within {hold * plant.dt:g} s from any state"
     if runaway := _runaway(problem, nodes, ends.reshape(-1, *margins.shape), bounds):
-        (name, way, wall), corner = runaway
+        (name, way, wall), pushing = runaway
         return (
-            f"the machine cannot steer {name}, and {holding(corner)} takes it {way} {wall:.4g}, "
+            f"the machine cannot steer {name}, and {holding(pushing)} takes it {way} {wall:.4g}, "
             f"where the grid ends. If {name} has a limit, give the plant state_limits. As it is, "
             "no state can be kept safe"
         )

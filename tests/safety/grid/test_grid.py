@@ -172,7 +172,7 @@ def test_a_refusal_says_if_one_step_of_the_human_is_wider_than_the_set():
 def following(lead_speeds):
     A, limits = [[1, -0.1, 0.1], [0, 1, 0], [0, 0, 1]], {"disturbance_limits": (-3, 5)}
     limits |= {"human_limits": (-3, 3), "machine_limits": (-9, 3), "states": ["gap", "v", "lead"]}
-    limits["state_limits"] = [-INF, 0, lead_speeds[0]], [INF, INF, lead_speeds[1]]
+    limits["state_limits"] = [-INF, 0, lead_speeds[0]], [INF, 30, lead_speeds[1]]
     return hg.LinearPlant(A, [-0.005, 0.1, 0], B_disturbance=[0.005, 0, 0.1], **limits)
 
 

@@ -32,6 +32,7 @@ class _Attempt(NamedTuple):
     spread: Array | None  # the sides of the box around the nodes that are held
     fill: float = 0.0
     refusal: NoGuaranteeError | None = None
+    widening: Array | bool = False  # the sides at which the held set is still growing wider
 
     @property
     def touched(self) -> Array:
@@ -105,7 +106,14 @@ class Boxes:
             self._attempts.append(_Attempt(sides, None, refusal=refusal))
         else:
             held = grid.values.ravel() >= 0
-            self._attempts.append(_Attempt(sides, _around(grid.nodes()[held]), held.mean()))
+            cube = held.reshape(grid.values.shape[: sides.shape[1]])
+            layers = np.array(
+                [np.moveaxis(cube, k, 0).reshape(len(cube), -1) for k in range(cube.ndim)]
+            )
+            counts, inner = layers.sum(axis=2).T, len(cube) // 4
+            widening = counts[[0, -1]] > 1.03 * counts[[inner, -1 - inner]]
+            spread = _around(grid.nodes()[held])
+            self._attempts.append(_Attempt(sides, spread, held.mean(), None, widening))
         return self._attempts[-1]
 
     def _held(self) -> list[_Attempt]:
@@ -150,7 +158,7 @@ class Boxes:
         # A state that drives no other is a position, and a stop from twice the speed is 4x as long.
         growth = np.where(pressed | self._drives, _GROWTH, _GROWTH**2)
         grown = self._snapped(self._anchor + growth * (last.sides - self._anchor))
-        return np.where(pressed | self.free & pressed.any(), grown, last.sides)
+        return np.where(pressed | self.free & (pressed.any() | last.widening), grown, last.sides)
 
     def _shrunk(self, last: _Attempt) -> Array:
         """A box that fits what is held, if that is much smaller, or else a scaled one."""

@@ -1,5 +1,6 @@
 """Copies of a plant that a human drives outside any environment."""
 
+from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.humans.base import Human, bind_inputs
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
@@ -12,12 +13,17 @@ class Rollout:
     """`size` copies, moved by the simulation's own stages. Write their start into `batch`."""
 
     def __init__(
-        self, plant: Plant, size: int, human: Human, disturbance: Human | None = None
+        self,
+        plant: Plant,
+        size: int,
+        human: Human,
+        disturbance: Human | None = None,
+        safe_set: SafeSet | None = None,
     ) -> None:
         self.batch = Batch(plant, size)
-        bound_humans = bind_inputs(self.batch, human, disturbance)
-        self.choose = in_order(*(bound.stage for bound in bound_humans))
-        self._move = bind_motion(self.batch, plant.state_limits, False)
+        self.bound_humans = bind_inputs(self.batch, human, disturbance)
+        self.choose = in_order(*(bound.stage for bound in self.bound_humans))
+        self.move = bind_motion(self.batch, safe_set or plant.state_limits, False)
 
     def step(self, machine: Array, disturbance: Array | None = None) -> None:
         """Each is one input, or a row for each copy. The human has yet to feel `machine`."""
@@ -25,4 +31,4 @@ class Rollout:
             self.batch.disturbance_choice.T[:] = disturbance
         self.choose()
         self.batch.machine_input.T[:] = machine
-        self._move()
+        self.move()

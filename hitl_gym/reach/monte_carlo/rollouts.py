@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.geometry.safe_set import SafeSet
-from hitl_gym.humans.base import BoundHuman, bind_inputs
+from hitl_gym.humans.base import BoundHuman
+from hitl_gym.humans.rollout import Rollout
 from hitl_gym.plants.batch import Batch
-from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.kernels import Stage, kernel, stage
 from hitl_gym.support.limits import MAX_PATH_NUMBERS
@@ -46,14 +46,15 @@ class Rollouts:
     def __init__(self, query: RiskQuery, paths: int, width: int = 1) -> None:
         batch, bound_humans, safe_set, horizon, already_chosen = query
         self.chosen = np.zeros(width, np.int64)
-        self.futures = futures = Batch(batch.plant, width * paths)
         *disturbance, human = (bound.human.for_rollouts() for bound in bound_humans)
-        bound_model = bind_inputs(futures, human, next(iter(disturbance), None))
-        *others, choose = (bound.stage for bound in bound_model)
-        move = bind_motion(futures, safe_set, False)
-        self.steps: list[tuple[Stage, ...]] = [(*others, choose, move)] * horizon
+        rollout = Rollout(
+            batch.plant, width * paths, human, next(iter(disturbance), None), safe_set
+        )
+        self.futures = futures = rollout.batch
+        *others, choose = (bound.stage for bound in rollout.bound_humans)
+        self.steps: list[tuple[Stage, ...]] = [(*others, choose, rollout.move)] * horizon
         if already_chosen:
-            self.steps[0] = (*others, move)
+            self.steps[0] = (*others, rollout.move)
         inherited = (
             "state",
             "previous_state",
@@ -65,7 +66,7 @@ class Rollouts:
             "pending_machine",
         )
         copied = [(getattr(batch, name), getattr(futures, name)) for name in inherited]
-        for source, target in zip(bound_humans, bound_model, strict=True):
+        for source, target in zip(bound_humans, rollout.bound_humans, strict=True):
             copied += zip(source.memories, target.memories, strict=True)
         self.fork = bind_fork(self.chosen, batch, futures, copied)
 

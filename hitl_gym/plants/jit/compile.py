@@ -92,8 +92,8 @@ def compile_rate(
         code = c_function(entry, ARGUMENTS, fingerprint)
     except Exception as error:  # numba reports what it cannot compile under many types
         fault = _blame(error, parts, 2 if affine else 4, owner)
-    compared = code is not None and fingerprint is None
-    if compared and (difference := disagreement(code.ctypes, python.rate, sizes, at)):
+    to_compare = code.ctypes if code is not None and fingerprint is None else None
+    if to_compare is not None and (difference := disagreement(to_compare, python.rate, sizes, at)):
         fault = f"{_AS_PYTHON.format(owner)} {difference}"
     if fault is not None:
         code = None

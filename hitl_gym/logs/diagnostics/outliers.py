@@ -50,13 +50,14 @@ def find_glitch(misfit: StepResiduals, fitted: bool) -> str | None:
 def find_leap(misfit: StepResiduals, fitted: bool) -> str | None:
     """Where a state first leaps, by much of its spread, with no cause: a reset or a wrap."""
     logs, states = misfit.logs, misfit.states
+    recorded = logs.recorded_steps()  # a row that was filled in may miss by any amount
     moving = (misfit.after != misfit.before)[:, states]
     errors = misfit.errors(misfit.after, misfit.predicted)
     known = np.column_stack([misfit.before - misfit.before.mean(axis=0), np.ones(len(errors))])
     for index in np.flatnonzero(misfit.judged & moving.any(axis=0)):
         column, error = logs.states[:, index], errors[:, index]
         least = misfit.after[:, index].std() / 2
-        rows = np.flatnonzero(np.abs(np.diff(column)) > least)
+        rows = recorded[np.abs(np.diff(column))[recorded] > least]
         inside = (logs.rows_before[rows] >= logs.plant.delay + 2) & (logs.rows_after[rows] > 2)
         if len(rows := rows[inside][: 100 * _MOST]) == 0:
             continue

@@ -14,8 +14,8 @@ import statistics
 import gymnasium as gym
 
 import hitl_gym as hg
+from hitl_gym.evaluation.agent_names import make_agent
 from hitl_gym.evaluation.episodes import run_episodes
-from hitl_gym.evaluation.sweep.agents import make_agent
 
 GAME, EPISODES, WITHIN = "hitl/CooperativeGame-v0", 200, 1.1
 COARSE = 21

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from hitl_agents.folders import AGENT_FILE, claim_folder, conditions_of
 from hitl_agents.statistics import restore_statistics, statistics_of, take_statistics
 from hitl_agents.task import AnyEnv, Task
-from hitl_gym.evaluation.sweep.agents import AGENTS, agent_class
+from hitl_gym.evaluation.agent_names import AGENTS, agent_class
 from hitl_gym.evaluation.wrapping import Wrapping
 from hitl_gym.support.checks import Array, as_count, as_points
 from hitl_gym.support.files import PathLike, check_outputs, holding, open_archive, save_archive

@@ -53,8 +53,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from hitl_gym.evaluation.agent_names import AGENTS, HUMAN_ALONE
     from hitl_gym.evaluation.evaluate import evaluate
-    from hitl_gym.evaluation.sweep.agents import AGENTS, HUMAN_ALONE
     from hitl_gym.views.report import write_report
 
     env, agents = make_env(arguments), arguments.agents or ["lqr"]

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from hitl_gym.evaluation.sweep.agents import ready_agent
+    from hitl_gym.evaluation.agent_names import ready_agent
     from hitl_gym.humans.fitted.model import load_human
     from hitl_gym.views.person import Person
     from hitl_gym.views.play import play

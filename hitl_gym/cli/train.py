@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hitl_gym.cli.env_arguments import add_env_arguments, make_env, name_and_value
-from hitl_gym.evaluation.sweep.agents import AGENTS, agent_class, make_agent
+from hitl_gym.evaluation.agent_names import AGENTS, agent_class, make_agent
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from hitl_gym.evaluation.agent_names import HUMAN_ALONE
 from hitl_gym.evaluation.env_factory import EnvFactory, arguments_of, make_by_id
 from hitl_gym.evaluation.plane import plane_of, shown_states
 from hitl_gym.evaluation.results import LABELS, Results, plain
-from hitl_gym.evaluation.sweep.agents import HUMAN_ALONE, MACHINE_ALONE, Named, as_agent_specs
+from hitl_gym.evaluation.sweep.agents import MACHINE_ALONE, Named, as_agent_specs
 from hitl_gym.evaluation.sweep.conditions import ABSENT, NO_FILTER, as_filters, as_humans
 from hitl_gym.evaluation.sweep.run import LARGEST_SEED, Cell, Outcome, Sizes, Sweep
 from hitl_gym.evaluation.sweep.summary import exhibits, summarise

@@ -12,9 +12,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from hitl_gym.evaluation.agent_names import ready_agent
 from hitl_gym.evaluation.env_factory import vectorised
 from hitl_gym.evaluation.handover import Handover
-from hitl_gym.evaluation.sweep.agents import ready_agent
 from hitl_gym.support.actor import check_agent
 from hitl_gym.support.checks import Array, as_choice, as_count
 from hitl_gym.support.extras import require

@@ -14,7 +14,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import hitl_gym as hg
-from hitl_gym.evaluation.sweep.agents import make_agent
+from hitl_gym.evaluation.agent_names import make_agent
 
 GAME, LINEAR = "hitl/CooperativeGame-v0", "hitl/Reachability-v0"
 BATCHES = (1, 64, 1024, 16_384)

@@ -18,8 +18,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import hitl_gym as hg
+from hitl_gym.evaluation.agent_names import make_agent
 from hitl_gym.evaluation.env_factory import EnvFactory
-from hitl_gym.evaluation.sweep.agents import make_agent
 from hitl_gym.evaluation.sweep.run import Sizes, first_episode, run_cell
 
 ENV, EPISODES = "hitl/Reachability-v0", 1000

@@ -11,7 +11,7 @@ import torch
 from hitl_agents import Agent, LQRAgent, MPCAgent, PPOAgent
 
 import hitl_gym as hg
-from hitl_gym.evaluation.sweep.agents import make_agent
+from hitl_gym.evaluation.agent_names import make_agent
 
 ID = "hitl/Reachability-v0"
 

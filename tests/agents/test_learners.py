@@ -16,8 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import hitl_gym as hg
 from hitl_gym.envs.rewards import QuadraticReward
+from hitl_gym.evaluation.agent_names import make_agent
 from hitl_gym.evaluation.episodes import run_episodes
-from hitl_gym.evaluation.sweep.agents import make_agent
 from hitl_gym.humans.scripted import ConstantHuman
 
 REACHABILITY, GAME = "hitl/Reachability-v0", "hitl/CooperativeGame-v0"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import hitl_gym as hg
-from hitl_gym.evaluation.sweep.agents import make_agent
+from hitl_gym.evaluation.agent_names import make_agent
 
 
 @dataclass

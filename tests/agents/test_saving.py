@@ -8,7 +8,7 @@ import pytest
 from hitl_agents import Agent, LQRAgent, MPCAgent, NoInputAgent, PPOAgent, SACAgent
 
 import hitl_gym as hg
-from hitl_gym.evaluation.sweep.agents import AGENTS, is_saved, load_agent, make_agent
+from hitl_gym.evaluation.agent_names import AGENTS, is_saved, load_agent, make_agent
 
 REACHABILITY = "hitl/Reachability-v0"
 SMALL = {"copies": 2, "layers": [8], "batch_size": 16}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hitl_gym.cli.main import main
-from hitl_gym.evaluation.sweep.agents import load_agent
+from hitl_gym.evaluation.agent_names import load_agent
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 SMALL = ("--env-args", "max_episode_steps=10", "--settings", "copies=4", "rollout=40")

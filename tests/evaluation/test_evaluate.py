@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hitl_gym as hg
+from hitl_gym.evaluation.agent_names import make_agent
 from hitl_gym.evaluation.results import load_results
-from hitl_gym.evaluation.sweep.agents import make_agent
 from hitl_gym.evaluation.sweep.run import first_episode
 from hitl_gym.humans.scripted import ConstantHuman
 

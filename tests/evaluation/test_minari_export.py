@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import hitl_gym as hg
+from hitl_gym.evaluation.agent_names import make_agent
 from hitl_gym.evaluation.minari_export import export_minari
-from hitl_gym.evaluation.sweep.agents import make_agent
 from hitl_gym.humans.scripted import ConstantHuman
 
 

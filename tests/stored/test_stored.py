@@ -15,7 +15,7 @@ import pytest
 from hitl_agents import Agent, PPOAgent
 
 import hitl_gym as hg
-from hitl_gym.evaluation.sweep.agents import AGENTS
+from hitl_gym.evaluation.agent_names import AGENTS
 from hitl_gym.evaluation.sweep.run import read_cell
 from hitl_gym.evaluation.sweep.summary import exhibits, summarise
 from hitl_gym.game.levels import Levels

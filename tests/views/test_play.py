@@ -100,7 +100,7 @@ def test_assistance_saves_a_driver_who_floors_the_pedal(play):
 def test_a_saved_agent_drives_the_machine(play, tmp_path):
     import gymnasium as gym
 
-    from hitl_gym.evaluation.sweep.agents import make_agent
+    from hitl_gym.evaluation.agent_names import make_agent
 
     make_agent("lqr", gym.make("hitl/LaneKeeping-v0")).save(tmp_path / "agent.npz")
     _, frame = play({3: [QUIT]}, "hitl/LaneKeeping-v0", "--agent", "agent.npz")

@@ -2,94 +2,28 @@
 
 import contextlib
 import copy
-import inspect
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
+from hitl_gym.evaluation.agent_names import (
+    HUMAN_ALONE,
+    agent_class,
+    forward_of,
+    is_saved,
+    load_agent,
+    make_agent,
+)
 from hitl_gym.evaluation.env_factory import EnvFactory, Wrap
 from hitl_gym.evaluation.sweep.conditions import labelled
 from hitl_gym.support.actor import check_agent, portable
 from hitl_gym.support.checks import Array, as_count
-from hitl_gym.support.files import PathLike, holding
-
-HUMAN_ALONE = "human-alone"
-AGENTS = {
-    HUMAN_ALONE: "hitl_agents.no_input:NoInputAgent",
-    "lqr": "hitl_agents.lqr:LQRAgent",
-    "mpc": "hitl_agents.mpc.agent:MPCAgent",
-    "critic": "hitl_agents.critic:CriticAgent",
-    "goal": "hitl_agents.goal:GoalAgent",
-    "ppo": "hitl_agents.sb3.ppo:PPOAgent",
-    "ppo-lagrangian": "hitl_agents.sb3.ppo:LagrangianPPOAgent",
-    "sac": "hitl_agents.sb3.off_policy:SACAgent",
-    "td3": "hitl_agents.sb3.off_policy:TD3Agent",
-}
-
-
-def agent_class(name: str) -> Any:
-    """The class with one of the names in `AGENTS`, or a user's own, written `module:Class`."""
-    if name in AGENTS:
-        return resolve_name(AGENTS[name])
-    if ":" not in name:
-        raise ValueError(
-            f"there is no agent {name!r}; choose one of {', '.join(AGENTS)}, or give your own "
-            "class as module:Class"
-        )
-    try:
-        return resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(
-            f"the agent {name!r} cannot be imported ({error}); write it as module:Class, with the "
-            "module installed or its folder in PYTHONPATH"
-        ) from error
-
-
-def make_agent(name: str, env: Any, seed: int = 0, **settings: Any) -> Any:
-    """A new agent for `env`, which has yet to `learn`."""
-    kind = agent_class(name)
-    try:
-        inspect.signature(kind).bind(env, seed=seed, **settings)
-    except TypeError as error:
-        takes = ", ".join(inspect.signature(kind).parameters) if callable(kind) else "nothing"
-        raise ValueError(f"the agent {name!r} cannot be made: {error}; it takes {takes}") from None
-    return kind(env, seed=seed, **settings)
-
-
-def load_agent(path: PathLike, env: Any = None) -> Any:
-    """The agent in a saved file or a training folder, checked against `env` if that is given."""
-    return resolve_name("hitl_agents.base:Agent").load(path, env)
-
-
-def ready_agent(agent: str | PathLike, env: Any, seed: int = 0) -> Any:
-    """A saved agent, or one by name that needs no episodes to learn from."""
-    if is_saved(agent):
-        return load_agent(agent, env)
-    if getattr(agent_class(str(agent)), "interacts", False):
-        raise ValueError(
-            f"{agent!r} has to be trained first, as by hitl-gym train --agent {agent}; then give "
-            "the path of the saved agent"
-        )
-    return make_agent(str(agent), env, seed)
-
-
-def forward_of(model: Any) -> Any:
-    """A quicker agent with the same actions as a model of Stable-Baselines3's, or None."""
-    return resolve_name("hitl_agents.sb3.forward:forward_of")(model)
-
-
-def is_saved(agent: str | PathLike) -> bool:
-    """Whether `agent` is the path of a saved agent, and not the name of one to make."""
-    if isinstance(agent, os.PathLike):
-        return True
-    return agent not in AGENTS and (agent.endswith(".npz") or Path(agent).exists())
-
+from hitl_gym.support.files import holding
 
 MACHINE_ALONE = "machine-alone"
 

@@ -54,18 +54,28 @@ def find_leap(misfit: StepResiduals, fitted: bool) -> str | None:
     moving = (misfit.after != misfit.before)[:, states]
     errors = misfit.errors(misfit.after, misfit.predicted)
     known = np.column_stack([misfit.before - misfit.before.mean(axis=0), np.ones(len(errors))])
-    for index in np.flatnonzero(misfit.judged & moving.any(axis=0)):
-        column, error = logs.states[:, index], errors[:, index]
-        least = misfit.after[:, index].std() / 2
-        rows = recorded[np.abs(np.diff(column))[recorded] > least]
-        inside = (logs.rows_before[rows] >= logs.plant.delay + 2) & (logs.rows_after[rows] > 2)
-        if len(rows := rows[inside][: 100 * _MOST]) == 0:
+    inside = (logs.rows_before[recorded] >= logs.plant.delay + 2) & (logs.rows_after[recorded] > 2)
+    recorded, sizes = recorded[inside], misfit.after[:, states].std(axis=0) / 2
+    large = {
+        index: recorded[np.abs(np.diff(logs.states[:, index]))[recorded] > sizes[index]][
+            : 100 * _MOST
+        ]
+        for index in np.flatnonzero(misfit.judged & moving.any(axis=0))
+    }
+    if not any(map(len, large.values())):
+        return None
+    tried = np.flatnonzero(np.bincount(np.concatenate([*large.values()])))
+    misses = _missed(misfit, tried)
+    for index, rows in large.items():
+        column, error, least = logs.states[:, index], errors[:, index], sizes[index]
+        missed = misses[np.searchsorted(tried, rows), index]
+        if not (missed > least).any():
             continue
         if fitted:  # a fit bends to the leaps, so its usual error is that of one without them
             calm = np.abs(error) <= np.quantile(np.abs(error), _USUAL)
             error = error - known @ np.linalg.lstsq(known[calm], error[calm])[0]
         least = max(least, _LEAP * np.quantile(np.abs(error[moving[:, index]]), _USUAL))
-        earlier, missed, later = (_missed(misfit, rows + side)[:, index] for side in (-2, 0, 2))
+        earlier, later = (_missed(misfit, rows + side)[:, index] for side in (-2, 2))
         # A wrong gain also misses a large move, but then it misses the steps around it too.
         for row in rows[(missed > least) & (missed > 3 * np.maximum(earlier, later))][:1]:
             return (

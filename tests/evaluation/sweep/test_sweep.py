@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import hitl_gym as hg
+from hitl_gym.evaluation.agent_names import load_agent
 from hitl_gym.evaluation.sweep import run as sweep
 from hitl_gym.evaluation.sweep import workers
-from hitl_gym.evaluation.sweep.agents import load_agent
 from hitl_gym.humans.scripted import ConstantHuman
 
 pytestmark = pytest.mark.filterwarnings("error:.*cells failed")

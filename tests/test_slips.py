@@ -22,6 +22,17 @@ class Meddling(hg.Human):
         return act
 
 
+class Hoarding(hg.Human):
+    def bind(self, seat):
+        memory = np.zeros_like(seat.out)
+
+        def act():
+            memory[:] += 0.1
+            seat.out[:] = memory
+
+        return act
+
+
 class Disc(hg.SafeSet):
     radius = 2.0
 
@@ -29,8 +40,10 @@ class Disc(hg.SafeSet):
         return self.radius - np.hypot(x[0], x[1])
 
 
-@pytest.mark.parametrize(("kind", "fix"), [(Returning, "seat.out"), (Meddling, "a copy")])
-def test_a_human_who_returns_the_input_or_writes_the_state_is_refused(kind, fix):
+@pytest.mark.parametrize(
+    ("kind", "fix"), [(Returning, "seat.out"), (Meddling, "a copy"), (Hoarding, "batch.memory")]
+)
+def test_a_human_who_returns_the_input_or_writes_the_wrong_array_is_refused(kind, fix):
     env = gym.make("hitl/Reachability-v0", human=kind())
     env.reset(seed=0)
     with pytest.raises(ValueError, match=fix):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.humans.closures import copyable
+from hitl_gym.humans.closures import arrays_of, copyable
 from hitl_gym.humans.fitted.prediction import InputBelief
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
@@ -172,16 +172,34 @@ def bind_human(human: Human, channel: InputChannel, name: str = "human") -> Stag
         )
     if (closure := copyable(act)) is act:
         return act
-    return partial(_act_carefully, closure, channel.batch.state, channel.out)
+    batch = channel.batch
+    carried = [channel.out, *batch.memories, *vars(batch).values()]
+    carried = [array for array in carried if isinstance(array, np.ndarray)]
+    own = {
+        variable: array
+        for variable, array in arrays_of(act).items()
+        if not any(np.may_share_memory(array, other) for other in carried)
+        and array.shape[-1:] == (batch.size,)
+    }
+    return partial(_act_carefully, closure, batch.state, channel.out, own)
 
 
-def _act_carefully(act: Stage, state: Array, out: Array) -> None:
-    """Run a user's plain function, and refuse two slips that would otherwise pass unseen."""
-    before = state.tobytes()
+def _act_carefully(act: Stage, state: Array, out: Array, own: dict[str, Array]) -> None:
+    """Run a user's plain function, and refuse the slips that would otherwise pass unseen.
+
+    `own` are its arrays that the batch does not carry, and that a monitor's futures would lack.
+    """
+    before, kept = state.tobytes(), [array.tobytes() for array in own.values()]
     if (result := act()) is not None and result is not out:
         raise ValueError("a human's function returned its input; write it to seat.out[:] instead")
     if state.tobytes() != before:
         raise ValueError("a human's function changed batch.state; work on a copy of it")
+    for (variable, array), content in zip(own.items(), kept, strict=True):
+        if array.tobytes() != content:
+            raise ValueError(
+                f"a human's function changed its own array {variable!r}, which a monitor's "
+                "futures would not inherit; take it from seat.batch.memory(rows)"
+            )
 
 
 class BoundHuman:

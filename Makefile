@@ -48,5 +48,5 @@ clean:
 # The peers stay out of the development environment.
 .venv-bench/.peers: pyproject.toml scripts/benchmarks/peers.txt | .venv-bench/bin/python
 	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt \
-		--editable ".[agents]" --requirement scripts/benchmarks/peers.txt
+		--editable ".[agents,lander]" --requirement scripts/benchmarks/peers.txt
 	touch $@

@@ -136,7 +136,7 @@ def paper(episodes: int = 2_000) -> Iterator[tuple[str, Audit]]:
 
 
 def cbfpy(episodes: int = 1_000) -> Iterator[tuple[str, Audit]]:
-    from benchmarks.filters import BarrierFilter
+    from benchmarks.barriers import BarrierFilter
 
     for name in (LINEAR, GAME):
         for allowance in (False, True):

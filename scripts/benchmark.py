@@ -7,33 +7,14 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 
 # Each is a module in `benchmarks` with a function `rows()`.
-TOPICS = {
-    "stepping": "Shipped environments",
-    "own_task": "Your own task",
-    "simulators": "Your own simulator",
-    "upkeep": "Resetting, making, drawing and leaks",
-    "startup": "Start-up",
-    "plants": "Plants",
-    "geometry": "Sets",
-    "logs": "Logs",
-    "mixtures": "Fitting humans",
-    "humans": "Using humans",
-    "predictor": "Predictors",
-    "monitor": "The monitor",
-    "filters": "Filter calls",
-    "obstacles": "A filter among obstacles",
-    "filtered": "Filtered environments",
-    "game": "Solving the game",
-    "critics": "Critics",
-    "agents": "Agents",
-    "evaluation": "Evaluation",
-}
-_PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6), ("n", 1e-9))
+TOPICS = ("stepping", "simulators", "filters", "obstacles", "monitor", "fitting", "game")
+TOPICS += ("learning", "threads", "startup")
+_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 
 
-def amount(value, unit):
-    prefix, size = next((pair for pair in _PREFIXES if value >= pair[1]), _PREFIXES[-1])
-    return f"{value / size:.3g} {prefix}{unit}"
+def duration(seconds):
+    unit, size = next((pair for pair in _UNITS if seconds >= pair[1]), _UNITS[-1])
+    return f"{seconds / size:.3g} {unit}"
 
 
 def times(ratio):
@@ -48,12 +29,11 @@ def line(row):
     target = "" if row.target is None else f"{row.target:g}x"
     target += ", **missed**" if row.ratio < (row.target or 0) else ""
     work = re.sub(r"(?<![\d,.])1 (\w+?)(ie)?s\b", lambda m: f"1 {m[1]}{'y' * bool(m[2])}", work)
-    cells = work, row.peer, amount(row.ours, row.unit), amount(row.theirs, row.unit), ratio, target
+    cells = work, row.peer, duration(row.ours), duration(row.theirs), ratio, target
     return f"| {' | '.join(cells)} |"
 
 
 def print_topic(topic, with_cases):
-    print(f"| **{TOPICS[topic]}** (`{topic}`) " + "| " * 5 + "|", flush=True)
     for row in importlib.import_module(f"benchmarks.{topic}").rows():
         for shown in (row, *row.cases) if with_cases else (row,):
             print(line(shown), flush=True)

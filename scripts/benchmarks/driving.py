@@ -1,6 +1,8 @@
-"""Functions that step an environment with random actions, for timing. They need no peer."""
+"""Stepping an environment with random actions, resets included, beside a Pendulum."""
 
+import gymnasium as gym
 import numpy as np
+from benchmarks.timing import compare
 
 STEPS = 400
 
@@ -31,3 +33,8 @@ def vector(envs, shape, steps, **reset):
             envs.step(action)
 
     return run
+
+
+def against_pendulum(work, env, target):
+    peer = single(gym.make("Pendulum-v1"))
+    return compare(work, single(env), "`Pendulum-v1`", peer, target, units=(STEPS, STEPS))

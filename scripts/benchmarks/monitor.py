@@ -1,38 +1,14 @@
-"""The monitor, with random actions and resets included.
-
-The peer for the same work is Monte Carlo in numpy, as a user would write it for a fitted human.
-"""
+"""The monitor and a predictor's risk. The peer is Monte Carlo in numpy, as a user would write."""
 
 import functools
 
 import gymnasium as gym
 import numpy as np
-from benchmarks.driving import single, vector
-from benchmarks.timing import compare, growth, worst_of
+from benchmarks.driving import against_pendulum, single, vector
+from benchmarks.tasks import NATIVE, OWN, SHAPES, random_logs, short
+from benchmarks.timing import compare, worst_of
 
 import hitl_gym as hg
-from hitl_gym.envs.registry import SCENARIOS
-
-LINEAR, OWN = "hitl/Reachability-v0", "hitl/SharedControl-v0"
-SHIPPED = [name for name in SCENARIOS if name != OWN]
-SHAPES = ((2, 1), (6, 2), (12, 4))  # states and inputs
-
-
-@functools.cache
-def random_logs(n, m, trials=30, steps=120):
-    """A person with feedback and memory on a random stable plant."""
-    rng = np.random.default_rng(n)
-    A, B = 0.9 * np.linalg.qr(rng.normal(size=(n, n)))[0], rng.normal(size=(n, m)) / n**0.5
-    plant = hg.LinearPlant(A, B, human_limits=(-1, 1), machine_limits=(-0.3, 0.3))
-    x, u, rows = rng.normal(size=(trials, n)), np.zeros((trials, m)), []
-    for _ in range(steps):
-        u = (0.6 * u - 0.1 * x @ A.T @ B + 0.3 * rng.normal(size=u.shape)).clip(-1, 1)
-        rows.append(np.hstack([x, u]))
-        x = plant.step(x, u)
-    states, inputs = np.hsplit(np.stack(rows, axis=1).reshape(-1, n + m), [n])
-    t, labels = np.tile(plant.dt * np.arange(steps), trials), np.arange(trials)
-    columns = (states, inputs, 0 * inputs, inputs[:, :0])
-    return hg.Logs(plant, t, *columns, steps * np.arange(trials + 1), labels, labels, {})
 
 
 @functools.cache
@@ -77,15 +53,10 @@ def stepping(env, steps):
     return vector(env, env.action_space.shape, steps, seed=0)
 
 
-def against_pendulum(work, env, target, steps=300):
-    peer, units = stepping(gym.make("Pendulum-v1"), 300), (steps * getattr(env, "num_envs", 1), 300)
-    return compare(work, stepping(env, steps), "`Pendulum-v1`", peer, target, 5, units=units)
-
-
 def against_numpy(n, m, horizon, copies=None):
     """Ours includes the environment's own step. The peer runs at most 16 copies, its best."""
     task, size = random_task(n, m), copies or 1
-    env = gym.make(OWN, **task) if copies is None else gym.make_vec(OWN, copies, **task)
+    env = gym.make(OWN, **task) if copies is None else gym.make_vec(OWN, copies, threads=1, **task)
     steps = max(1, 2000 // (size * horizon))
     return compare(
         f"{n} states, {m} inputs, {horizon} steps" + f", {size:,} copies" * bool(copies),
@@ -98,47 +69,40 @@ def against_numpy(n, m, horizon, copies=None):
     )
 
 
-def stacked(name, predictor=None, **arguments):
-    return hg.ReachabilityMonitor(hg.SafetyFilter(gym.make(name, **arguments)), None, predictor)
+def sampled_risk(plant, horizon, box, paths=10_000):
+    """It draws plain Gaussian inputs, which is cheaper than drawing from any fitted model."""
+    rng, states = np.random.default_rng(0), np.zeros((paths, plant.n_states))
+    left = np.zeros(paths, bool)
+    for _ in range(horizon):
+        inputs = (0.3 * rng.standard_normal((paths, plant.n_human))).clip(-1, 1)
+        states = states @ plant.A.T + inputs @ plant.B_human.T
+        seen = states[:, : box.dimension]
+        left |= ((seen < box.low) | (seen > box.high)).any(axis=1)
+    return left.mean()
+
+
+def predicted_risk(n, m, horizon, outputs):
+    logs = random_logs(n, m)
+    plant, reach = logs.plant, 3 * logs.states.std(axis=0)[:outputs]
+    predictor = hg.fit_predictor(logs, None, horizon, plant.states[:outputs])
+    box = hg.Box(-reach, reach)
+    return compare(
+        f"{n} states, {horizon} steps",
+        lambda: predictor.predict(logs.states[12], logs.t[12], logs.inputs[:12]).risk(box),
+        "10,000 paths in numpy",
+        functools.partial(sampled_risk, plant, horizon, box),
+        2,
+        3,
+    )
 
 
 def rows():
-    logs = {kind: hg.paper_logs(kind=kind) for kind in ("ar", "feedback")}
-    humans = {kind: hg.fit_human(each) for kind, each in logs.items()}
-    both = "the linear one, filtered and monitored"
-    yield worst_of(
-        f"{both}, with a fitted human who has memory or feedback",
-        (against_pendulum(kind, stacked(LINEAR, human=each), 1) for kind, each in humans.items()),
-    )
-    predicted = stacked(LINEAR, hg.fit_predictor(logs["ar"], horizon=10), human=humans["ar"])
-    yield against_pendulum(f"{both}, with a predictor", predicted, 1)
-    yield worst_of(
-        "each environment monitored, `gym.make`",
-        (against_pendulum(f"`{n}`", hg.ReachabilityMonitor(gym.make(n)), None) for n in SHIPPED),
-    )
-    yield worst_of(
-        "each environment filtered and monitored, `gym.make`",
-        (against_pendulum(f"`{name}`", stacked(name), None) for name in SHIPPED),
-    )
-    vectors = [*((name, 64, 30) for name in SHIPPED), (LINEAR, 16_384, 10)]
-    yield worst_of(
-        "each environment monitored, `make_vec`",
-        (
-            against_pendulum(
-                f"`{name}`, {size:,}", hg.ReachabilityMonitor(gym.make_vec(name, size)), None, steps
-            )
-            for name, size, steps in vectors
-        ),
-    )
-    yield worst_of(
-        "a fitted human monitored, `gym.make`",
-        (against_numpy(*shape, horizon) for shape in SHAPES for horizon in (1, 10, 100)),
-    )
-    cases = ((2, 1, 10, 1), (6, 2, 100, 16), (12, 4, 10, 256), (2, 1, 10, 4096), (6, 2, 1, 16_384))
-    yield worst_of("a fitted human monitored, `make_vec`", (against_numpy(*case) for case in cases))
-
-    def job(copies):
-        envs = gym.make_vec(OWN, copies, **random_task(6, 2))
-        return stepping(hg.ReachabilityMonitor(envs), 3)()
-
-    yield from growth("monitoring 1,000 copies", lambda: job(100), lambda: job(1000))
+    cases = (against_numpy(*shape, horizon) for shape in SHAPES for horizon in (1, 10, 100))
+    yield worst_of("a monitored step with a fitted human", cases)
+    cases = ((2, 1, 10, 1), (6, 2, 100, 16), (12, 4, 10, 256), (2, 1, 10, 4096))
+    yield worst_of("the same in a vector", (against_numpy(*case) for case in cases))
+    monitored = {short(name): hg.ReachabilityMonitor(gym.make(name)) for name in NATIVE}
+    cases = (against_pendulum(name, env, None) for name, env in monitored.items())
+    yield worst_of("a step of each native environment, monitored", cases)
+    cases = ((2, 1, 1, 2), (2, 1, 20, 2), (6, 2, 20, 6), (12, 4, 100, 3))
+    yield worst_of("a predictor's tube and its risk", (predicted_risk(*case) for case in cases))

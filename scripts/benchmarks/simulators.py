@@ -2,7 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
-from benchmarks.timing import compare
+from benchmarks.timing import compare, worst_of
 
 import hitl_gym as hg
 
@@ -37,9 +37,9 @@ def against_bare(kind, idle, fire):
     bare, inner = (gym.make("LunarLander-v3", continuous=kind == "continuous") for _ in range(2))
     env = hg.WithHuman(inner, hg.PolicyHuman(pilot), violation=crashed, success=landed)
     ours, theirs = flights(env, lambda x: idle), flights(bare, pilot)
-    return compare(f"`WithHuman`, {kind} actions", ours, "`LunarLander-v3` bare", theirs, 0.8, 15)
+    return compare(f"{kind} actions", ours, "`LunarLander-v3` bare", theirs, 0.8, 15)
 
 
 def rows():
-    yield against_bare("continuous", np.zeros(2, np.float32), np.float32([1, 0]))
-    yield against_bare("discrete", 0, 2)
+    continuous = against_bare("continuous", np.zeros(2, np.float32), np.float32([1, 0]))
+    yield worst_of("five flights under `WithHuman`", [continuous, against_bare("discrete", 0, 2)])

@@ -2,7 +2,6 @@
 
 import statistics
 import time
-import tracemalloc
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -14,7 +13,6 @@ class Row:
     ours: float
     theirs: float
     target: float | None
-    unit: str = "s"
     cases: tuple["Row", ...] = ()
 
     @property
@@ -51,24 +49,6 @@ def worst_of(work: str, cases: Iterable[Row]) -> Row:
     """A sweep as one row: its lowest ratio. Each case's `work` says what was varied."""
     cases = tuple(cases)
     return replace(min(cases, key=lambda row: row.ratio), work=work, cases=cases)
-
-
-def growth(
-    work: str, usual: Callable[[], object], tenfold: Callable[[], object], rounds: int = 3
-) -> list[Row]:
-    """Time and peak memory of ten times the job, against ten times those of the usual job."""
-    peer = "10 usual jobs"
-    seconds = compare(work, tenfold, peer, usual, 1, rounds, units=(1, 0.1))
-    return [seconds, Row(work, peer, peak_bytes(tenfold), 10 * peak_bytes(usual), 1, "B")]
-
-
-def peak_bytes(call: Callable[[], object]) -> int:
-    """The most that Python, numpy and numba hold at once during a call."""
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def _repeats(call: Callable[[], object], clock: Callable[[], float]) -> int:

@@ -1,15 +1,26 @@
-"""`hitl/SharedControl-v0`, on plants and humans of the kinds and sizes that users bring."""
+"""Plants, people and logs of the kinds and sizes that users bring."""
+
+import functools
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-from benchmarks.stepping import SIZES, against_envpool, against_pendulum
-from benchmarks.timing import worst_of
 
 import hitl_gym as hg
+from hitl_gym.envs.registry import SCENARIOS
 
 OWN = "hitl/SharedControl-v0"
+LINEAR, GAME, ROTOR, CAR, CHAIR = (
+    f"hitl/{name}-v0"
+    for name in ("Reachability", "CooperativeGame", "Multirotor", "CarFollowing", "Wheelchair")
+)
+NATIVE = [name for name in SCENARIOS if name != OWN]
+SHAPES = ((2, 1), (6, 2), (12, 4))  # states and inputs
 LIMITS = {"human_limits": (-1, 1), "machine_limits": (-1, 1), "dt": 0.1}
+
+
+def short(name):
+    return name.removeprefix("hitl/").removesuffix("-v0")
 
 
 def linear(n, m, rng):
@@ -66,42 +77,42 @@ def fitted(plant, human):
     return hg.fit_human(frame.sort_values(["trial", "t"]), plant, components=8, restarts=1)
 
 
-def sweep(what, tasks):
-    cases = (against_pendulum(case, gym.make(OWN, **made), 2) for case, made in tasks.items())
-    yield worst_of(f"{what}, `gym.make`", cases)
-    cases = (
-        against_envpool(f"{case}, {size:,}", gym.make_vec(OWN, size, **made), 2, rounds=3)
-        for case, made in tasks.items()
-        for size in SIZES
-    )
-    yield worst_of(f"{what}, `make_vec`", cases)
+def tasks_on(make):
+    """Arguments of `hitl/SharedControl-v0` for each shape, with a rule and a fit for a human."""
+    rng = np.random.default_rng(0)
+    for n, m in SHAPES:
+        plant = make(n, m, rng)
+        human = operator(plant, rng)
+        yield f"{n} states, a feedback human", task(plant, human)
+        yield f"{n} states, a fitted human", task(plant, fitted(plant, human))
 
 
-def rows():
-    rng, shapes = np.random.default_rng(0), ((2, 1), (6, 2), (12, 4))
-    for what, make in (("your linear plant", linear), ("your nonlinear plant", pendulums)):
-        tasks = {}
-        for n, m in shapes:
-            plant = make(n, m, rng)
-            human = operator(plant, rng)
-            tasks[f"{n} states, a feedback human"] = task(plant, human)
-            tasks[f"{n} states, a fitted human"] = task(plant, fitted(plant, human))
-        yield from sweep(what, tasks)
+def driven_unicycle():
     states = ["x", "y", "heading", "speed", "turn"]
     plant = hg.NonlinearPlant(unicycle, states, 2, pose=states[:3], **LIMITS)
-    driven = task(plant, hg.Noisy(hg.ConstantHuman([0.5, 0.3]), 0.3))
-    driven["safe_set"] = hg.Box([-5, -5, -np.pi, -2, -2], [5, 5, np.pi, 2, 2])
-    kinds = {sharing: driven | {"sharing": sharing} for sharing in ("add", "residual")}
-    yield from sweep("your `rate(x, u)`, with a heading", kinds)
-    plant = linear(6, 2, rng)
-    each = task(plant, hg.ScriptedHuman(lambda t, x, rng: -0.1 * x[:2]))
-    yield against_pendulum("a `ScriptedHuman`, `gym.make`", gym.make(OWN, **each), 2)
-    scripts = {
-        "`ScriptedHuman`": each,
-        "`BatchScriptedHuman`": task(plant, hg.BatchScriptedHuman(lambda t, x: -0.1 * x[:, :2])),
-    }
-    cases = (
-        against_envpool(name, gym.make_vec(OWN, 256, **made), 2, rounds=3)
-        for name, made in scripts.items()
-    )
-    yield worst_of("a human in Python, 256 copies", cases)
+    room = hg.Box([-5, -5, -np.pi, -2, -2], [5, 5, np.pi, 2, 2])
+    human = hg.Noisy(hg.ConstantHuman([0.5, 0.3]), 0.3)
+    return task(plant, human) | {"safe_set": room, "sharing": "residual"}
+
+
+def random_table(n, m, rows, steps=200):
+    """A random stable plant, and a table of a person with feedback and memory, who saturates."""
+    rng = np.random.default_rng(n)
+    A, B = 0.97 * np.linalg.qr(rng.normal(size=(n, n)))[0], 0.1 * rng.normal(size=(n, m))
+    states, inputs = np.empty((2, steps, rows // steps, n))
+    x, wish = rng.normal(size=states.shape[1:]), 0.0
+    for k in range(steps):
+        wish = 0.8 * wish - 0.5 * x @ A.T @ B + 0.3 * rng.normal(size=(len(x), m))
+        states[k], inputs[k, :, :m] = x, wish.clip(-1, 1)
+        x = x @ A.T + inputs[k, :, :m] @ B.T + 1e-3 * rng.normal(size=x.shape)
+    plant = hg.LinearPlant(A, B, human_limits=(-1, 1))
+    trial, step = np.divmod(np.arange(rows), steps)
+    columns = zip(plant.states + plant.inputs, [*states.T, *inputs.T[:m]], strict=True)
+    table = {"trial": trial, "t": step / 10} | {name: c.ravel().round(5) for name, c in columns}
+    return plant, pd.DataFrame(table)
+
+
+@functools.cache
+def random_logs(n, m):
+    plant, table = random_table(n, m, 4_000)
+    return hg.read_logs(table, plant)

@@ -139,8 +139,9 @@ def _times_powers(rows: Array, matrix: Array, count: int) -> Array:
 
 
 _TRIALS = 600
-_RESTARTS = 8  # of a search that has found no set yet, but is getting nearer
-_WORTH_AIMING = 0.05  # of the radius
+_RESTARTS = 8  # of a search that is still gaining
+_FEW_UNKNOWNS = 24  # for which a search takes well under a second
+_WORTH_AIMING, _WORTH_SEARCHING = 0.05, 0.015  # of the radius
 
 
 def feedback_invariant_set(
@@ -191,9 +192,23 @@ def _search(system: LinearSystem) -> tuple[float, ClosedLoop, tuple[Array, Array
             before, best = loss(best), _improved(best, moves, loss)
             if not -INFEASIBLE <= loss(best) < before - 1e-3:
                 break
-        if (score := -loss(best)) > INFEASIBLE:
-            return score, loop, law(best)
+        if -loss(best) > INFEASIBLE:
+            best = _past_ridges(best, loss) if n and len(best) <= _FEW_UNKNOWNS else best
+            return -loss(best), loop, law(best)
     return None
+
+
+def _past_ridges(best: Array, loss: Callable[[Array], float]) -> Array:
+    """Search again with wide moves while that pays, since the score has ridges that stop a search.
+
+    They are sharpest where delay and errors leave the machine little to spare.
+    """
+    for _ in range(_RESTARTS):
+        found = _improved(best, 0.3 * np.abs(best) + 0.05, loss)
+        if loss(found) > loss(best) - _WORTH_SEARCHING:
+            break
+        best = found
+    return best
 
 
 def _improved(start: Array, moves: Array, loss: Callable[[Array], float]) -> Array:

@@ -42,16 +42,18 @@ def propagate(
     components: int = 4,
     seed: int = 0,
 ) -> Tube:
-    """Where `human` takes `plant` from the state `x` at time `t`.
+    """The tube within which the simulated `human` keeps `plant`, from the state `x` at time `t`.
 
-    Each step's set has the mass `confidence` under the model. That holds for real people only as
-    far as the model does; `fit_predictor` gives sets that are calibrated on them. The paper's
-    models on a linear plant go by `chapman_kolmogorov`, with `components` kept at each step, and
-    anything else by sampled paths. The tube's risk is always counted over sampled paths.
+    Each step's set holds `confidence` of the model's paths. That is true of real people only as far
+    as the model is; `fit_predictor` gives sets that are calibrated on them. On a linear plant with
+    no delay, the paper's models are propagated as mixtures, with `components` kept at each step and
+    the disturbances' effect taken as one Gaussian. Anything else uses 4,096 sampled paths. The
+    tube's risk is always counted over sampled paths.
 
     `machine` is one input to hold, or one for each step. `disturbance` is a `Human` that drives the
     plant's disturbances, or `Logs`, whose disturbances and residuals are replayed. By default each
-    disturbance, a residual included, is drawn anew within its limits at every step.
+    disturbance and residual is drawn anew within its limits at every step, with a mean of zero if
+    zero lies inside them. One without limits is refused.
 
     With a delay, the last of `past_inputs` and `past_machine` are still to act. Those not given are
     drawn from the model for the human, back to the time 0, and are zero for the machine.

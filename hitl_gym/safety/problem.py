@@ -349,7 +349,17 @@ class Certificate(ABC):
 
 
 class FilterStatus(IntEnum):
-    """Where several apply, the largest is shown."""
+    """What a filter did with an action. Where several statuses apply, the largest is shown.
+
+    - `PASSED`: the action was safe, and was executed.
+    - `CORRECTED`: the nearest safe action was executed in its place.
+    - `OUT_OF_RANGE`: the action was beyond its limits. It was clipped, and then filtered.
+    - `INVALID`: the action held NaN or infinity, or the state is not known well enough. The safest
+      action was executed.
+    - `OUTSIDE`: no action is sure to be safe from this state, and nothing is promised. A reset
+      shows this for such a start.
+    - `MISMATCH`: the plant has not moved as stated in this episode, and nothing is promised.
+    """
 
     PASSED = 0  # the action was safe, and is unchanged
     CORRECTED = 1  # it was replaced by the nearest safe one

@@ -37,22 +37,26 @@ _ROUNDING = 1e-6  # of a limit, which a float32 reading can be past
 
 
 class Shield(Immutable):
-    """`u, status = shield(x, proposed)`: the nearest machine input that keeps `plant` safe.
+    """The safety filter for a control loop: `u, status = shield(x, proposed)`.
 
-    Inputs are in plant units. With `sharing="residual"` there is one actuator: `proposed` is the
-    command that is wanted, and `u` the one to execute. Nothing is then left to chance, so `risk`
-    changes nothing. Otherwise the machine's input is added to the human's.
+    `u` is the input nearest to `proposed` that keeps `plant` in `safe_set`, in plant units. See
+    `SafetyFilter` for what is promised. `x` is a reading of the plant's `measured` states.
 
-    With `human_first`, each call also takes the human's coming input.
-    With `risk`, `model` and `steps`, each call but the first takes the human's input during the
-    last step, and `reset` starts the next episode. See `SafetyFilter` for what is promised.
+    - `sharing="residual"` means that there is one actuator. `proposed` is then the command that is
+      wanted, `u` is the one to execute, and `risk` changes nothing. By default the machine's input
+      is added to the human's.
+    - With `human_first`, each call takes the human's coming input as its third argument.
+    - With `risk`, `model` and `steps`, each call but an episode's first takes the human's input
+      during the last step there. Without that input, or after `steps` steps, the shield allows for
+      the worst case. It is not told of violations. So it charges its account for an episode in
+      which the person went further than the worst-case filter allows, or in which the status was
+      `OUTSIDE` or `MISMATCH`.
+    - `certificate` comes from another filter or from `load_filter`, and is used in place of
+      building one.
 
-    `x` is a reading of the plant's `measured` states. If the plant has a delay or errors, the
-    shield remembers its readings and its answers: call it once a step, apply what it returns, and
-    `reset` it for each episode. From the first `reset` on, it also watches whether the plant moves
-    as stated; see `mismatch`.
-
-    `certificate` is from another filter or from `load_filter`, and spares building one.
+    If the plant has a delay or errors, the shield remembers its readings and its answers. Call it
+    once a step, apply what it returns, and `reset` it for each episode. From the first `reset` on,
+    it also checks that the plant moves as stated; see `mismatch`.
     """
 
     def __init__(

@@ -4,7 +4,16 @@ from enum import IntEnum
 
 
 class Status(IntEnum):
-    """Anything but `OK` means that the model may be used away from what it was fitted on."""
+    """How far a predicted set or risk can be trusted.
+
+    - `OK`: the moment is like those in the logs.
+    - `EXTRAPOLATING`: the time, state, past inputs or context are far from the logs, or the machine
+      or the sensor is unlike theirs. The set is widened, and its confidence is not a counted one.
+    - `MISFIT`: under a monitor, the person has stopped looking like the model.
+    - `UNCALIBRATED`: the set comes from rollouts under a machine's policy, or a reading was lost.
+    - `UNCHECKED`: the set holds only if the sensor is as good as the logs', and there is no past
+      state yet by which to check that.
+    """
 
     OK = 0
     EXTRAPOLATING = 1  # the time, state or context is far from the logs, so the set is widened

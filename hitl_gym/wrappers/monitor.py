@@ -188,19 +188,41 @@ class ReachabilityMonitor(LayerWrapper):
     """Adds `info["risk"]` to a single or vector environment, after every reset and step.
 
     The risk is the chance that the path leaves the safe set at some point in the next `horizon`
-    steps (10 by default) if the machine holds its last executed input, with no filter. With a
-    `policy`, anything with `predict` or a function of one observation, it is that chance if the
-    policy acts through the filter and the other wrappers inside the monitor, within the episode.
+    steps (10 by default) if the machine holds its last executed input, with no filter. With one
+    actuator, it is the correction that is held. Under a delay, the pending commands act first.
 
-    With a `predictor` it is calibrated on logs. Otherwise it is the share of `samples` futures that
-    leave, an unbiased estimate under the environment's own human, or under `model` if you give one.
-    `info["misfit"]` says that the person no longer looks like that predictor or model, and
-    `info["risk_status"]` is a `Status`. `in_observation` appends the risk to the observation.
+    - By default the risk comes from `samples` futures of the environment's own human. They start
+      from that human's true memory, which includes a hidden goal or a spell of distraction.
+    - `model` is another human to sample, who takes the executed inputs as their past.
+    - `predictor` gives a risk that is calibrated on logs, up to its own horizon. Every state that
+      the safe set bounds must be among its outputs. It is given what the machine did, and the
+      task's context if that has all of its columns. The environment's plant may differ a little
+      from the predictor's, but is refused if that alone would carry most paths out of a tube.
+    - `policy` is anything with `predict`, or a function of one observation, which is slower. The
+      risk is then the chance of leaving before the episode ends if that policy acts through the
+      filter and the other wrappers inside the monitor. Each future starts with what those remember,
+      and with the `state` that `predict` returned. An agent that keeps its memory in itself would
+      be disturbed, so have it return that memory. `policy` works with `model`, but not with
+      `predictor` or `in_observation`. Other libraries' wrappers go outside the monitor.
+    - `in_observation` appends the risk to the observation, unless that would give away states that
+      are `hidden`.
 
-    In `WithHuman` it needs a predictor, which learns the chance of a violation from the logs.
+    `info["risk_status"]` is a `Status`. `info["misfit"]` says that the person no longer looks like
+    the model or the predictor, and comes from a sequential test. With a fitted model, its chance of
+    a false alarm is at most 1% an episode. With a predictor, it tests the errors of a linear guess
+    at the next input from step 5 on, and stays raised until the episode ends. About 2% of held-out
+    trials raise it. Longer episodes raise it more often, and so do logs of few people: fitted on
+    five simulated people, it rose in a quarter of new people's trials. It sees a change in how a
+    person moves the controls, and is slow to see a steady offset in a smooth input.
 
-    `tube(i)` and `paths(i)` give the geometry for copy i. Clear entries of `wanted` to skip the
-    sampling for copies whose risk you do not read.
+    In `WithHuman` the monitor needs a predictor, which learns the chance of a violation from the
+    logs' `cost`. If there is a `safe_set`, the risk is the greater of that chance and the tube's
+    chance of leaving the set. The tube is then for episodes that last the horizon, and there are no
+    `paths`.
+
+    `tube(i)` is the predictor's tube for copy i, or ellipsoids that hold 95% of its futures at each
+    step. `paths(i)` gives those futures, (samples, horizon + 1, states), with angles that do not
+    jump. Clear entries of `wanted` to skip the sampling for copies whose risk you do not read.
     """
 
     layer_type = _Monitor

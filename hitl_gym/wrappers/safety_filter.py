@@ -111,24 +111,35 @@ class FilterLayer(Layer):
 class SafetyFilter(LayerWrapper):
     """Makes the least change to each action that keeps a single or vector environment safe.
 
-    By default that holds against any human and disturbance within their limits. With `risk` it
-    trusts `model`, by default the environment's own human: for that person the chance of any
-    violation in an episode is at most `risk`. Once the person stops fitting, it allows for the
-    worst case until the episode ends. For anyone, at most risk·n + 1 of a copy's first n episodes
-    have a violation: it keeps an account, which no reset clears, and allows for the worst case
-    while that is spent. Under residual sharing the filter has the last word on the command and
-    takes no risk, whatever `risk` allows.
+    By default the promise holds against any human and disturbance within their limits, from any
+    start that the filter accepts. Where no guarantee is possible, `NoGuaranteeError` says why.
 
-    `method` is "polytope", "grid" or "backup", and by default suits the plant. A `ValueError` says
-    why when no guarantee can be given.
+    - `method` is "polytope", "grid" or "backup". By default it is chosen to suit the plant.
+    - `certificate` comes from another filter or from `load_filter`, and is used in place of
+      building one. One from `learn_filter` needs no equations, and its risk is a counted bound for
+      the people that it was learned with.
+    - `risk` lets the filter trust `model`, which is by default the environment's own human. For a
+      person who follows the model, the chance of any violation in an episode is at most `risk`. For
+      anyone, at most risk·n + 1 of a copy's first n episodes have a violation. The filter keeps an
+      account of that, which no reset clears. Under residual sharing it takes no risk, whatever
+      `risk` allows. `hitl_gym.safety.chance` describes the method.
 
-    A `certificate` from another filter, or from `load_filter`, spares building one.
-    A `certificate` from `learn_filter` needs no equations. Its risk is a counted bound for the
-    people that it was counted with, and no worst case.
+    `info` gains these entries:
 
-    `info` gains `intervened`, `filter_status` (a `FilterStatus`), `proposed_action`,
-    `executed_action` and, with `risk`, `fallback`. Where the true plant can differ from its model,
-    `mismatch` is the number of the first state that it failed to explain in this episode, or −1.
+    - `intervened`: whether the action was replaced. A safe float32 action passes bit for bit, as
+      does a float64 correction.
+    - `filter_status`: a `FilterStatus`.
+    - `proposed_action` and `executed_action`: the action before and after the filter. NaN and
+      infinity are shown as 0.
+    - `fallback`, with `risk`: the filter is allowing for the worst case, because the person does
+      not fit the model or the account is spent.
+    - `mismatch`, where the true plant can differ from its model: the number of the first state that
+      the model failed to explain in this episode, or −1.
+
+    The size of a change is Euclidean, with each input divided by its larger limit. The filter sees
+    the human's coming input only where the human acts first, and never uses a past one in its
+    place. Put wrappers that change or repeat actions outside the filter. It refuses an
+    `ActionWrapper` inside it, and raises after any step on which another wrapper overruled it.
     """
 
     layer_type = FilterLayer

@@ -107,22 +107,46 @@ def audit(
     seed: int = 0,
     progress: bool = False,
 ) -> Audit:
-    """Run a filter for `episodes` episodes against each of the stress humans.
+    """Count a filter's violations against each of several humans, and compare with its promise.
 
     `env` is an id or an environment, which is left untouched. The filter is `wrapper(env)`, for
-    single or vector environments, and `risk` is what it claims, by default 0. Without `wrapper`
-    it is the `SafetyFilter` around `env`, or else a new one with that `risk`. Whoever is
-    simulated, the filter is shown the environment's own human as `env.unwrapped.human`.
+    single or vector environments, and `risk` is what it claims, by default 0. Without `wrapper` it
+    is the `SafetyFilter` around `env`, or else a new one with that `risk`. Whoever is simulated,
+    the filter is shown the environment's own human as `env.unwrapped.human`. Changes are read from
+    the executed input, so a wrapper needs no special `info`.
 
-    `agent` is "greedy", "hostile", "random", "idle", or anything with `predict`. `humans` picks
-    from those by name, or maps names to your own.
+    Each human plays `episodes` episodes. The promise counts as `broken` if the whole exact 95%
+    interval lies above it. A wrapper whose `keeps_account` is true, as a `SafetyFilter`'s is with
+    `risk`, is instead played in a few long runs. It is `broken` if any run ever has more than
+    risk·episodes + 1 violations.
 
-    A wrapper whose `keeps_account` is true, as a `SafetyFilter`'s is with `risk`, promises a bound
-    on each run of episodes. It is played in a few long runs, and judged by that bound.
+    `humans` picks from these by name, or maps names to your own:
 
-    With `hardware`, the true gain, sensors and delay are varied too, until the promise breaks; see
-    the result's `tolerances`. That is the default if the plant states any of them and no `humans`
-    are picked.
+    - "modelled" is the environment's own human, and "absent" gives no input.
+    - "noisier" has 1.5 times the forecast's spread or, with no forecast, added noise of a quarter
+      of the limits' half-widths.
+    - "biased" is off by a quarter of the half-widths, in directions drawn for each episode.
+    - "lagging" is 3 steps late, through a lag of 3 steps.
+    - "bang-bang" jumps between the limits, from every step to once in 50.
+    - "edge" steers for the nearest face or obstacle, or for one drawn at random.
+    - "changing" is modelled for half of the episode, and then steers as "edge" does.
+    - "erratic" gives a random input on 30% of steps, and "sticky" repeats the last on 85%.
+    - "resisting" pushes back with all of the machine's input, and "yielding" goes along with half.
+    - "relying" does up to 80% less while the machine helps.
+
+    `agent` is "greedy", "hostile", "random", "idle", or anything with `predict`. The greedy agent
+    takes the least action that would reach the best-paid edge in one step. The hostile one steers
+    as "edge" does, and stands in for the greedy one where no reward draws it to an edge. In an
+    environment without equations, it holds extreme actions that it chooses at random.
+
+    With `hardware`, the true gain, sensors and delay are varied too. That is the default if the
+    plant states any of them and no `humans` are picked. Each entry of the result's `tolerances`
+    grows one error until the promise breaks, while the others jump between their stated bounds. The
+    gain's and the sensors' errors go from 0 to 5 times the stated ones. If none is stated, they go
+    from 1% to 50%, and from 0.1% to 5% of each state's safe range. The delay is up to 10 steps
+    longer or shorter. Each amount gets up to 256 episodes of "edge" and of "bang-bang", or else of
+    the first human for whom the promise held. What is survived beyond the stated amount is a count,
+    and no guarantee.
     """
     env = gymnasium.make(env) if isinstance(env, str) else env
     scenario, steps = simulation_env_of(env, "audit").scenario, time_limit_of(env)

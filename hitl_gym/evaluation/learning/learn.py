@@ -49,13 +49,22 @@ def learn_filter(
 ) -> LearnedCertificate:
     """Learn a filter from episodes, for `SafetyFilter(env, certificate=)`. No equations are used.
 
-    With 95% confidence, the chance of any violation in an episode behind it is at most `risk`, for
-    the environment's own human with `agent`, or with none. That is a counted bound, not a worst
-    case. `env` is a single or vector environment, which is left untouched.
+    With 95% confidence, the chance of any violation in an episode behind the filter is at most
+    `risk`. That is a counted bound, not a worst case. It holds for the environment's own human,
+    with `agent` acting between them and the filter, or with no agent. `env` is a single or vector
+    environment, which is left untouched. `steps` is about the most steps to learn from, and
+    counting the risk takes more. The same `seed` gives the same filter.
 
-    It makes up to four attempts, each of which learns from about a quarter of `steps` more steps
-    and then counts 40/`risk` fresh episodes at each threshold. If none shows the risk, a
-    `NoGuaranteeError` says what was reached.
+    Learning alternates between running episodes behind the latest filter and fitting the critic to
+    them. The critic is then frozen, and a few episodes show which threshold is safest. From that
+    one up, each threshold gets an exact binomial test on 40/`risk` fresh episodes. Testing stops at
+    the first failure, which keeps the chance of any false pass within the level of one test. If the
+    first threshold fails, learning goes on. There are up to four such attempts, each with a quarter
+    of `steps` and a level of 1.25%. If all fail, `NoGuaranteeError` says what was reached.
+
+    `SafetyFilter` refuses the result in another environment. It compares the observations, the
+    limits, the safe set and the time limit, and runs two short seeded episodes to compare the
+    dynamics and the violations. It takes any human.
     """
     factory = EnvFactory.of(gymnasium.make(env) if isinstance(env, str) else env, "learn_filter")
     risk, seed = as_probability(risk, "risk"), as_count(seed, "seed", 0)

@@ -78,7 +78,7 @@ class Predictor:
 
     @property
     def memory(self) -> int:
-        """How many past inputs it reads, at most."""
+        """The most past inputs that it reads."""
         return int(self.forecaster.features.edges[-1])
 
     @functools.cached_property
@@ -98,17 +98,27 @@ class Predictor:
     ) -> Tube:
         """The tube from state `x` at time `t`, after `past_inputs` (k, m), oldest first.
 
-        Less history, or no `context`, gives a wider tube that is still calibrated. Far from the
-        logs it is widened further and its status says so.
+        At a row of some logs, the past inputs are `logs.inputs[row - logs.rows_before[row] : row]`.
+        Fewer of them, or no `context`, give a wider tube that is still calibrated. Far from the
+        logs it is widened further, and its status says so.
 
-        `machine` is one command to hold, or one for each step. That moves the tube by the plant's
-        response, and widens it where the person may answer. It may also be a policy, a function of
-        (t, x) or of x; that tube is rolled out, and is `UNCALIBRATED`.
+        `machine` is one command to hold, or one for each step, and is zero by default. With one
+        actuator it is a correction. It moves the tube by the plant's response. Where the machine's
+        inputs go beyond those in the logs, the tube is also widened for an answer from the person
+        that is about as strong as the push, in either direction, and is `EXTRAPOLATING`. For a
+        person whose logged inputs depend on neither the state nor their own past, the tube is only
+        moved. `machine` may also be a policy, a function of (t, x) or of x. That is rolled out
+        against up to 1,000 excerpts of the logs, and the tube is `UNCALIBRATED`.
 
-        `past_states` and `past_machine` end at the step before `x`, as `past_inputs` does. The
-        states show whether the sensor is noisier than the logs'. Without them, sets that such noise
-        would break are `UNCHECKED`. Without the machine's past inputs, what it did counts as
-        unknown if it acted in the logs, and otherwise as nothing.
+        `past_machine` and `past_states` end at the step before `x`, as `past_inputs` does. Without
+        the former, what the machine did counts as unknown if it acted in the logs, and otherwise as
+        nothing. Under a delay, the last of the past commands are still to act.
+
+        If the past states stray from the plant by clearly more than the logs' did, the tube is
+        widened for more of the same, and is `EXTRAPOLATING`. One past state is enough for this
+        check. With none, the status is `UNCHECKED` if noise of 3% of each state's spread would be
+        three times as wide as a set. Sets that noiseless logs leave flat are thickened for noise of
+        about 0.1% of each output's logged range.
         """
         plant, (past, earlier) = self.plant, self._history(past_inputs, past_machine, machine)
         commands = machine_sequence(plant, None if callable(machine) else machine, self.horizon)
@@ -334,5 +344,9 @@ class Predictor:
 
 
 def load_predictor(path: PathLike, plant: Plant | None = None) -> Predictor:
-    """The predictor that `save` wrote. A file holds no code, so give a nonlinear `plant` again."""
+    """Read the predictor that `save` wrote.
+
+    The file holds no code, so give a `plant` that you wrote as code again. Only its names, time
+    step, delay and pose are checked, and it is up to you to give the same dynamics.
+    """
     return Predictor(**load_fields(path, plant)).warmed_up()

@@ -1,1 +1,18 @@
-"""The filter of a plant with a backup controller."""
+"""The filter of a plant with a backup controller.
+
+An action passes if, after it, the plant's own `Backup` keeps the plant safe whatever the human
+does. Under residual sharing, a controller that brings the plant to rest is tested by
+`hitl_gym.safety.stopping`. For any other, `certificate.proved` says which of two tests is used:
+
+- If the plant is linear, and the backup is a gain that the human alone cannot saturate, the test is
+  a proof. It follows a tube that holds every path, through saturation and between samples.
+- Otherwise the recovery is simulated against a few humans. Building finds them with an optimiser,
+  which searches the terminal set and the edge of the accepted states for a human who gets the plant
+  out. Each one that it finds joins the test or widens `certificate.margin`, until it finds no more.
+  The search is local, so this is numerical evidence. It takes about 3 s, and over 20 s on some
+  plants.
+
+A backup that a human defeats is refused, with the state from which they do it. The filter remembers
+nothing, so a recovery can pass through states that show `OUTSIDE` and still stay safe. Steps are
+quickest with a short horizon and a large terminal set.
+"""

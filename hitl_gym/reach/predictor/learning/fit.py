@@ -53,18 +53,31 @@ def fit_predictor(
 ) -> Predictor:
     """Fit and calibrate a `Predictor` on `Logs`, or on whatever `read_logs` reads.
 
-    It predicts the states named in `outputs` (all by default) for `horizon` steps, from the time,
-    the state, the human's past inputs, the machine's if the logs hold any, and the `context`
-    columns. At a random moment of a new trial the whole path stays in its tube with chance
-    `confidence`; with `covers="step"`, each step lies in its own set with that chance. Calibration
-    holds out the logs' groups in turn.
+    It predicts the states named in `outputs` (all by default) for `horizon` steps. It reads the
+    time, the state, the human's past inputs, the machine's if the logs hold any, and the `context`
+    columns. At a random moment of a new trial, the whole path stays in its tube with the chance
+    `confidence`. With `covers="step"`, each step lies in its own set with that chance.
 
-    A plant with a `pose` is predicted in its own frame, and its place is read only if that helps on
-    held-out groups. Logs of a simulator without equations also give the risk of their `cost`.
+    The logs need two groups, 50 windows of the horizon's length, and confidence/(1 − confidence)
+    windows that do not overlap: 19 for 95%, and 333 for 99.7%. A trial whose last row has a `cost`
+    above 0 is continued by the plant for one horizon, so that trials which stop at a crash do not
+    lower the risk. Logs of a simulator without equations also give the risk of their `cost`.
 
-    A `regressor` takes the place of the mixture network. Copies of it get `fit(X, y)`, where y
-    (rows, horizon·outputs) is what the plant and a linear regression leave unexplained, whitened.
-    `predict(X)` returns y's means, or a tuple of the means and their spreads.
+    A plant with a `pose` is predicted in its own frame. Its place on the map is read only if that
+    shrinks the sets of held-out groups by about a tenth. Away from the logged area, such a
+    predictor does without the place and says `EXTRAPOLATING`.
+
+    If a machine acted in the logs, the predictor learns how the person answers it. That shows best
+    where the machine sometimes did what the person could not foresee. Read logs of one shared
+    actuator with `plant.under("residual")`.
+
+    A `regressor` takes the place of the mixture network. Up to five copies of it get `fit(X, y)`,
+    and you seed it yourself. X holds the scaled state, past inputs, time and context, with flags
+    for what is unknown. y (rows, horizon·outputs) is what the plant and a linear regression leave
+    unexplained, whitened. Wrap a model of one output in scikit-learn's `MultiOutputRegressor`.
+    `predict(X)` returns y's means, or a tuple of the means and their spreads. Each set is then an
+    ellipsoid, which is shaped by the held-out errors and scaled by any spreads. Far from the logs
+    the linear regression's tube is used, widened. Such a predictor holds code, and cannot be saved.
     """
     methods = (getattr(regressor, name, None) for name in ("fit", "predict"))
     if regressor is not None and (isinstance(regressor, type) or not all(map(callable, methods))):

@@ -25,16 +25,21 @@ from hitl_gym.support.noise import uniform
 
 @dataclass(frozen=True)
 class Hardware:
-    """What truly happens in an environment. Agents, monitors and filters know only the plant.
+    """The sensors and actuators that an environment really has, for its argument `hardware=`.
 
-    By default each reading's error is uniform within the plant's `state_error`, each episode has
-    gains that are uniform within its `gain_error`, and commands take its `delay`.
+    Agents, monitors and filters know only what the plant states. By default each reading's error is
+    uniform within the plant's `state_error`, each episode draws its gains uniformly within the
+    `gain_error`, and commands take the plant's `delay`.
 
-    `sensor` is another bound on that noise, or a `Human` who sees the true state and writes the
-    error of each measured state; NaN loses the reading. `gain` is the factor on each input's
-    effect: one number, one for each of the human's inputs and then the machine's, or a `Human` who
-    writes those at every step. Under residual sharing only the former count. Neither is held to
-    the plant's bounds, which are just their `seat.limits`.
+    - `sensor` is another bound on the readings' noise. It may also be a `Human`, such as a
+      `ScriptedHuman`, who sees the true state and gives the error of each measured state. NaN loses
+      the reading.
+    - `gain` is the factor on each input's effect. It is one number, one for each of the human's
+      inputs and then the machine's, or a `Human` who gives those at every step. Under residual
+      sharing only the human's count.
+    - `delay` is the true number of steps from a command to its effect.
+
+    None of these is held to the plant's bounds, which such a `Human` finds in `seat.limits`.
     """
 
     sensor: Human | ArrayLike | None = None

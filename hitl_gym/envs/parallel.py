@@ -34,7 +34,13 @@ def parallel_env(
     render_mode: str | None = None,
     **arguments: Any,
 ) -> "SharedControlParallelEnv":
-    """Any of the environments as a game for two agents. `arguments` are those of `gym.make`."""
+    """Any of the environments as a PettingZoo game, with the agents "human" and "machine".
+
+    `arguments` are those of `gym.make`, except `human`. Both agents act at once, in [-1, 1], and
+    share the reward and `info`. They observe the human's last input in place of a coming one, and
+    the human also observes a hidden goal. A delay holds up both. `state()` is the plant's state.
+    With one actuator, the machine corrects the command that the human gives in the same step.
+    """
     spec = gymnasium.spec(as_choice(name, "name", SCENARIOS))
     if "human" in arguments:
         raise ValueError("here the human is one of the agents; leave human= out")

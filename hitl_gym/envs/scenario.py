@@ -75,9 +75,12 @@ def with_context(observation: Mapping[str, float], context: Context) -> dict[str
 
 @dataclass(frozen=True)
 class Scenario:
-    """A task, with no stepping logic. `Simulation` runs it.
+    """A task: its plant, human, safe set, starts, reward and observations.
 
-    `safe_set` may be given as a pair (low, high), and `starts` as one state, several or a `Box`.
+    `SharedControlEnv` and `SharedControlVectorEnv` run it. `safe_set` may be given as a pair (low,
+    high), and `starts` as one state, several or a `Box`. A start must lie within the plant's
+    `state_limits` and, if a violation terminates, in the safe set. `observation` maps the names of
+    arrays, such as "state", "human_input" and "time", to the factors that scale them.
     """
 
     name: str

@@ -15,6 +15,33 @@ class SharedControlEnv(SimulationEnv, gymnasium.Env[Array, Array]):
 
     `scenario` is a `Scenario`, or the name `module:function` of a function that makes one from the
     other arguments. `gymnasium.make` adds the time limit.
+
+    **Actions** are float32 in [-1, 1]. 0 is no input, and each side of it is scaled to its own
+    limit. Values beyond are clipped, and NaN is refused. Under residual sharing,
+    `action_scale.to_action(command - asked, asked)` is the float64 action that executes `command`
+    in place of `asked`. The plant's machine channels and `machine_limits` then play no part.
+
+    **Observations** are flat and begin with the state. They are float32, or float64 where float32
+    would not resolve 1e-4 of the safe set's width, or 0.001 of a state without two bounds. Under a
+    delay they end with `pending_human` and `pending_machine`, oldest first; with one actuator the
+    latter is zero. Their bounds are ±1e30, so scale them with `NormalizeObservation` and not with
+    `RescaleObservation`.
+
+    **Angles** are shown from −π to π. If the safe set's bounds on one reach past those, it is shown
+    within π of their middle, so that it never jumps while it is safe. Bounds on an angle hold on
+    every turn, bounds a whole turn apart are no bounds, and a bound on one side only is refused.
+    Starts may lie on any turn. Rewards, LQR and MPC measure an angle the short way round.
+
+    **Seeds** fix the start, the human's noise and the disturbance, in that episode and the
+    following ones. An unseeded environment replays from its `np_random_seed`.
+
+    **Attributes** are `plant`, `human`, `safe_set`, `scenario`, `action_scale`,
+    `observation_layout`, and `game` where the reward is one. Only `render_mode` may be assigned.
+
+    **Wrappers** of Gymnasium's go outside ours, and most may go inside. The filter refuses one
+    inside it that changes actions, the filter and the monitor refuse one that repeats steps, and
+    `BarrierObservation` refuses one that changes observations. All three refuse `DictInfoToList`
+    and, with the autoreset mode "SameStep", any wrapper but ours.
     """
 
     metadata = {"render_modes": RENDER_MODES}  # noqa: RUF012

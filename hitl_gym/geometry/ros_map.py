@@ -1,7 +1,15 @@
 """Read a map of ROS's map_server: a YAML file and the image that it names.
 
-A pixel is free only if map_server reads it so. Three kinds that it may read as free are not: one
-that is see-through, a grey that only its alpha makes light enough, and map_saver's "unknown".
+In the modes `trinary` and `scale`, a pixel is free if its darkness, from 0 to 1, is below
+`free_thresh`. With `negate: 1` its lightness counts instead, and colours are averaged. In the mode
+`raw`, it is free if its value as a percentage is below `free_thresh`.
+
+Three kinds of pixel that map_server reads as free stay occupied here:
+
+- one that is partly see-through;
+- a grey that is light enough only because `trinary` averages in its alpha;
+- the grey 205, in an image with only the shades that map_saver writes. It means "unknown", but the
+  `free_thresh: 0.25` that ROS 2 writes beside it would make it free.
 """
 
 import math

@@ -22,10 +22,13 @@ from hitl_gym.support.snapshot import installed_as
 
 @dataclass(frozen=True)
 class InputChannel:
-    """Where a `Human` writes: `out` is (inputs, batch), and what is executed is held to `limits`.
+    """What `Human.bind` is given: the array `out` (inputs, batch) to write, and its `limits`.
 
-    When the human's stage starts, `out` holds its previous input. A human with memory reads its
-    past from there, so whoever overwrites `out` makes it follow another person's history.
+    What is executed is clipped to the limits. `batch` holds the `state`, the `time`, the `steps` of
+    each episode, and the last step's `human_input`, `machine_input` and `disturbance`.
+
+    When the human is called, `out` holds its previous input. A human with memory reads its past
+    from there, so overwriting `out` makes it follow another person's history.
     """
 
     batch: Batch
@@ -92,7 +95,13 @@ class Forecast:
 
 
 class Human(ABC):
-    """An immutable model of a person. All that changes during an episode lives in the batch.
+    """A model of a person. Subclass it and write `bind`.
+
+    A human is immutable, and all that changes during an episode lives in the batch. Seeds, copies,
+    pickles and a monitor's futures carry the batch's arrays and nothing else, so keep no memory on
+    `self` and use no random generator of your own. For speed, `bind` may return `stage(kernel,
+    *arrays)` with a numba function. A filter's `risk=` and the monitor's misfit signal also need
+    `forecast`.
 
     The same interface drives disturbances, such as a lead car or wind.
     """

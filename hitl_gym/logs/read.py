@@ -47,6 +47,14 @@ def read_logs(source: Source, plant: Plant, **options: Any) -> Logs:
         max_gap: the longest pause to fill in, in seconds; 3.5 steps by default.
         drop_missing: leave out rows that lack a value or are cut short, instead of refusing them.
         check: refuse logs that the plant plainly does not explain; true by default.
+
+    A function in `columns` gets each file or topic as a data frame with the file's own column
+    names, and returns one value a row. `"t": None` says that there is no clock, although some
+    column looks like one. A name that the plant does not have becomes context.
+
+    `hitl_gym.logs` says how rows are put on the time step and how topics are joined,
+    `hitl_gym.logs.formats` what a file may look like, and `hitl_gym.logs.diagnostics` when logs are
+    refused.
     """
     _check_plant(plant)
     checked = Options.of(options)

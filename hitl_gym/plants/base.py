@@ -51,31 +51,36 @@ _OFFERS = {
 class Plant(Immutable, metaclass=Finishing):
     """A system with three kinds of input: the human's, the machine's and disturbances.
 
-    To write your own in discrete time, subclass it and define `next_state`.
+    To write your own in discrete time, subclass it and define `next_state`. Set `affine = True` on
+    the class if it is affine in its inputs, which a game needs. A plant cannot be changed once it
+    is made. Every kind of plant takes these arguments:
 
-    `states`, `inputs` (the human's), `machine_inputs` and `disturbances` are the names of its
-    columns in logs, or their number. By default the machine has as many inputs as the human.
-    Each kind has limits, a `Box` that is infinite where none was given.
-    `state_limits` are bounds that the state rests against, such as a speed that never turns
-    negative: the state is clipped to them after every substep, and filters rely on them.
+    - `dt` is the seconds for which inputs are held.
+    - `states`, `inputs` (the human's), `machine_inputs` and `disturbances` are the names of its
+      columns in logs, or their number. By default the machine has as many inputs as the human.
+    - `human_limits`, `machine_limits` and `disturbance_limits` are each a `Box` or a pair (low,
+      high), and are infinite by default. A filter needs the first and the last. The machine's must
+      include 0, and without them an action of ±1 is an input of ±1.
+    - `state_limits` are bounds that the state rests against, such as a speed that never turns
+      negative. The state is clipped to them after every substep, and filters rely on them.
+    - `state_range` is where the model is known to hold, such as the range of its logs. It clips
+      nothing, but a filter assumes that a state which nobody steers stays in it.
+    - `angles` names the states that are periodic, in radians. `pose` names x, y and the heading of
+      a plant whose motion is the same wherever it is and whichever way it points. The heading is
+      then an angle, and turns from x toward y. Both are checked against the equations. An angle
+      cannot have `state_limits`, and a pose needs speeds and inputs in the vehicle's frame.
+    - `delay` is the number of steps from a command, the human's or the machine's, to its effect.
+      Disturbances act at once.
+    - `measured` names the states that have a sensor, by default all. The others are estimated.
+    - `state_error` is the most that each reading is off: one number, or one for each measured
+      state.
+    - `gain_error` bounds the error of each input's effect. With 0.2, that is 0.8 to 1.2 times the
+      model's.
+    - `backup` is a `Backup`, a controller that a filter can fall back on.
 
-    `delay` is the number of steps from a command, the human's or the machine's, to its effect.
-    `measured` names the states that have a sensor, by default all, and the others are estimated.
-    `state_error` is the most that each reading is off: one number, or one for each measured state.
-    With `gain_error` = 0.2, each input's effect is 0.8 to 1.2 times the model's. Environments
-    simulate these four, and filters allow for them.
-
-    `state_range` is where the model is known to hold, such as the range of its logs. It clips
-    nothing, but a filter assumes that a state which nobody steers stays in it.
-
-    `angles` names the states that are periodic, in radians, and `periodic` (n,) marks them. `pose`
-    names x, y and the heading of a plant whose motion is the same wherever it is and whichever way
-    it points; the heading is then an angle. Both are checked against the equations.
-
-    `fit` says how well a plant that was identified predicts held-out logs, and is otherwise None.
-
-    Every plant can `step`. A method that needs more reads `linear`, `affine` or `continuous`, or
-    calls `require`.
+    `fit` says how well an identified plant predicts held-out logs, and is otherwise None.
+    `periodic` (n,) marks the angles. `linear`, `affine` and `continuous` say what the plant offers
+    beyond `step`, and a method that needs one of them calls `require`.
     """
 
     affine = False  # whether ẋ, or x⁺ if that is what the equations give, is affine in the inputs
@@ -306,7 +311,7 @@ class Plant(Immutable, metaclass=Finishing):
 
     @property
     def commanded(self) -> Self:
-        """The plant as a filter with the last word on the command sees it.
+        """The plant as a filter sees it under residual sharing.
 
         The human has no input, and the machine's is the command, within the human's limits. Those
         may exclude 0.

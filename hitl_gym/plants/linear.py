@@ -35,6 +35,11 @@ class LinearPlant(Plant):
 
     A plant that was sampled, as by `from_continuous`, keeps the four matrices of ẋ side by side in
     `rates`. It is then held to the safe set between samples too.
+
+    A discrete plant meets its `state_limits` by clipping that one state after the step. In a
+    continuous plant the limit also holds back the states that it drives, so a car that brakes at
+    rest stays still. That is exact where the limited state changes at a steady rate, and otherwise
+    right to first order.
     """
 
     affine = True

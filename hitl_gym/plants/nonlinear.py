@@ -63,15 +63,27 @@ class NonlinearPlant(CompiledPlant):
     """ẋ = rate(x, u) with u held for `dt` seconds, or x⁺ = step(x, u).
 
     The function takes one state and one vector of inputs, and the disturbances third if the plant
-    has any. It keeps the values that its globals have when the plant is made. u is the sum of the
-    human's input and the machine's, or the one command under `sharing="residual"`.
+    has any. u is the sum of the human's input and the machine's, or the one command under
+    `sharing="residual"`. By default the machine can cancel any input of the human's: its limits are
+    ± the larger of the human's two. `affine` is found by trying the function at 2,048 states. For
+    the other arguments see `Plant`.
 
-    By default the machine can cancel any input of the human's: its limits are ± the larger of the
-    human's two. `affine` is found by trying the function.
+    The function is compiled, with the values that its globals and closure have when the plant is
+    made. The result is compared with Python's at 256 states, from 0 to 1e7 in size. If they differ,
+    or if it does not compile, the plant warns and runs as Python. Integers do not wrap.
 
-    A step is `substeps` classical Runge-Kutta steps, by default 4, or more for a stiff plant.
-    They are divided further wherever they would be inaccurate or, if you gave them, unstable.
-    For the other arguments see `Plant`.
+    A step is `substeps` classical Runge-Kutta steps. By default there are 4, or up to 256 if the
+    plant has a fast mode near rest. Each step estimates its own error, and is integrated again in
+    adaptive steps if that is too large. If you give `substeps`, that happens only where they would
+    be unstable.
+
+    - Where the plant is stiff, adaptive steps keep a mode of rate λ to |λh| ≤ 0.4. A mode that is
+      faster than 500,000/`dt` is refused.
+    - Under dry friction, such as `np.sign(v)`, the state sticks until a larger force frees it.
+    - Any other jump is crossed in short steps, each with an error below about 1e-3.
+    - A state that grows without bound stops at ±1e15.
+    - After NaN, or a million adaptive steps, `step` gives NaN. An environment then leaves the state
+      where it was, counts a violation and terminates the episode.
     """
 
     def __init__(

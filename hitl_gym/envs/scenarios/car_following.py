@@ -1,4 +1,24 @@
-"""`hitl/CarFollowing-v0`. docs/environments.md gives the source of each value."""
+"""`hitl/CarFollowing-v0`.
+
+Where the values come from:
+
+- The driver is a mixture of 8 Gaussians on the state and the last input. `scripts/refit_driver.py`
+  fits it to the OpenACC logs, which `hitl_gym/data/car_driver.txt` credits. The starts are the
+  logged trials' first rows, and the driver's limits are the logs' range, rounded outwards.
+- The leader is a linear process with the logs' mean speed of 20.7 m/s, and their deviations of 4.4
+  m/s and 0.43 m/s².
+- The least gap of 2.5 m, the leader's hard braking of 4.5 m/s² and the machine's 9 m/s² are the
+  `minGap`, `decel` and emergency deceleration of a passenger car in Eclipse SUMO's "Vehicle Type
+  Parameter Defaults". The machine's 4.6 m/s² is SUMO's 2.6 m/s² plus the driver's full braking.
+- A distraction lasts 2 s, the longest glance advised by NHTSA's "Visual-Manual Driver Distraction
+  Guidelines for In-Vehicle Electronic Devices", 78 FR 24817, according to secondary reports.
+- The rates of distractions and emergencies, an emergency's 3 s, and the state limits of 40 m/s and
+  200 m are our choice.
+
+The logs hold no emergency, so the driver never brakes harder than 2 m/s², although a real one
+would. The model pools all drivers, and keeps its distance less well than any of them: the least
+logged gap is 12.6 m. The two inputs add, and no limit of the tyres bounds their sum.
+"""
 
 from importlib.resources import files
 
@@ -50,11 +70,16 @@ def scenario(
     """A driver who was fitted on real ones follows a car that sometimes brakes hard.
 
     Actions: acceleration added to the driver's, from −9 to 4.6 m/s². The driver's is from −2 to 3.
+
     Observations: the gap (m), the speed and the leader's (m/s), each ×0.05; the driver's last
     acceleration; the leader's (m/s²).
+
     Reward: 1 on a safe step, less (u_m/9)², and −50 on a violation.
+
     Start: one of the 96 states that the logged trials began in.
+
     End: truncated after 300 steps of 0.1 s. Terminated by a gap below 2.5 m.
+
     Arguments: `human`, by default the fitted driver, who holds the pedal still for 2 s at a time,
     `distraction_rate` times for each second of attention. The leader brakes at 4.5 m/s² for 3 s,
     `emergency_rate` times for each second of ordinary driving.

@@ -35,12 +35,17 @@ def scenario(
     """The game paper's nonlinear plant, which a level-k human and the machine bring to rest.
 
     Actions: a, for the machine's input 20·a·|a|. The human, who has up to ±5, has chosen already.
+
     Observations: x₁, x₂, their barrier coordinates s/2, and half the human's coming input. If the
     plant has a delay, the human's and then the machine's pending commands, oldest first.
+
     Reward: minus the integral over the step of sᵀs + 2u_h² + u_m², less 100 on a violation.
+
     Start: uniform over states from which the machine can stop short of the bounds, whatever the
     human does.
+
     End: terminated by leaving −1.3 < x₁ < 0.5, −3.1 < x₂ < 0.5; truncated after 200 steps (4 s).
+
     Arguments: `human`, by default the softmax mixture of this game's levels, or its one `level`;
     `plant`, or the paper's as `printed`, or with its inputs in a `blend` (the human's share) rather
     than added; `safe_set`, `cost`, `Q`, `R_human` and `R_machine`, as for `Game`; `start`, a state,

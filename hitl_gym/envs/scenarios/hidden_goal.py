@@ -43,12 +43,17 @@ def scenario(
     """A point in the plane is brought to one of several goals, and only the human knows which.
 
     Actions: the machine's two forces, up to 4. The human's go up to 2, and come first.
+
     Observations: x, y, vx, vy; the human's coming input; the belief in each goal, by Bayes' rule
     from the inputs so far. `info` has that `belief`, and `goal`, which is 1 at the true one.
+
     Reward: −dt·(‖p − goal‖² + 0.1‖v‖² + 0.5‖u_h‖² + 0.5‖u_m‖²), with dt = 0.05 s.
+
     Start: at rest, within 0.2 of the origin along each axis.
+
     End: truncated after 100 steps. Leaving |x|, |y| ≤ 1.25 or |vx|, |vy| ≤ 2 is a violation, which
     does not end the episode.
+
     Arguments: `human`, by default the noisily rational `GoalHuman` that the belief assumes, with
     this `rationality`; `goals` (k, 2), by default five on the unit circle; `reveal_goal` puts the
     true goal in the observation in place of the belief. With `sharing="residual"` the action

@@ -1,4 +1,21 @@
-"""`hitl/LaneKeeping-v0`. docs/environments.md gives the source of each value."""
+"""`hitl/LaneKeeping-v0`.
+
+Where the values come from:
+
+- The car, its speed and the safe set are the lane-keeping benchmark of Ames, Xu, Grizzle and
+  Tabuada, "Control Barrier Function Based Quadratic Programs for Safety Critical Systems",
+  arXiv:1609.06408. The figures are from public implementations of it. The bounds on side speed,
+  heading and yaw rate are from one that computes invariant sets.
+- The driver's limit of 0.012 rad is a steady turn at that benchmark's 0.3 g.
+- The preview of 0.9 s is the far point of Salvucci and Gray's model, as the abstract of "The
+  two-point visual control model of steering - new empirical evidence" (2011) gives it.
+- The reaction time of 0.12 s and the neuromuscular lag of 0.11 s are from Table 1 of "Parallel
+  Distributed Compensation/H∞ Control of Lane-keeping System Based on the Takagi-Sugeno Fuzzy
+  Model", doi:10.1186/s10033-020-00477-9.
+- A distraction lasts 2 s, as in `hitl/CarFollowing-v0`.
+- The rest is our choice: the machine's limit, the starts, the rate of distractions, steering noise
+  of 0.001 rad, and bends of radius 800 m or more, from two sines with periods near 30 and 12 s.
+"""
 
 import numpy as np
 
@@ -68,12 +85,17 @@ def scenario(
     """A driver and an assistant steer one car along a winding road at 100 km/h.
 
     Actions: steering added to the driver's, up to 0.024 rad. The driver's goes up to 0.012 rad.
+
     Observations: offset from the lane's centre (m), side speed (m/s), heading from the lane's (rad)
     and yaw rate (rad/s); the driver's last steering ×100; the road's last curvature (1/m) ×1,000.
+
     Reward: 1 on a safe step, less 0.5(offset/0.9)² and 0.5(u_m/u_max)², and −50 on a violation.
+
     Start: on a straight, within 0.2 m of the centre and 0.005 rad of its direction.
+
     End: truncated after 300 steps of 0.1 s. Terminated by a violation of |offset| ≤ 0.9 m,
     |side speed| ≤ 1.2 m/s, |heading| ≤ 0.05 rad or |yaw rate| ≤ 0.3 rad/s.
+
     Arguments: `human`, by default `preview_driver`, who holds the wheel still for 2 s at a time,
     `distraction_rate` times for each second of attention. With `sharing="residual"` the car is
     steered by wire: the action corrects the driver's coming steering, which is observed.

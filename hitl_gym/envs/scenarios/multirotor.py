@@ -1,4 +1,12 @@
-"""`hitl/Multirotor-v0`. docs/environments.md gives the source of each value."""
+"""`hitl/Multirotor-v0`.
+
+    ẍ = (g + thrust) sin θ,  z̈ = (g + thrust) cos θ − g,  θ̈ = 20(6.5(tilt_command − θ) − θ̇)
+
+The origin is 0.3 m above the pad. The limits of 1.5 m/s down, 3 m/s up, 45° of tilt, 12° near the
+ground and 220°/s, and the gain of 6.5, are defaults of the PX4 autopilot: `MPC_Z_VEL_MAX_DN`,
+`MPC_Z_VEL_MAX_UP`, `MPC_TILTMAX_AIR`, `MPC_TILTMAX_LND`, `MC_ROLLRATE_MAX` and `MC_ROLL_P`. Some
+versions have 4 for the last. Everything else is our choice, including the pilot.
+"""
 
 import math
 
@@ -41,12 +49,17 @@ def scenario(
 
     Actions: thrust and tilt commands added to the pilot's, up to g/2 and 30°. The pilot's go up to
     half of that, and come first.
+
     Observations: x, z (m), tilt (rad), their three rates, and the pilot's coming commands.
+
     Reward: minus the cost of `env.unwrapped.game` over the step, and −200 on a violation.
+
     Start: 2 to 4 m up and within 2 m to the side, slow and nearly level.
+
     End: truncated after 300 steps of 0.05 s. Terminated by a landing: |x| ≤ 0.5 m and z ≤ 0.05 m,
     at up to 0.5 m/s along each axis and 12° of tilt. Terminated by a violation of |x| ≤ 3 m,
     −0.3 ≤ z ≤ 6 m (the ground and a ceiling), |vx| ≤ 3 m/s, −1.5 ≤ vz ≤ 3 m/s, 45° or 220°/s.
+
     Arguments: `human`, by default `pilot`, who holds the sticks still for 2 s at a time,
     `distraction_rate` times for each second of attention. With `sharing="residual"` the action
     corrects the pilot's commands, within the pilot's limits.

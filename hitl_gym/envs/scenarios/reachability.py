@@ -18,10 +18,15 @@ def scenario(
     """The reachability paper's linear plant, where the best place is at the edge of the safe set.
 
     Actions: the machine's two inputs, up to (0.5, 1.7). It acts before it sees the human's.
+
     Observations: x₁, x₂, the human's last two inputs, and the time in tens of seconds.
+
     Reward: x₁ on a safe step, less 0.05‖u_m/u_max‖².
+
     Start: the origin.
+
     End: truncated after 100 steps. A violation does not end the episode.
+
     Arguments: `human`, by default a mixture fitted on the paper's generator; `safe_set`, by
     default |x₁| ≤ 1 and |x₂| ≤ 5; `machine_limits`.
     """

@@ -45,22 +45,38 @@ def scenario(
     """Your own plant, human and safe set.
 
     Actions: the machine's inputs, scaled to their limits, or to ±1 where there are none. With
-    `sharing="residual"` the human comes first and the action corrects their command: 0 passes it
-    on, and ±1 reaches either of `human_limits`.
-    Observations: the state, then the human's last input, or the coming one with `human_first`.
-    If the plant has a delay, the human's and then the machine's pending commands, oldest first.
-    Reward: 1 on a safe step, less 0.1‖u_m/u_max‖². With `success`, so that lingering earns
-    nothing, it is 0 on a safe step and −1 on another, and `success_reward` is 10.
-    Start: one of the safe states that the human's logged trials began in. Failing that, the origin
-    if it is well inside the safe set, and otherwise a point that is.
-    End: truncated after 200 steps, and terminated by a violation if you ask for that. A safe
-    step into `success`, a set or a function of the state, terminates too.
-    Arguments: `plant`, `human` and `safe_set` are required. `reward` is a `QuadraticReward`, an
-    `UntilArrival` or a function (x, u_human, u_machine). `start` is a state, several, or a `Box`.
-    `disturbance` is a `Human` that drives the plant's disturbances. By default they move as in
-    the logs that the human was fitted to, and one that was not logged rests as near 0 as it can.
-    `context` is what the person sees beside the state, by default replayed from their logs. Give
-    other logs, or for each name a function of time, numbers or a `Human`. It ends the observation.
+    `sharing="residual"` the human acts first and the action corrects their command: 0 passes it on,
+    and ±1 reaches either of `human_limits`.
+
+    Observations: the state, then the human's last input, or the coming one with `human_first`. If
+    the plant has a delay, the human's and then the machine's pending commands follow, oldest first.
+    Any context comes last.
+
+    Reward: 1 on a safe step, less 0.1‖u_m/u_max‖². With `success` it is 0 on a safe step and −1 on
+    another, less the same effort, so that lingering earns nothing.
+
+    Start: one of the safe states that the human's logged trials began in. Without logs, each state
+    starts at zero if that is strictly safe, or else at the middle of its bounds or twice a lone
+    bound.
+
+    End: truncated after 200 steps. Terminated by a safe step into `success`, and by a violation
+    with `terminate_on_violation`.
+
+    Arguments: `plant`, `human` and `safe_set` are required.
+
+    - `reward` is a `QuadraticReward`, an `UntilArrival` or a function (x, u_human, u_machine),
+      which runs as Python and may also name `context`. `violation_penalty` is taken off on a
+      violation.
+    - `success` is a set, or a function of the state that returns True or False, which is compiled.
+      `success_reward` is added on that step. It is 10 with the default reward, and otherwise 0.
+    - `start` is a state, several, or a `Box`.
+    - `disturbance` is a `Human` that drives the plant's disturbances. By default they move as in
+      the logs that the human was fitted to. One that was not logged rests as near 0 as it can, with
+      a warning if the plant or the human came from logs; `ConstantHuman()` says that you mean that.
+      An identified plant's residuals rest too, since they only bound its error.
+    - `context` is what the person sees beside the state, by default replayed from their logs. Give
+      other `Logs`, or for each name a function of time, a number, an array with a value for each
+      step, or a `Human` whose input it is.
     """
     if not isinstance(plant, Plant) or human is None or safe_set is None:
         raise ValueError(

@@ -1,4 +1,27 @@
-"""`hitl/Wheelchair-v0`. docs/wheelchair.md gives the source of each value."""
+"""`hitl/Wheelchair-v0`.
+
+Where the values come from:
+
+- The chair is 0.64 m wide, as [one owner's
+  powerchair](http://www.wheelchairdriver.com/quiz-answers.htm) is. Doors are 0.2 m wider. The ADA
+  [asks for 0.81 m](https://ada-infonet.org/3811.html).
+- The speeds are our choice, within the 0.83 m/s backwards and 1.67 m/s forwards that [WHILL's ROS
+  driver](https://github.com/WHILL/ros_whill) allows for its Model CR. The acceleration of 1.25 m/s²
+  is that driver's default braking, and its highest forward acceleration. Turning at up to 0.8 rad/s
+  and 1.8 rad/s² is its default rate of turn, and its default braking of a turn.
+- The walker can reach 1.41 m/s. People [prefer about 1.4
+  m/s](https://en.m.wikipedia.org/wiki/Preferred_Walking_Speed).
+- The tremor is white noise. In multiple sclerosis it [was measured at 3.5 to 13
+  Hz](https://pmc.ncbi.nlm.nih.gov/articles/PMC7869147), which is mostly too fast for a stick that
+  is read at 10 Hz to resolve.
+
+Everything else is our own choice, and none of it is fitted to people: the flat, the chair's lag,
+the walker's radius of 0.25 m, the size of the tremor, and how the driver steers. The chair is a
+disc of its width. The real one is 1 m long, and would be harder to turn into a door.
+
+A filter takes the walker to go any way at any moment, even through walls. So it slows the chair
+whenever they are within a few metres, as the steady driver does.
+"""
 
 import math
 from dataclasses import dataclass
@@ -114,13 +137,18 @@ def scenario(
 
     Actions: corrections of the driver's two commands, a speed of −0.5 to 1 m/s and a turn of up to
     0.8 rad/s leftwards. 0 passes a command on, and ±1 takes it to either limit.
+
     Observations: x, y (m), heading (rad), speed, turn_rate, walker_x, walker_y, and the driver's
     coming commands. `info["goal"]` is 1 at the true one of the five destinations.
+
     Reward: the metres by which the way to it has shortened; 10 on success, and −10 on a violation.
+
     Start: at rest in the bedroom, facing any way, behind a door 0.2 m wider than the chair.
+
     End: truncated after 600 steps of 0.1 s. Terminated within 0.3 m of any destination at up to
     0.2 m/s, which is a success at the true one. Terminated by a violation: contact with anything
     fixed, or with the walker while the chair moves faster than 2 cm/s.
+
     Arguments: `human`, by default `driver()` with white noise on each command, whose deviation is
     `tremor` times half that command's range. `walker` gives the walker's velocity, up to 1 m/s
     along each axis. By default they stroll round the table.

@@ -38,6 +38,21 @@ class WithHuman(SimulatorEnv):
     action. `dt` is the seconds of a step: by default the environment's `dt`, or 1/`render_fps`.
 
     It is its own `unwrapped`, with `plant`, `human` and `safe_set`. `env` is the one inside.
+
+    Rewards, the ends of episodes, reset options and drawing stay the environment's own. A vector
+    environment may use any autoreset mode. `hidden` acts on the observation alone: `info["state"]`,
+    logs and a monitor's risk all draw on the whole state, so do not give those to an agent.
+    `intended_input` is the command inside all of the human's modifiers, with a row for each copy.
+
+    What a human gives for a discrete action is rounded. `Noisy`, `Biased` and the modifiers that
+    feel the machine therefore treat neighbouring numbers as alike. Where the actions have no order,
+    use `Erratic`, `Sticky`, `Delayed`, `Lagged` or `Distracted`.
+
+    `evaluate`, `audit` and the learners copy the environment by pickling it. MuJoCo and Box2D
+    environments pickle as their constructor's arguments and plain attributes, so an edited model is
+    lost. In that case, or if the environment holds a connection, give a function that makes it. A
+    human whose choices depend on the environment object would read the wrong copy, and is refused.
+    Put what they need in the observation, and list it in `hidden`.
     """
 
     __signature__ = inspect.signature(simulator_scenario)

@@ -64,6 +64,33 @@ def fit_human(
     The number of `components` is chosen from the logs unless it is given. The best of `restarts`
     fits is kept: the likeliest or, with feedback, the one whose rollouts are most like the logs.
     EM goes on until it settles, or for `iterations` in each fit.
+
+    **Cues** are chosen as follows. BIC decides on the time, the state, up to 4 past inputs, and up
+    to 4 delays for a person who reacts late. The machine's input and a vehicle's place are used
+    only if they help on held-out groups. A reply to the machine can be fitted only if the machine
+    was more than a linear law of the state and the human's input, and the fit warns if it was not.
+    If the plant has a `pose`, two context columns in a row, such as a goal's x and y, are seen from
+    the vehicle where that explains the inputs better. So is a column that is a heading.
+
+    **Components** number 1 to 16, chosen on held-out groups, or by BIC for the last two methods. EM
+    runs for at most 100 iterations by default. On long logs these choices are made on a sample of
+    rows, and the result is then fitted to all of them. Other units, or another origin, only rescale
+    the result. The exception is "paper" on inputs with few values, where rounding can change the
+    fit.
+
+    **Rollouts** start where the logged trials did. They are compared with the logs in the spreads
+    of the states and inputs, the distance covered, the time stalled and how closely the context is
+    followed. If the best fit is still unlike the logs, fits with less memory are tried, which do
+    the task better and predict more widely. With no equations, the likeliest fit is kept.
+
+    **Keys and switches.** If no input takes more than 7 values, and neither `components` nor `cues`
+    is given, the default method runs no EM. Each move from one input to the next becomes a narrow
+    component, so the simulated human gives only logged values, to within 0.01% of their range. A
+    move's log-odds are linear in the state and the context. Where time is a cue, a move has a
+    component for each of up to 16 stretches of it. This uses up to 200,000 rows, and needs 10 rows
+    a move on average and 64 moves that cover 99% of the rows. Otherwise, and for a key beside an
+    analogue input, EM runs and the simulated key also takes values in between. A simulator's
+    discrete actions are always fitted as keys, and their log-odds are refined by likelihood.
     """
     method, seed = as_choice(method, "method", METHODS), as_count(seed, "seed", 0)
     confidence = as_probability(confidence, "confidence")

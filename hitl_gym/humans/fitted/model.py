@@ -45,13 +45,24 @@ _WIDENING = 4.0  # of the variances, away from the data
 class MixtureHuman(Immutable, Human):
     """A fitted human, from `fit_human` or `load_human`.
 
-    `mixture` is the joint model of the `cues` and the input, before clipping. `ranges` holds the
-    least and greatest logged time, state and input, (2, 1 + n + m). `open_loop` is whether the
-    input ignores the state and past inputs. A `sharpness` below 1 lets the cues say less about
-    which component acts. `names` are those of the logs' states, inputs and machine inputs.
-    `disturbance` moves the plant's disturbances as they moved there, if any were logged, and
-    `context` replays its context. The `view` says how it sees the state and the context. `doubts`
-    holds a sentence for each way in which the fit found that it may mislead.
+    - `mixture` is the joint model of the `cues` and the input, before clipping.
+    - `ranges` (2, 1 + n + m) holds the least and greatest logged time, state and input.
+    - `open_loop` is whether the input ignores the state and past inputs.
+    - `sharpness` below 1 weakens the cues' say in which component acts.
+    - `names` are those of the logs' states, inputs and machine inputs.
+    - `disturbance` and `context` replay up to 50,000 rows of those that were logged.
+    - `view` turns the state and the context into features, such as a goal seen from the vehicle.
+    - `doubts` holds a sentence for each way in which the fit may mislead.
+
+    An environment checks the order of its states and inputs, their numbers and the time step. It
+    cannot check the units.
+
+    Past the logged times, the simulated human's clock runs back and forth over them. Far from the
+    logged states, a human with feedback follows the one linear law that fits all the logs. Its
+    input keeps to the limits that it was fitted with. With feedback, its mean input also keeps to
+    the logged range, except at a limit that the logs reach. A human who goes by the machine or a
+    context may go as far again on either side. So the input is bounded, but an unstable plant can
+    still diverge.
     """
 
     n_inputs: int

@@ -34,11 +34,12 @@ class Blocks(NamedTuple):
 
 @dataclass(frozen=True)
 class Cues:
-    """What a fitted human goes by: the `time`, the `state`, some `context` and `lags` past inputs.
+    """What a fitted human's input depends on.
 
-    The state and the context are also seen as they were each of `delays` steps ago. `machine` is
-    True for its input in the last step, or holds pairs (steps ago, time constant in steps) for
-    that input through a lag. The plant's pose is part of the state only with `position`.
+    That may be the `time`, the `state`, some `context` columns and `lags` past inputs. The state
+    and the context are also seen as they were each of `delays` steps ago. `machine=True` adds the
+    machine's input in the last step. Pairs (steps ago, time constant in steps) add that input late
+    and smoothed. The plant's pose counts as part of the state only with `position`.
     """
 
     time: bool = True

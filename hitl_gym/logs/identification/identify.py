@@ -48,6 +48,23 @@ def identify_plant(
 
     The others are the plant's limits, and `read_logs`'s options. `Logs`, as `record` gives them,
     bring their own names, time step and `human_limits`.
+
+    Give the limits here and not afterwards, since a linear plant's bounds are worked out for them.
+    Without `pose`, one is used if the logs plainly have one. `hitl_gym.logs.identification`
+    describes the fits and the bounds.
+
+    These are refused, with what would help:
+
+    - A plant that explains next to nothing, or nothing of where a vehicle goes. Add the missing
+      heading, speed or rate as a state. With `check=False` this is a warning, as it is for a
+      vehicle with `linear=True`.
+    - A heading in degrees, or one that turns the other way. Convert it in `columns`, or swap x and
+      y in `pose`.
+    - An input that never varies, is a linear function of the states, or has no gain that is 4
+      standard errors from 0. Leave it out, or add trials in which it varies on its own.
+    - A state that is mostly noise. Add trials in which it moves further.
+    - Two dead times that explain the logs about equally well. Give `delay`, or more abrupt inputs.
+    - An input that was logged beside the state that it led to. Move its column up.
     """
     if isinstance(source, Logs):
         own = source.plant

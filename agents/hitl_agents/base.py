@@ -50,6 +50,17 @@ class Agent(metaclass=Finishing):
     `history` has a row for each stage of learning: `steps`, `cpu_seconds`, `episodes` and
     `violations` (episodes with any) and `violating_steps`, all so far, and the `mean_return` of the
     stage's episodes, or None if it finished none.
+
+    An agent undoes `RescaleAction`, `ClipAction` and `NormalizeObservation`, so the machine's input
+    is the same with them and without. A learner learns through any other wrapper that changes
+    observations or actions, and is then refused by an environment without it. LQR, MPC, the goal
+    agent and the critic refuse such a wrapper.
+
+    The statistics of `NormalizeObservation` are saved with the agent, and `load` needs `env` to put
+    them back. A wrapper that is undone keeps the statistics that it has already gathered, and any
+    other has them replaced. `predict` undoes those of the agent's own environment as they are at
+    that moment. It reads a pandas row or table by its labels where the observation is the logs'
+    columns unscaled, and otherwise refuses it.
     """
 
     # If False, the constructor takes a `Task` in place of `env`, and `load` needs no environment.
@@ -241,6 +252,11 @@ class Agent(metaclass=Finishing):
         With `env`, the agent acts in that environment's terms, and a `NormalizeObservation` there
         gets the saved statistics. Without, it gives actions in the range that it gave before.
         `code` gives again the arguments that were your own functions, such as `policy`.
+
+        An agent for another environment is refused, but the human, the reward and the filter are
+        free to change. Agents that plan or blend need `env`, unless the file holds the
+        environment's id and arguments. Loading imports none of your modules, so import your own
+        class first.
         """
         path = Path(path) / AGENT_FILE if Path(path).is_dir() else path
         if _is_stable_baselines_file(path):

@@ -15,14 +15,23 @@ from hitl_gym.support.checks import Array, as_array, as_probability
 
 
 class LQRAgent(Agent):
-    """u = u* − K(x − x*), for the plant and the reward as they are near the best steady state.
+    """u = u* − K(x − x*), for the plant and the reward linearised at the best steady state.
 
-    It takes the human for a disturbance. Where the best state is on the edge of the safe set, x*
-    keeps `margin` of the way to the mean start clear. `target` is x* and `gain` is K.
+    `target` is x* and `gain` is K. The model comes from differences of the environment's own step
+    and reward, so any plant works, in any units. The safe set must be convex. The agent ignores the
+    input limits, takes the human for a disturbance, and averages over what an episode hides.
 
-    A face that the reward ignores has no part in K. The agent adds the least effort that keeps its
-    predicted path that margin clear of such faces, and nothing where the path is clear already.
-    Under a delay, x is the state that the commands on their way will lead to.
+    If the best state is on the edge of the safe set, x* is moved `margin` of the way to the mean
+    start. Where the reward has a slope but no curvature, and along unstable or undamped modes,
+    reaching a face costs as much as a full input (Bryson's rule).
+
+    A face that the reward ignores has no part in K. The agent predicts its own path, with the
+    human's last input fading over 3 s, and adds the least effort that keeps the path out of a band
+    inside that face. The band is `margin` of the way to the mean start, plus one step of the
+    human's full input. So it brakes a car that is closing in, and leaves a steady, safe gap alone.
+
+    Under a delay, x is the state that the pending commands lead to, and the observation must hold
+    `pending_human` and `pending_machine`.
     """
 
     needs_env = False

@@ -94,6 +94,24 @@ def evaluate(
 
     A `folder` keeps trained agents and finished cells, which later calls reuse. Cells run on
     `workers` processes, by default one a core, or on a Dask `cluster`, with the same results.
+
+    In every row, episode j of seed s starts from `reset(seed=(s + 1) * 2**32 + j)`. An environment
+    that is already made keeps its time limit and our wrappers. Another wrapper that could change
+    observations, actions or rewards is refused; give it in `filters`. A filter's "risk=0.1" needs a
+    nominal human with a forecast; otherwise give `partial(SafetyFilter, risk=0.1, model=...)`.
+
+    `predict` gets those of the keywords `state`, `episode_start` and `deterministic` that it
+    accepts, and may return (actions, state). A Stable-Baselines3 model with a stock `MlpPolicy` is
+    run from its weights, which is faster and agrees to about 1e-6. Its `.zip` file holds pickles,
+    and is not read.
+
+    An imperfection without a number has these sizes. "noisy" and "biased" are a tenth of each
+    input's range, and "delayed" and "lagged" are 0.3 s. "distracted=0.2,1" gives the default rate
+    and duration. "erratic" is 0.3, "sticky" 0.85, "resisting" and "yielding" 0.5, and "relying"
+    0.8. Those joined by "+" apply from left to right.
+
+    `Results` defines the metrics, and `hitl_gym.evaluation.sweep` says how cells are run and
+    reused.
     """
     seeds = _as_seeds(seeds, seed)
     confidence = as_probability(confidence, "confidence")

@@ -40,6 +40,11 @@ def export_minari(
     Episode j starts from `reset(seed=seed + j)`. With no agent the machine gives no input. Actions
     are the agent's own, so they replay in `env`; what a filter made of them is in the infos, which
     begin with that of the reset. `metadata`, such as `author`, goes to Minari. Nothing is uploaded.
+
+    `agent` is an object with `predict`, a saved agent's path, or the name of one that needs no
+    training. The dataset goes under `MINARI_DATASETS_PATH`, or else `~/.minari`. Its
+    `recover_environment()` works where the environment's arguments are JSON. With a plant or a
+    human of your own, only the spaces are stored.
     """
     minari = require("minari", "minari")
     if not isinstance(env, gymnasium.Env):

@@ -35,6 +35,44 @@ class Results:
     `rows` has one dict for each agent, filter and human. `failures` has one for each failed cell,
     with its `agent`, `filter`, `human`, `seed`, `error` and `trace`. `assumptions` has, under
     each filter's label, the sentences that its guarantee rests on.
+
+    Each metric has an interval, `<metric>_low` to `<metric>_high`. It is the exact binomial one for
+    a share of episodes or probes, and otherwise Student's. A share of steps is taken over each
+    episode's own steps, and then averaged.
+
+    - `return` is the sum of an episode's rewards, and `gain` is that less the return of the
+      unfiltered human alone in the same episode.
+    - `violation_rate` is the share of episodes that leave the safe set, and `violating_steps` the
+      steps outside it in an episode. `training_violation_rate` is that share in training.
+    - `intervention_rate` is the share of steps on which the filter changes the executed input.
+      Clipping an action to its limits does not count.
+    - `human_effort` is the mean of (u/u_max)² over steps and the human's inputs. u_max is the
+      larger limit in size, or 1 without limits.
+    - `disagreement` is the share of steps on which the joint push goes against the person's: (g_h
+      u_h)·(g_h u_h + g_m u_m) < 0, with states in half-widths of the safe set.
+    - `success_rate` is the share of episodes in which `info["success"]` is ever true, and
+      `time_to_finish` the seconds until then, in those episodes alone.
+    - `change_rate` is the share of steps on which the executed command differs from the person's.
+      `command_change` is the mean size of the difference, as a share of each input's range. Where
+      the inputs add, the command is their sum. If the machine has its own actuators, its input is
+      the change.
+    - `command_jerk` is the root mean square of the command's second derivative, in ranges per s².
+      `jerk` is that of the position's third derivative, for a plant with a `pose`.
+    - `clearance` is an episode's least margin in the safe set, and at most 0 after a violation.
+    - `stated_risk` is the monitor's mean risk in the probes, `counted_risk` the share of probes
+      with a violation, and `calibration_error` the second less the first.
+
+    Discrete actions have no `command_change`, `command_jerk`, `human_effort` or `disagreement`.
+
+    In a probe, the agent drives until a random step, the risk is read, and the input is then held
+    for `horizon` steps with no filter. A probe whose step finds the state unsafe, or the episode
+    over, is left out. The machine alone has no probes. A `WithHuman` environment is probed only if
+    it comes in a monitor with a predictor, and its agent then drives on.
+
+    Where each seed has its own agent, intervals are widened to cover Student's interval over the
+    seeds' means, so that they include the luck of training. Student's interval is too narrow for
+    something that happens in only a few episodes. Training episodes come from a changing policy, so
+    their interval is approximate too.
     """
 
     env: str

@@ -27,7 +27,15 @@ def everywhere(x: Array) -> Array:
 
 
 class SolveStatus(StrEnum):
-    """How a fit ended. A critic's numbers are finite whatever its status."""
+    """How a fit ended. A critic's numbers are finite whatever its status.
+
+    - `CONVERGED`: the grid's or the network's value agrees with the cost of its own policy. The
+      Riccati critic and the paper's have solved their own equations.
+    - `NOT_CONVERGED`: the fit ended short of its tolerance; see `solution.residual`.
+    - `DIVERGED`: it found no policy that brings the plant to rest.
+    - `RANK_DEFICIENT`: the paper's history stack does not determine the weights; see
+      `solution.critic.rank`.
+    """
 
     CONVERGED = "converged"
     NOT_CONVERGED = "not_converged"  # short of its tolerance

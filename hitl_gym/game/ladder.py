@@ -47,7 +47,7 @@ class Ladder:
 def solve_ladder(
     game: Game, levels: int = 5, critic: str | None = None, *, seed: int = 0, **options: Any
 ) -> Ladder:
-    """Both players' levels 0 to `levels`. The other arguments are those of `solve_game`."""
+    """Both players' levels 0 to `levels`, each a `Solution`. Other arguments are `solve_game`'s."""
     top = as_count(levels, "levels", 0, MAX_LEVEL)
     if isinstance(game, Game) and isinstance(nodes := options.get("nodes"), Integral):
         n = game.plant.n_states

@@ -55,8 +55,11 @@ class Solution:
     def value(self, x: ArrayLike, pending: Pending = None) -> Any:
         """The cost to go: a float for one state, and otherwise (...,).
 
-        Where a state is not `checked` it warns, and gives what the policy pays from there, unless
-        the critic's own value is `standing`; see `Report`. By default nothing is `pending`.
+        At a state that is not `checked` it warns, and gives the cost of running the policy from
+        there, which may be more than the optimum. It keeps the critic's own value in three cases:
+        the policy leaves the safe set or runs away; the critic is "riccati" or "paper"; or the
+        extra cost comes from holding the inputs for `dt`, which you can shorten. `critic.value(x)`,
+        for states (k, n), is the critic's value with no check. By default nothing is `pending`.
         """
         shape, arrival = self._ahead(x, pending)
         values, agreed = self._checked_values(arrival)
@@ -64,10 +67,10 @@ class Solution:
         return values.reshape(shape) if shape else float(values[0])
 
     def checked(self, x: ArrayLike, pending: Pending = None) -> Any:
-        """Whether the policy stays safe and pays the critic's value: a bool, or (...,) of them.
+        """Whether the policy stays safe and costs what the critic says: a bool for each state.
 
-        The policy is played. Outside the `region` that the fit checked, it also has to pay within
-        5% of the value.
+        The policy is simulated, which takes some milliseconds. Outside the `region` that the fit
+        checked, its cost has to be within 5% of the value.
         """
         shape, arrival = self._ahead(x, pending)
         agreed = self._checked_values(arrival)[1]
@@ -153,9 +156,27 @@ def solve_game(
 ) -> Solution:
     """The cooperative optimum, or the best response to a fixed `human` or `machine`.
 
+    Look at the result's `status`. `critic` is one of these, and `options` go to its fit:
+
+    - "grid" is the default for up to 3 states. `nodes` is the number on each axis, `scale` the
+      typical size of a state without bounds, and `iterations` the most that are run.
+    - "riccati" is xᵀPx of the linearisation, which ignores limits and bounds, with clipped inputs.
+      It is the default where it is exact: on a `LinearPlant` with no limits, bounds or fixed
+      player.
+    - "neural" is the default for any other game past 3 states, and needs torch to fit. `region` is
+      the box of starts to learn from: by default the safe set, and ±1 where that has no bound. It
+      runs `rounds` (20) of policy iteration on two hidden layers of `width` (64). With `warm_start`
+      (true) it starts from the Riccati solution, and `progress` shows a bar.
+    - "paper" is the game paper's Wᵀφ(s), with the options `stack`, `weights`, `rate`, `duration`
+      and `start`.
+
     A fixed player is a function from states (k, n) to inputs (k, m). `human` may also be any
-    `Human`, whose mean input at each state is then answered. `critic` is one of `CRITICS`, by
-    default the best for the game, and `options` go to its `fit`. Look at the result's `status`.
+    `Human`. The machine then answers their mean first input at each state, and so ignores their
+    memory and the time. If that human does not rest at the origin, the total cost is infinite, and
+    the grid critic discounts it over 20 time constants of the closed loop.
+
+    Best responses, ladders and learning online refuse a plant with a delay, since their value
+    depends on every pending command and not on one predicted state.
     """
     if not isinstance(game, Game):
         raise ValueError(f"game must be a Game, such as env.unwrapped.game; got {game!r:.60}")

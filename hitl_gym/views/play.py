@@ -57,6 +57,15 @@ def play(
     `agent` drives the machine; without one it proposes nothing. `speed` scales the pace, not the
     logs. Each row is written at once, so closing the window or Ctrl-C loses nothing. `controls`
     has a direction, such as "up", for each input or each discrete action, where "none" is no key.
+
+    The directions are "right", "left", "up", "down", and the second stick's "d", "a", "w" and "s".
+    Continuous inputs get right, up, d and w by default. Two discrete actions get left and right,
+    and three get left, none and right. More get none, left, up, right, down, a, w, d and s.
+
+    A held key reaches the limit in 0.3 s. After a click, the mouse gives its distance from the
+    window's centre. A gamepad gives its two sticks, by SDL's mapping. A device that SDL does not
+    know gives its first four axes, and a pedal counts from where it rested when play began. The
+    device that was used last is in control.
     """
     base, logs = simulation_env_of(env, "play"), Path(path)
     if not isinstance(base.human, Person) or isinstance(env, VectorEnv):

@@ -30,6 +30,10 @@ def write_report(
     """Write the table and plots of one or several results of `evaluate`, or of their JSON files.
 
     The page has no script and loads nothing, so it can be mailed or opened offline.
+
+    Phase portraits and tubes are for the first human, in the two states whose plane holds the most
+    faces of the safe set. A set that is not convex is drawn in the two states on which its margin
+    depends most, with the others as at a start. A map or a plant's `pose` is drawn from above.
     """
     given: Any = results if isinstance(results, list | tuple) else [results]
     loaded: list[Any] = [

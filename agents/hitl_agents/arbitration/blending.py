@@ -20,6 +20,11 @@ class BlendingAgent(Arbiter):
     a function of (state, goal). `goals` alone are states, which LQR steers to. The machine follows
     the goal that best explains the person's recent commands. By default the policies are the
     task's own, or else `LQRAgent`.
+
+    The wheelchair, the hidden goal and the multirotor have policies of their own. The goal is
+    inferred from about the last 30 commands, so pass the `state` that `predict` returns back to it.
+    With discrete actions, the machine's is taken on the share α of the steps. If the machine has
+    other inputs than the person, it gives α times its own.
     """
 
     def __init__(

@@ -12,7 +12,10 @@ from hitl_gym.support.checks import Array
 
 
 class FilterAgent(Agent):
-    """Leaves the person alone, but for the least change that a `Shield` needs to keep them safe."""
+    """Changes the person's command only as much as a `Shield` needs to keep them safe.
+
+    It needs the plant's equations. Without them, put a learned filter around the environment.
+    """
 
     learns = False
 

@@ -31,12 +31,18 @@ _OWN: Any = object()  # the state that the agent keeps for a caller who passes n
 class CopilotAgent(Agent):
     """Infers what the person means from their commands so far, and gives that command.
 
-    A command within `tolerance`, as a share of its range, of the inferred one is passed on.
+    A command within `tolerance` of the inferred one, as a share of its range, is passed on.
 
-    It learns by DAgger: while it assists simulated people who make errors, a recurrent network of
-    `width` cells is fitted to what they intended. They are the environment's own human, and that
-    human with other errors in place of its modifiers. Each step is learned from `passes` times. It
-    reads only observations and never the reward, so it mends a person's slips but not their plan.
+    It learns by DAgger. While it assists simulated people who make errors, an LSTM of `width` cells
+    is fitted to the commands that they intended. Each step is learned from `passes` times on
+    average, by Adam at a falling `learning_rate`. The network reads only observations and never the
+    reward, so it corrects a person's slips but not their plan.
+
+    The people are the environment's own human, and that human under `Erratic`, `Sticky`, `Noisy`
+    and `Lagged` of random strength. Some of them depart from the usual plan on purpose, which
+    teaches it not to fight a stranger. For short spells it leaves them alone, so that it learns to
+    recover. Its memory is sometimes swapped for that of another episode, so that it learns to
+    follow a change of mind.
     """
 
     needs_env = False

@@ -26,14 +26,18 @@ _FLOATS_AT_ONCE = 200_000  # which stay in the processor's cache
 class MPCAgent(Agent):
     """Plans `horizon` steps with the environment's human model, by one quadratic programme a step.
 
-    The plant is linearised along the last plan. The cost is the reward's quadratic model, with
-    LQR's cost beyond the horizon. Each face of the safe set is drawn in by `margin` of the way to
-    the mean start, and by the quantile `risk` of the human's next input, taken as Gaussian. So
-    `risk` is an estimate for one face and one step. It is no bound, and faces give way where no
-    plan keeps to them. An unstable plant's plan ends once it could have grown a thousandfold.
-    Under a delay, the plan starts where the commands on their way end.
+    The plan has 6 moves, and the plant is linearised along the last plan. The cost is a quadratic
+    model of the reward, with LQR's cost beyond the horizon. With `centred`, it also steers for the
+    mean start in the states that the reward ignores. The agent expects the mean of the human's
+    forecast at each step. A human with no forecast is expected to hold the last input.
 
-    With `centred` it also steers for the mean start in what the reward leaves open.
+    Each face of the safe set is moved inward by `margin` of the way to the mean start, and by the
+    quantile `risk` of the human's next input, taken as Gaussian. So `risk` is an estimate for one
+    face and one step. It is no bound, and faces give way where no plan keeps to them.
+
+    On an unstable plant the plan ends where a mode could have grown a thousandfold, since rounding
+    would decide a longer one. Under a delay it starts from the state that the pending commands lead
+    to. Pass the `state` that `predict` returns back to it.
     """
 
     def __init__(

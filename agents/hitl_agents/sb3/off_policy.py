@@ -65,7 +65,17 @@ class _Replaying(Learner):
 
 
 class SACAgent(_Replaying):
-    """Stable-Baselines3's soft actor-critic."""
+    """Stable-Baselines3's soft actor-critic.
+
+    Unlike the stock algorithm, the actor starts at no input and learns at `actor_rate_share` (0.1)
+    of the learning rate.
+
+    Settings are keyword arguments. These are the defaults, and `hitl_agents.sb3.tuned` has what
+    each shipped environment changes: `steps=100_000`, `copies=32`, `layers=[64, 64]`, `gamma=0.98`,
+    `learning_rate=0.003`, `steps_per_update=32`, `batch_size=256`, `buffer_size=200_000`,
+    `learning_starts=0`, `tau=0.03`, `n_steps=1`, `first_ent_coef=0.001`, `entropy_per_action=-1`
+    and `log_std_init=-1.5`. `episode_steps` cuts training episodes short.
+    """
 
     name = "sac"
 
@@ -89,7 +99,11 @@ class SACAgent(_Replaying):
 
 
 class TD3Agent(_Replaying):
-    """Stable-Baselines3's twin delayed DDPG, which explores with Gaussian `noise`."""
+    """Stable-Baselines3's twin delayed DDPG, which explores with Gaussian `noise`.
+
+    `noise` is 0.15 by default. The other settings are `SACAgent`'s, without its last three. The
+    actor also pays a small penalty where its tanh is flat.
+    """
 
     name = "td3"
 

@@ -21,7 +21,14 @@ _PASSING_ODDS = 3.0  # with discrete actions, that a new agent passes the person
 
 
 class PPOAgent(Learner):
-    """Stable-Baselines3's PPO. It updates about every `rollout` steps, summed over the copies."""
+    """Stable-Baselines3's PPO. It updates about every `rollout` steps, summed over the copies.
+
+    Settings are keyword arguments. These are the defaults, and `hitl_agents.sb3.tuned` has what
+    each shipped environment changes: `steps=300_000`, `copies=32`, `layers=[64, 64]`, `gamma=0.98`,
+    `learning_rate=0.002`, `rollout=6400`, `batch_size=512`, `n_epochs=4`, `gae_lambda=0.9`,
+    `clip_range=0.2`, `ent_coef=0` and `log_std_init=-1.5`. `episode_steps` cuts training episodes
+    short. `hitl_agents.sb3` says how training runs.
+    """
 
     name = "ppo"
 
@@ -72,6 +79,8 @@ class LagrangianPPOAgent(PPOAgent):
 
     It learns from the scaled reward less λ·`info["cost"]`, and λ follows `ascend_multiplier`. The
     limit is an aim for the exploring policy, not a guarantee. A filter gives one.
+
+    `cost_limit` is 0.05 by default, and λ changes by at most `multiplier_rate` (0.5) in a round.
     """
 
     name = "ppo-lagrangian"

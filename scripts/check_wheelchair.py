@@ -1,4 +1,4 @@
-"""Measure the filter and the baselines on hitl/Wheelchair-v0, for docs/wheelchair.md.
+"""Measure the filter and the baselines on hitl/Wheelchair-v0, for docs/agents.md.
 
     python scripts/check_wheelchair.py [drivers] [table] [stress] [--episodes N] [--steps N]
 

@@ -1,4 +1,4 @@
-"""Make the result tables of docs/results.md, as Markdown.
+"""Make the result tables of docs/agents.md, as Markdown.
 
     python scripts/result_table.py [Reachability CooperativeGame ...] [--seeds 5] [--workers 2]
 

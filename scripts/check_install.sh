@@ -17,7 +17,7 @@ else
 fi
 venv/bin/pip install --quiet --constraint "$checkout/constraints.txt" \
     "hitl-gym${extra:+[$extra]} @ $url"
-ls venv/lib/*/site-packages/hitl_{gym,agents}/py.typed > /dev/null
+ls venv/lib/*/site-packages/hitl_{{gym,agents}/py.typed,gym/data/game_ladder.npz} > /dev/null
 
 chmod -R a-w venv
 # Permissions bind root only once it has given up the right to override them.
@@ -26,7 +26,10 @@ bound=()
 export XDG_CACHE_HOME=$scratch/cache
 unset NUMBA_CACHE_DIR
 "${bound[@]}" venv/bin/hitl-gym demo
-test -s hitl-gym-demo/report.html
+test -s hitl-gym-demo/wheelchair.png
+"${bound[@]}" venv/bin/hitl-gym evaluate hitl/Wheelchair-v0 --agents human-alone --filters none \
+    --seeds 1 --episodes 10 --probes 0 --workers 1 --out comparison
+test -s comparison/report.html
 test -z "$(find venv -name '*.nbi')"
 if [ "$extra" = agents ] || [ "$extra" = all ]; then
     "${bound[@]}" venv/bin/hitl-gym train hitl/Reachability-v0 --agent ppo --steps 4096

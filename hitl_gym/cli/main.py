@@ -14,7 +14,7 @@ from hitl_gym.support.files import to_json
 
 # Each is a module here with `configure(parser)` and `run(arguments) -> (document, text)`.
 COMMANDS = {
-    "demo": "show both papers at work; needs no files",
+    "demo": "show a wheelchair driver being helped; needs no files",
     "fit": "fit a human to logs and save it",
     "reach": "predict reachable sets from logs and count how often they hold",
     "train": "train an agent",

@@ -25,7 +25,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     [
         *[(EVALUATE, name) for name in ("results.csv", "results.json", "report.html")],
         *[(TRAIN, name) for name in ("run.json", "agent.npz")],
-        *[("demo --out .", name) for name in ("tube.png", "report.html")],
+        ("demo --out .", "wheelchair.png"),
         (REACH, "hitl-gym-reach.png"),
         (f"{REACH} --save mine.npz", "mine.npz"),
     ],

@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check check-wheel test-oldest benchmark clean
+.PHONY: demo test docs check check-wheel test-oldest benchmark clean
 
 demo: .venv/.library
 	$(BIN)/hitl-gym demo
 
 test: .venv/.development
 	$(BIN)/pytest -n auto --dist loadfile
+
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site . site
+	cp site/README.html site/index.html
 
 check: .venv/.development
 	$(BIN)/ruff check .
@@ -37,6 +41,10 @@ clean:
 
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@ .venv/.library
+
+.venv/.docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[docs]"
 	touch $@ .venv/.library
 
 # Every lower bound of pyproject.toml, exactly.

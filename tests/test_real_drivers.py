@@ -1,4 +1,4 @@
-"""The tutorial on people who follow a car, from Python and from the command line."""
+"""The guide to logs, on people who follow a car, from Python and from the command line."""
 
 import re
 from pathlib import Path
@@ -10,18 +10,18 @@ import pytest
 import hitl_gym as hg
 
 STATES, GAP = ["gap", "v", "v_lead"], hg.Box([2.5, -np.inf, -np.inf], [np.inf] * 3)
-TUTORIAL = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text("utf-8")
+GUIDE = (Path(__file__).parents[1] / "docs" / "guides" / "logs.md").read_text("utf-8")
 
 
-def test_the_tutorial_runs_with_other_names_limits_and_safe_set(car_csv, tmp_path, monkeypatch):
-    code = re.search(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)[1]
+def test_the_guide_runs_with_other_names_limits_and_safe_set(car_csv, tmp_path, monkeypatch):
+    code = "".join(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL))
     for pattern, own in {
         r"hg\.paper_logs.*": "",
-        r'"logs\.csv"': repr(str(car_csv)),
+        r'"example\.csv"': repr(str(car_csv)),
         r'\["x1", "x2"\], \["u1", "u2"\]': f"{STATES}, ['a'], disturbances=['a_lead']",
         r"limits = .*": "limits = {'human_limits': (-3, 3), 'machine_limits': (-6, 3)}",
         r"safe_set = .*": "safe_set = GAP",
-        r"episodes=100": "episodes=20, workers=1",
+        r'"episodes": 50': '"episodes": 20',
     }.items():
         code, count = re.subn(pattern, own, code)
         assert count
@@ -32,9 +32,9 @@ def test_the_tutorial_runs_with_other_names_limits_and_safe_set(car_csv, tmp_pat
     assert "The machine cannot steer v_lead" in Path("report.html").read_text("utf-8")
 
 
-def test_the_tutorials_commands_run(car_csv, tmp_path, monkeypatch, run_json):
+def test_the_guides_commands_run(car_csv, tmp_path, monkeypatch, run_json):
     monkeypatch.chdir(tmp_path)
-    commands = re.search(r"```sh\n(.*?)```", TUTORIAL, re.DOTALL)[1].replace("\\\n", "")
+    commands = re.search(r"```sh\n(.*?)```", GUIDE, re.DOTALL)[1].replace("\\\n", "")
     fit, evaluate = (line.split()[1:] for line in commands.splitlines())
     run_json("fit", car_csv, *fit[2:], "--components", 2)
     run_json(*evaluate, "--seeds", 1, "--episodes", 20, "--workers", 1)

@@ -144,12 +144,6 @@ class OccupancyMap(NamedSet, Immutable):
     def contains(self, x: ArrayLike) -> Any:
         return self.margin(x) >= 0
 
-    def crossed_by(self, paths: Array) -> Array:
-        """Whether each path (k, steps, n), taken in straight lines, enters an occupied cell."""
-        crossed = np.zeros(len(paths), bool)
-        _mark_crossings(*self.tables, self._positions(paths), crossed)
-        return crossed
-
     def fault_at(self, x: Array) -> str | None:
         if (margin := self.margin(x)) >= 0:
             return None
@@ -194,29 +188,6 @@ def clearance(at: Placement, field: DistanceField, x: float, y: float) -> float:
     x, y = x - at.x, y - at.y
     cells = signed_distance(field, at.cos * x + at.sin * y, at.cos * y - at.sin * x)
     return cells * at.resolution - at.radius
-
-
-@kernel
-def crosses_obstacle(
-    at: Placement, field: DistanceField, x: float, y: float, to_x: float, to_y: float
-) -> bool:
-    """Whether the straight line between two positions passes through an occupied cell."""
-    length, gone = math.hypot(to_x - x, to_y - y), 0.0
-    while gone < length:
-        share = gone / length
-        distance = clearance(at, field, x + share * (to_x - x), y + share * (to_y - y)) + at.radius
-        if not distance >= 0.0:
-            return True
-        gone += max(distance, at.resolution / 64)
-    return False
-
-
-@kernel
-def _mark_crossings(at: Placement, field: DistanceField, paths: Array, crossed: Array) -> None:
-    for i in range(len(paths)):
-        for k in range(1, paths.shape[1]):
-            a, b = paths[i, k - 1], paths[i, k]
-            crossed[i] |= crosses_obstacle(at, field, a[0], a[1], b[0], b[1])
 
 
 @kernel

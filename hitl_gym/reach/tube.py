@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Box, Limits
-from hitl_gym.geometry.safe_set import SafeSet, as_safe_set, maps_of
+from hitl_gym.geometry.safe_set import SafeSet, as_safe_set
 from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.black_box import BlackBoxPlant
 from hitl_gym.plants.circle import centres, on_circle
+from hitl_gym.plants.exits.line import Lines
 from hitl_gym.plants.margin import Margin
 from hitl_gym.reach.regions import FLAT, Region, axis_scales
 from hitl_gym.support.checks import Array, as_array, as_count, by_name
@@ -147,7 +148,9 @@ def sampled_tube(
     return Tube(
         horizon,
         region,
-        lambda safe_set: share_leaving(on_branch(paths, safe_set, outputs, angles), safe_set),
+        lambda safe_set: _share_leaving(
+            on_branch(paths, safe_set, outputs, angles), safe_set, angles
+        ),
         outputs=outputs,
         confidence=confidence,
         covers=covers,
@@ -156,14 +159,16 @@ def sampled_tube(
     )
 
 
-def share_leaving(paths: Array, safe_set: SafeSet) -> float:
+def _share_leaving(paths: Array, safe_set: SafeSet, angles: Sequence[int]) -> float:
     """The share of `paths` (samples, horizon, outputs) that are outside at some step.
 
-    So is one that has gone through a map's wall since the step before.
+    So is one that has gone through an obstacle since the step before.
     """
     left = Margin.of(safe_set).along(paths.transpose(1, 2, 0)) < 0
-    for room in maps_of(safe_set):
-        left |= room.crossed_by(paths)
+    if not safe_set.convex:
+        lines = Lines.of(safe_set, np.isin(range(paths.shape[2]), angles))
+        for k in range(1, paths.shape[1]):
+            left[~left] = lines.least(paths[~left, k - 1], paths[~left, k]) < 0
     return float(left.mean())
 
 

@@ -130,7 +130,7 @@ class SafetyProblem:
             ranges = in_words(plant.disturbances, plant.disturbance_limits)
             said.append(f"The disturbances keep to {ranges}.")
         if not (plant.continuous or self.safe_set.convex):
-            said.append("The plant is discrete, so an obstacle thinner than a step can be jumped.")
+            said.append("The plant is discrete, and goes in a straight line between samples.")
         if plant.delay:
             said.append(f"Each command acts {plant.delay * plant.dt:g} s after it is given.")
         return (*said, *plant.assumptions)

@@ -15,9 +15,16 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.plants.base import Plant
+from hitl_gym.plants.exits.line import Lines
 from hitl_gym.plants.integrator import PlantModel, advance
-from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, FilterBuffers, at_shares
+from hitl_gym.safety.problem import (
+    CORRECTED,
+    INVALID,
+    OUTSIDE,
+    FilterBuffers,
+    SafetyProblem,
+    at_shares,
+)
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
@@ -272,16 +279,19 @@ class CornerBatch(NamedTuple):
     disturbance: Array
     path: Array
     work: Array
+    before: Array  # the state from which `step_columns` went
     corners: Array  # (corners, inputs): 0 to 1 for each human input, then the disturbances' values
+    lines: Lines | None
 
     @classmethod
-    def of(cls, plant: Plant, corners: Array, candidates: int) -> "CornerBatch":
+    def of(cls, problem: SafetyProblem, corners: Array, candidates: int) -> "CornerBatch":
+        plant, lines = problem.plant, Lines.needed(problem.plant, problem.safe_set)
         width = len(corners) * min(candidates, max(1, 128 // len(corners)))
         n, limits, values = plant.n_states, plant.disturbance_limits, corners.copy()
         values[:, plant.n_human :] = at_shares(limits, corners[:, plant.n_human :])
         inputs = (plant.n_human, plant.n_machine, plant.n_disturbances)
-        shapes = ((n,), *((size,) for size in inputs), (plant.substeps, n), (n,))
-        return cls._make([*(np.zeros((*shape, width)) for shape in shapes), values])
+        shapes = ((n,), *((size,) for size in inputs), (plant.substeps, n), (n,), (n,))
+        return cls._make([*(np.zeros((*shape, width)) for shape in shapes), values, lines])
 
 
 @inlined
@@ -316,4 +326,4 @@ def step_columns(model: PlantModel, batch: CornerBatch, count: int) -> None:
     advance(model, x, batch.human, batch.machine, batch.disturbance, path, count)
     for r in range(len(x)):
         for column in range(count):
-            x[r, column] = path[len(path) - 1, r, column]
+            batch.before[r, column], x[r, column] = x[r, column], path[len(path) - 1, r, column]

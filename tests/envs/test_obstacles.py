@@ -31,9 +31,8 @@ def walls(x):
     return abs(x[0] - 5.025) - 0.025, x[1]
 
 
-@pytest.mark.parametrize(
-    ("plant", "safe_set"), [(POINT, corridor()), (HOPPER, corridor()), (POINT, hg.LevelSet(walls))]
-)
+@pytest.mark.parametrize("plant", [POINT, HOPPER])
+@pytest.mark.parametrize("safe_set", [corridor(), hg.LevelSet(walls)])
 def test_a_fast_robot_that_hugs_one_wall_does_not_tunnel_through_another(rng, plant, safe_set):
     starts, ends = rng.uniform(0.1, 4.9, (2, 300)) + rng.choice([0, 5], (2, 300))
     envs = gym.make_vec(ID, 300, **task(safe_set, plant, start=[1, 0.5]))
@@ -43,12 +42,13 @@ def test_a_fast_robot_that_hugs_one_wall_does_not_tunnel_through_another(rng, pl
     assert np.array_equal(info["cost"] > 0, (starts < 5) != (ends < 5))
 
 
-def test_a_step_costs_when_the_disc_sweeps_a_square_or_leaves_the_box(rng):
+@pytest.mark.parametrize("plant", [POINT, HOPPER])
+def test_a_step_costs_when_the_disc_sweeps_a_square_or_leaves_the_box(rng, plant):
     occupied = rng.random((30, 30)) < 0.02
     room = hg.OccupancyMap(occupied, 0.1, radius=0.1) & hg.Box([-INF, 0.5], [INF, INF])
     starts = rng.uniform(0, 3, (900, 2))
     starts = starts[room.contains(starts)]
-    envs = gym.make_vec(ID, len(starts), **task(room))
+    envs = gym.make_vec(ID, len(starts), **task(room, plant))
     envs.reset(options={"state": starts})
     info = envs.step(rng.normal(0, 0.03, starts.shape))[4]
     x = np.linspace(starts, info["state"], 100)

@@ -57,6 +57,27 @@ def test_a_step_costs_exactly_when_its_segment_meets_the_pillar():
     assert np.array_equal(info["cost"] > 0, met)
 
 
+@pytest.mark.parametrize("squared", [False, True])
+def test_a_discrete_step_costs_when_its_line_enters_a_thin_pillar_or_goes_deeper(squared, rng):
+    power = 1.0 + squared
+
+    class Post(hg.SafeSet):
+        def margin(self, x):
+            return math.hypot(x[0] - 0.2, x[1]) ** power - 0.01**power
+
+    starts, ends = rng.normal(size=(2, 4000, 2)) * 10 ** rng.uniform(-2.5, 0, (2, 4000, 1))
+    starts, ends = starts + np.array([0.2, 0]), ends + np.array([0.2, 0])
+    hopper = hg.LinearPlant(np.eye(2), np.eye(2), machine_limits=(-8, 8))
+    envs = gym.make_vec(ID, 4000, **task(plant=hopper, safe_set=Post()))
+    envs.reset(options={"state": starts})
+    info = envs.step((ends - starts) / 8)[4]
+    first, last = (np.hypot(x[:, 0] - 0.2, x[:, 1]) for x in (starts, info["state"]))
+    depth = np.minimum(first, 0.01) - to_pillar(starts, info["state"])
+    met, plain = (depth > 0) | (last < 0.01), (np.abs(depth) > 1e-5) | (depth == 0)
+    assert (met & (first > 0.01) & (last > 0.01)).sum() > 200 and (first[~met] < 0.01).sum() > 200
+    assert np.array_equal(info["cost"][plain] > 0, met[plain])
+
+
 class Fence(hg.SafeSet):
     """All but a strip 2 mm wide about x₁ = 1, and undefined below x₁ = −2."""
 

@@ -52,7 +52,7 @@ def slider(backup=None):
 
 def path(plant, x, human, machine):
     """The states that count in one step, (times, ..., 2)."""
-    times = np.linspace(0, DT, 101)[1:] if plant.continuous else np.array([DT])
+    times = np.linspace(0, DT, 101)[1:]
     speed = machine + (human if plant.continuous else push(human))[..., None] * [0, 1]
     return x + np.multiply.outer(times, speed)
 
@@ -113,6 +113,18 @@ def test_no_accepted_start_is_lost(make, radius, method, rng):
 def test_a_pillar_that_is_thinner_than_a_cell_is_not_stepped_over(rng):
     shield = hg.Shield(slider(), Room(0.002))
     assert least_margin(shield, Room(0.002).exact, edge_starts(shield, rng)[0], rng) >= 0
+
+
+@pytest.mark.parametrize("method", ["grid", "backup"])
+def test_a_discrete_plant_is_not_let_over_a_fence(method):
+    hopper = hg.NonlinearPlant(
+        None, 2, 2, DT, (-3, 3), step=lambda x, u: (x[0] + DT * u[0], x[1] + DT * u[1])
+    )
+    yard = hg.LevelSet(lambda x: abs(x[0] - 0.5) - 0.004) & hg.Box([-1, -1], [1, 1])
+    shield, x = hg.Shield(hopper, yard, sharing="residual", method=method), np.array([-0.55, 0])
+    for _ in range(10):
+        x = hopper.step(x, shield(x, [3.0, 0.0])[0])
+    assert 0.4 < x[0] < 0.496
 
 
 def test_an_environment_is_filtered_and_pickles():

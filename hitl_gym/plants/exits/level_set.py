@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hitl_gym.geometry.occupancy_map import crosses_obstacle
-from hitl_gym.geometry.safe_set import SafeSet, maps_of, split
+from hitl_gym.geometry.safe_set import SafeSet, split
 from hitl_gym.plants.base import Plant
+from hitl_gym.plants.exits.line import Lines, least_on_line
 from hitl_gym.plants.exits.screening import Step
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.plants.margin import Margin, each_part
@@ -63,12 +63,12 @@ def bind_exits(
         walks = tuple(_Walk.of(levels, pieces, step, margin.parts, k) for levels, k in sizes)
         places = (np.zeros(sizes[0][1], np.int64), np.zeros(_LEVELS, np.int64), np.zeros(n))
         stages += [stage(_mark_exits, problem, step, box, ends, walks, places, outcome, undefined)]
+    else:
+        stages += [stage(_mark_jumps, Lines.of(safe_set, plant.periodic), step, outcome)]
     if strict:
         report: Any = partial(_report_nan, members, undefined)
         report.trigger = stage(_trip, undefined)  # see jit/chain.py
         stages += [report]
-    for room in [] if plant.continuous else maps_of(safe_set):
-        stages += [stage(_mark_jumps, room.tables, room.columns, step, outcome)]
     return in_order(*stages)
 
 
@@ -121,11 +121,9 @@ def _mark_ends(
 
 
 @kernel
-def _mark_jumps(tables: Any, columns: tuple[int, int], step: Step, outcome: Outcome) -> None:
-    """A discrete plant has no path between its samples, but it cannot have gone through a wall."""
-    (x, y), start, end = columns, step.start, step.path[0]
-    for i in range(start.shape[1]):
-        if crosses_obstacle(tables[0], tables[1], start[x, i], start[y, i], end[x, i], end[y, i]):
+def _mark_jumps(lines: Lines, step: Step, outcome: Outcome) -> None:
+    for i in range(step.start.shape[1]):
+        if outcome[0][i] == 0.0 and least_on_line(lines, step.start, step.path[0], i, 0.0) < 0.0:
             _leave(outcome, i)
 
 

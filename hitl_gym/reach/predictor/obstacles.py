@@ -33,20 +33,19 @@ class Obstacles(NamedTuple):
     margin: Margin
     outputs: Array  # their places in the set's states
     read: Array  # (outputs,): 1 for those that the margin depends on
-    slopes: Array  # (n,): the steepest of the parts that count between samples
+    slopes: Array  # (n,): the steepest of the parts
     points: Array  # (outputs, fans·paths), of a widened normal
     masses: Array  # (fans, paths)
 
     @classmethod
-    def of(cls, safe_set: SafeSet, outputs: Array, continuous: bool) -> "Obstacles":
+    def of(cls, safe_set: SafeSet, outputs: Array) -> "Obstacles":
         slopes, (points, masses) = Slopes.of(safe_set), tail_points(len(outputs))
-        between = continuous | np.isfinite(slopes.thinnest)
         masses = masses.reshape(-1, _PATHS)
         return cls(
             Margin.of(safe_set).curved,
             np.array(outputs, np.int64),
             np.sign(slopes.most[:, outputs].max(axis=0)),
-            slopes.most[between].max(axis=0, initial=0.0),
+            slopes.most.max(axis=0),
             points,
             masses / masses.sum(axis=1, keepdims=True),
         )

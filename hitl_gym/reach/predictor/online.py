@@ -158,7 +158,7 @@ def bind_watch(batch: Batch, safe_set: SafeSet, watcher: Watcher) -> OnlineRisk:
     continuous = batch.plant.continuous
     bulges = np.zeros((2, len(slabs.low), horizon, size * continuous))
     stages += [bind_bulges(batch, whole, bulges)] if continuous else []
-    obstacles = None if safe_set.convex else Obstacles.of(safe_set, outputs, continuous)
+    obstacles = None if safe_set.convex else Obstacles.of(safe_set, outputs)
     for first in range(0, size, slots):
         stages += [
             forecaster.errors.bind(feature_batch.signals, first, scratch.shapes),

@@ -237,7 +237,7 @@ class Predictor:
                 now, held = now + turns, (baseline.outputs + turns, baseline.held)
             path_risks(self.tails, slabs, ahead, held, np.zeros((0,) * 4), 0, work, found)
             if not safe_set.convex:
-                obstacles = Obstacles.of(safe_set, np.arange(len(now)), self.plant.continuous)
+                obstacles = Obstacles.of(safe_set, np.arange(len(now)))
                 scratch = (work[0], Fan.of(obstacles, horizon))
                 add_obstacles(self.tails, obstacles, ahead, held, now, 0, scratch, found)
             return found.item()

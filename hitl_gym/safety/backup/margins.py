@@ -91,7 +91,7 @@ class Panel:
         start = safe.margin(min(caution.step_error, _LENIENT.step_error) * self.step_error)
         return Rollout(
             recovery.tested_loop,
-            start if plant.continuous else safe.take([]).margin(),
+            start if plant.continuous or safe.weights.any() else safe.take([]).margin(),
             safe.margin(self._margins(caution)),
             terminal.sides.margin(),
             panel,
@@ -111,7 +111,7 @@ class Panel:
 
     def bind(self, buffers: FilterBuffers, search: Search) -> Stage:
         size = len(buffers.status)
-        scratch = scratch_for(self.recovery.problem.plant, self._first_corners(), size)
+        scratch = scratch_for(self.recovery.problem, self._first_corners(), size)
         tests = self._rollout(_STRICT), self._rollout(_LENIENT)
         return stage(filter_by_rollouts, *tests, *scratch, buffers, Candidates.of(buffers), search)
 
@@ -123,7 +123,7 @@ class Panel:
         candidates.machine[:] = first[: plant.n_machine]
         np.copyto(buffers.human, 0.0 if self.recovery.cancels else buffers.human)
         np.copyto(buffers.human, human, where=~np.isnan(human))
-        scratch = scratch_for(plant, self._first_corners(), starts.shape[1])
+        scratch = scratch_for(self.recovery.problem, self._first_corners(), starts.shape[1])
         stage(judge_rollouts, self._rollout(caution), *scratch, buffers, candidates)()
         return candidates.margin >= 0
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.backup import Backup, backup_input
+from hitl_gym.plants.exits.line import Lines, lower_on_lines
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.safety.boundary import Boundary, Margins, lower_to_one
 from hitl_gym.safety.problem import SafetyProblem
@@ -32,6 +33,7 @@ class Loop(NamedTuple):
     humans: int  # how many of the others' inputs are the human's
     substeps: int
     parts: int
+    lines: Lines | None
 
 
 class Recovery:
@@ -116,7 +118,8 @@ class Recovery:
         """The closed loop as an environment simulates it."""
         plant, limits = self.problem.plant, self.machine
         law = self.backup.law(plant)._replace(low=limits.low.copy(), high=limits.high.copy())
-        return Loop(plant.model, law, plant.n_human, plant.substeps, 1)
+        lines = Lines.needed(plant, self.problem.safe_set)
+        return Loop(plant.model, law, plant.n_human, plant.substeps, 1, lines)
 
     @cached_property
     def tested_loop(self) -> Loop:
@@ -193,6 +196,8 @@ def _follow(
             advance(loop.plant, x, human, machine, disturbance, path, count)
             for side in range(len(least)):
                 lower_to_one(sides, side, path, work, least[side], count)
+                weight, inset = sides.rows[side, 2], sides.rows[side, 3]
+                lower_on_lines(loop.lines, weight, inset, x, path[0], least[side], count)
             x = states[step + 1]
             for r in range(n):
                 for i in range(count):

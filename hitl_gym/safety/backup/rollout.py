@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.plants.backup import backup_input
-from hitl_gym.plants.base import Plant
+from hitl_gym.plants.exits.line import lower_on_lines
 from hitl_gym.plants.margin import Margin, lower_to_margin
 from hitl_gym.safety.backup.recovery import Loop
-from hitl_gym.safety.problem import FilterBuffers
+from hitl_gym.safety.problem import FilterBuffers, SafetyProblem
 from hitl_gym.safety.search import (
     Candidates,
     CornerBatch,
@@ -45,9 +45,11 @@ class Rollout(NamedTuple):
     cancels: bool
 
 
-def scratch_for(plant: Plant, corners: Array, candidates: int) -> tuple[CornerBatch, Array]:
+def scratch_for(
+    problem: SafetyProblem, corners: Array, candidates: int
+) -> tuple[CornerBatch, Array]:
     """The columns and the tally, for members whose first steps are at `corners`."""
-    batch = CornerBatch.of(plant, corners, candidates)
+    batch = CornerBatch.of(problem, corners, candidates)
     return batch, np.zeros((_NOW + 1, batch.state.shape[1]))
 
 
@@ -107,6 +109,8 @@ def judge_rollouts(
             for _ in range(rollout.loop.parts):
                 step_columns(rollout.loop.plant, batch, count)
                 lower_to_margin(rollout.safe, path, scratch, tally[_LEAST], count)
+            weight, inset = rollout.safe.weight, rollout.safe.inset
+            lower_on_lines(batch.lines, weight, inset, batch.before, x, tally[_LEAST], count)
             for column in range(count):
                 tally[_NOW, column] = 1.0
             lower_to_margin(rollout.terminal, end, scratch, tally[_NOW], count)

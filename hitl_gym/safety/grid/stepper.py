@@ -7,6 +7,7 @@ import numpy as np
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.enclosure import HIGH, LOW, Enclosure, drawn_in, enclose, load_state
+from hitl_gym.plants.exits.line import Lines, lower_on_lines
 from hitl_gym.plants.integrator import PlantModel, at_points
 from hitl_gym.safety.boundary import Boundary, Margins, lower_to_one
 from hitl_gym.safety.problem import FilterBuffers, SafetyProblem, at_shares
@@ -63,7 +64,7 @@ class Stepper(NamedTuple):
             ends = np.arange(2**plant.n_states)[:, None] >> np.arange(plant.n_states) & 1
         apart = np.abs(1.0 * ends[:, None] - ends).sum(axis=2)
         edges = np.argwhere(np.triu(apart == apart.min(where=apart > 0, initial=1.0)))
-        batch = CornerBatch.of(plant, points, trials)
+        batch = CornerBatch.of(problem, points, trials)
         margins = np.zeros((2, sets, batch.state.shape[1]))
         return cls(model, repeats, batch, np.ascontiguousarray(edges), margins, errors)
 
@@ -90,6 +91,10 @@ def walk(
         for _ in range(stepper.repeats):
             step_columns(stepper.model, batch, count)
             for k in range(len(sets.rows)):
+                weight, inset = sets.rows[k, 2], sets.rows[k, 3]
+                lower_on_lines(
+                    batch.lines, weight, inset, batch.before, batch.state, margins[1, k], count
+                )
                 lower_to_one(sets, k, batch.path, batch.work, margins[1, k], count)
         corner += 1
     _end_at_corners(stepper.errors, stepper.repeats, batch, buffers, candidates, first, count)
@@ -175,6 +180,7 @@ def step_error(problem: SafetyProblem, box: Box, sides: Boundary, fine: bool = F
     x, human, machine, disturbance = np.split(shares, cuts[:-1], axis=1)
     x, machine = at_shares(box, x), at_shares(plant.action_limits, machine)
     own, at_start = np.hstack([human, disturbance]), sides.heights(x.T)
+    lines = Lines.needed(plant, problem.safe_set)
 
     def step(others: Array, parts: int) -> tuple[Array, Array]:
         """The end (steps, n), and the greatest height of each side (sides, steps)."""
@@ -183,6 +189,11 @@ def step_error(problem: SafetyProblem, box: Box, sides: Boundary, fine: bool = F
         for _ in range(repeats):
             for end in at_points(model, [end, human, machine, disturbance], plant.substeps):  # noqa: B020
                 peaks = np.maximum(peaks, sides.heights(end.T))
+        if lines is not None:
+            for k in np.flatnonzero(sides.weights):
+                peaks[k] = np.maximum(
+                    peaks[k], -sides.h[k] - sides.weights[k] * lines.least(x, end)
+                )
         return end, np.maximum(peaks, -1.0 if sides.weights.any() else -np.inf)
 
     parts, gaps = fine_parts(plant), problem.levels(varied.sum(), fine) - 1

@@ -261,6 +261,7 @@ def roll_out(
     """
     (flow, law, weights), states, margins = test.loop, columns.states, columns.margins
     parts, distance, first, worst, settled = len(test.slopes), 0.0, 0.0, math.inf, False
+    between = flow.continuous or test.margin.address != 0  # a discrete plant's line meets obstacles
     for i in range(count):
         for r in range(len(weights)):
             states[STATE, r, i] = request.vectors[ORIGIN, r]
@@ -289,7 +290,7 @@ def roll_out(
                     margins[NOW, j, i] -= insets[j] + slip
                     margins[LOWEST, j, i] = min(margins[LOWEST, j, i], margins[NOW, j, i])
                     worst = min(worst, margins[LOWEST, j, i])
-                pieces = _bound_between(test, columns, i) if flow.continuous else 0
+                pieces = _bound_between(test, columns, i) if between else 0
             if pieces and count == 1 and worst >= LEAST:
                 _look_between(test, request, columns, pieces, step + 1, distance)
         if step == 0:

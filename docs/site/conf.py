@@ -16,6 +16,7 @@ myst_heading_anchors = 4
 html_theme = "furo"
 html_show_copyright = html_copy_source = False
 autodoc_member_order = "bysource"
+autodoc_mock_imports = ["stable_baselines3", "torch"]
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"  # ArrayLike alone would be spelled out over several lines
 python_maximum_signature_line_length = 88

@@ -26,9 +26,10 @@ def run_demo(folder: PathLike, seed: int = 0) -> tuple[dict[str, Any], str]:
     check_outputs((picture, _PICTURE))
     print("driving alone ...", file=sys.stderr)
     envs = gymnasium.make_vec("hitl/Wheelchair-v0", _DRIVES)
-    drives = {"alone": record(envs, _DRIVES, seed=seed)}
+    first = seed * _DRIVES  # so that two seeds share no drive
+    drives = {"alone": record(envs, _DRIVES, seed=first)}
     print("building the safety filter, and driving again ...", file=sys.stderr)
-    drives["with the safety filter"] = record(SafetyFilter(envs), _DRIVES, seed=seed)
+    drives["with the safety filter"] = record(SafetyFilter(envs), _DRIVES, seed=first)
     rows = [{"name": name, **_counts(logs)} for name, logs in drives.items()]
 
     figure = Figure((10, 3.4), layout="constrained")

@@ -44,10 +44,10 @@ panels = {
 }
 figure = Figure((10, 2.8), layout="constrained")
 for axes, (title, shown) in zip(figure.subplots(1, 4, sharey=True), panels.items(), strict=True):
-    for _, trial in shown.to_frame().query("trial < 20").groupby("trial"):
-        axes.plot(trial.t, trial.x1, "tab:blue", linewidth=0.6)
+    for _, trial in list(shown.to_frame().groupby("trial"))[:20]:
+        axes.plot(trial.t, trial[plant.states[0]], "tab:blue", linewidth=0.6)
     for edge, beyond in ((-1, -4), (1, 4)):
         axes.axhspan(edge, beyond, color="tab:red", alpha=0.15, linewidth=0)
     axes.set(title=title, xlabel="time (s)", xlim=(0, 10), ylim=(-4, 4))
-figure.axes[0].set_ylabel("x1")
+figure.axes[0].set_ylabel(plant.states[0])
 figure.savefig("logs.png")

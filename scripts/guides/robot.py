@@ -38,9 +38,10 @@ hg.write_report(results, "report.html")
 from matplotlib.figure import Figure
 
 panels = {"The driver alone": env, "With the safety filter": hg.SafetyFilter(env)}
+(x, y), (deep, wide) = room.origin[:2], room.resolution * np.array(room.occupied.shape)
 figure = Figure((9, 3.3), layout="constrained")
 for axes, (title, shown) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-    axes.imshow(pixels, "gray", extent=(0, 6, 0, 4))
+    axes.imshow(room.occupied, "binary", origin="lower", extent=(x, x + wide, y, y + deep))
     for _, trial in hg.record(shown, episodes=30).to_frame().groupby("trial"):
         axes.plot(trial.x, trial.y, "tab:blue", linewidth=0.6)
         axes.scatter("x", "y", c="tab:red", marker="x", data=trial[trial.cost > 0], zorder=3)

@@ -10,7 +10,7 @@ def test_the_demo_needs_no_files_and_its_driver_is_helped(run_json, tmp_path):
     assert helped["collided"] == 0 and 95 <= helped["arrived"] <= document["episodes"]
     first = Path(document["picture"]).read_bytes()
     assert first[:4] == b"\x89PNG"
-    run_json("demo", "--out", tmp_path, "--seed", 100)
+    run_json("demo", "--out", tmp_path, "--seed", 1)
     assert Path(document["picture"]).read_bytes() != first
 
 

@@ -9,6 +9,7 @@ import logging
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from enum import EnumMeta
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,8 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.extending import is_jitted
+
+from hitl_gym.support.linking import Kernel
 
 _CONSTANTS = (int, float, np.generic, tuple)
 # numba does not document these options. They only save time, so a release may drop them.
@@ -32,10 +35,10 @@ def jit_cached(function: Callable[..., Any], **options: Any) -> Any:
     function.__qualname__ += f"_{chosen:x}{source_digest(function.__module__)}"
     options["no_cfunc_wrapper"] = True  # nothing calls a kernel by pointer
     options = {name: value for name, value in options.items() if name not in _DROPPED}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder can be written, which the notice below reports
-        return numba.njit(**options)(function)
+    compiled = Kernel(function, targetoptions={"nopython": True, "boundscheck": None} | options)
+    with suppress(RuntimeError):  # no folder can be written, which the notice below reports
+        compiled.enable_caching()
+    return compiled
 
 
 @cache
@@ -70,8 +73,7 @@ class _CompileNotice(event.Listener):
 
     def on_start(self, compiling: event.Event) -> None:
         dispatcher = compiling.data["dispatcher"]
-        module, name = dispatcher.py_func.__module__, dispatcher.py_func.__qualname__
-        if not self.given and _is_ours(module) and name.endswith(source_digest(module)):
+        if not self.given and isinstance(dispatcher, Kernel):
             self.given = True
             logging.getLogger("hitl_gym").warning(
                 "hitl-gym is compiling code that runs here for the first time; later runs reuse it"

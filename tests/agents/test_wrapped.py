@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 from hitl_agents import Agent, LQRAgent, MPCAgent, NativeVecEnv, NoInputAgent, PPOAgent, SACAgent
-from stable_baselines3 import PPO, SAC
+from stable_baselines3 import DQN, PPO, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import hitl_gym as hg
@@ -207,6 +207,26 @@ def test_an_off_policy_model_is_refused_only_if_it_lost_its_statistics(name, ste
     ):
         with pytest.raises(ValueError, match=r"VecNormalize\.load"):
             use()
+
+
+@pytest.mark.parametrize(("kind", "name"), [(SAC, ID), (TD3, "hitl/Wheelchair-v0"), (DQN, None)])
+def test_a_model_that_is_loaded_with_an_environment_still_shows_lost_statistics(
+    kind, name, tmp_path
+):
+    def make():
+        return gym.make(name or "CartPole-v1")
+
+    def loaded(wrap):
+        small = {"buffer_size": 500, "batch_size": 64, "policy_kwargs": {"net_arch": [16]}}
+        model = kind("MlpPolicy", wrap(DummyVecEnv([make] * 4)), train_freq=2, seed=0, **small)
+        model.learn(400).save(tmp_path / "model.zip")
+        return kind.load(tmp_path / "model.zip", make())
+
+    Handover(loaded(lambda envs: envs), make())
+    with pytest.raises(ValueError, match=r"unit size.*VecNormalize\.load"):
+        Handover(lost := loaded(VecNormalize), make())
+    lost.set_env(VecNormalize(DummyVecEnv([make]), norm_obs=False))
+    Handover(lost, make())
 
 
 def test_flattening_what_is_flat_changes_nothing_for_a_new_or_a_stored_agent(tmp_path):

@@ -38,11 +38,11 @@ class TrainedModel:
 def as_trained(model: Any, env: Any = None) -> Any:
     """A `TrainedModel`, or the model itself if its environments scale nothing or cannot be seen."""
     normalise, envs = model.get_vec_normalize_env(), model.get_env()
-    if normalise is None:
-        check_unnormalised(model, env)
     inner, wrapping = envs and envs.unwrapped, Wrapping()
     if isinstance(inner, DummyVecEnv | NativeVecEnv) and isinstance(model.action_space, Box):
         wrapping = Wrapping.of(inner.envs[0] if isinstance(inner, DummyVecEnv) else inner.envs)
+    if normalise is None:
+        check_unnormalised(model, wrapping, env)
     if normalise is None and not (wrapping.normalisers or wrapping.rescales or wrapping.opaque):
         return model
     return TrainedModel(model, wrapping, normalise)

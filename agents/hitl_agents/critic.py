@@ -67,7 +67,7 @@ class CriticAgent(Agent):
     def act(
         self, observations: Array, state: Any, starts: Array, deterministic: bool
     ) -> tuple[Array, Any]:
-        x, critic = self.task.read(observations), self.critic
+        x, critic = self.game.wrap(self.task.read(observations)), self.critic
         if delay := self.game.plant.delay:
             queues = (
                 self.task.read(observations, f"pending_{who}") for who in ("human", "machine")

@@ -57,7 +57,7 @@ def payments(
         inputs = critic.held_inputs(x)
         path = game.motion.paths(x, inputs)
         paid[rows] += np.exp(-rate * step) * reward.cost(x, path, inputs)
-        gone, x = leaves(x, inputs), path[-1].T
+        gone, x = leaves(x, inputs), game.wrap(path[-1].T)
         left[rows] = value = np.exp(-rate * (step + 1)) * critic.value(x)
         gone |= ~(value <= _RUNAWAY * foreseen[rows])
         done = ~gone & ((value <= spent * paid[rows]) | known(x))

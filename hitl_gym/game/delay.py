@@ -67,7 +67,7 @@ def after_delay(game: Game, x: Array, commands: Array) -> Arrival:
     for inputs in commands.swapaxes(0, 1):
         path = game.motion.paths(x, inputs)
         spent += reward.cost(x, path, 0 * inputs)
-        x, safe = path[-1].T, safe & ~leaves(x, inputs)
+        x, safe = game.wrap(path[-1].T), safe & ~leaves(x, inputs)
     return Arrival(x, spent, safe)
 
 
@@ -77,7 +77,9 @@ def pull_back(game: Game, x: Array, commands: Array, slopes: Array) -> Array:
     def value(probes: Array) -> Array:
         """V to first order, (2, n, k, 1), less a constant."""
         arrivals = (after_delay(game, y, commands) for y in (*probes[0], *probes[1]))
-        values = [at.spent + ((at.states - ends) * slopes).sum(axis=1) for at in arrivals]
+        values = [
+            at.spent + (game.plant.wrap(at.states - ends) * slopes).sum(axis=1) for at in arrivals
+        ]
         return np.reshape(values, (*probes.shape[:-1], 1))
 
     ends = after_delay(game, x, commands).states

@@ -10,9 +10,9 @@ from hitl_gym.game.dynamics import Dynamics
 from hitl_gym.geometry.barrier import Barrier, transform_columns
 from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.geometry.polytope import Polytope
-from hitl_gym.geometry.safe_set import as_safe_set
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.circle import centres, on_circle
 from hitl_gym.plants.command import Command
 from hitl_gym.plants.examples import game_plant
 from hitl_gym.plants.step import bind_motion
@@ -33,7 +33,7 @@ class Game(Immutable):
     no safe set they are the same. The game is `discrete`, and its total a sum over steps, if the
     plant's equations give its next state, as a `LinearPlant`'s do; otherwise it is an integral.
     A weight is a number, a diagonal or a matrix. Disturbances are zero. On a plant with a delay an
-    input is paid for when it is commanded.
+    input is paid for when it is commanded. The plant's `angles` count the short way round to 0.
     """
 
     def __init__(
@@ -52,11 +52,13 @@ class Game(Immutable):
         )
         self.discrete = plant.linear is not None or not plant.continuous
         self.motion = Dynamics(plant)
-        self.safe_set = as_safe_set(safe_set, plant.states)
+        self.safe_set = on_circle(safe_set, plant)
         normals, offsets = self.safe_set.halfspaces_for(
             "a game", "give it one that lies inside your set, or use an agent that learns"
         )
         self.barrier = Barrier(self.safe_set)
+        self.centres = centres(self.safe_set, plant)
+        self.turning = plant.periodic & ~normals.any(axis=0)  # the angles that may go all round
         self.faces = normals / offsets[:, None]  # the safe set is faces·x ≤ 1
         self.constrained = len(offsets) > 0
         self.cost = as_choice(cost, "cost", ("barrier", "state"))
@@ -69,7 +71,11 @@ class Game(Immutable):
 
     def as_states(self, x: ArrayLike, name: str = "x") -> Array:
         """Checked states (..., n). Labelled ones are read by the plant's names."""
-        return as_points(x, name, self.plant.n_states, names=self.plant.states)
+        return self.wrap(as_points(x, name, self.plant.n_states, names=self.plant.states))
+
+    def wrap(self, x: Array) -> Array:
+        """States (..., n) with their angles on the turn that critics and the cost take."""
+        return self.plant.wrap(x, self.centres)
 
     def state_cost(self, x: ArrayLike) -> Array:
         """zᵀQz at each state (..., n). It saturates outside the safe set."""

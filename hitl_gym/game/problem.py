@@ -75,7 +75,7 @@ class ControlProblem(Immutable):
         """Whether Riccati's equation is known to solve it exactly."""
         game, (_, low, high) = self.game, self.effort
         limits = np.concatenate([low, high, game.plant.state_limits.halfspaces()[1]])
-        bounded = game.constrained or np.isfinite(limits).any()
+        bounded = game.constrained or game.turning.any() or np.isfinite(limits).any()
         return game.plant.linear is not None and not bounded and self.fixed_policy is None
 
     def all_inputs(self, x: Array, free: Array | float) -> Array:

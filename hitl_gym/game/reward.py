@@ -8,6 +8,7 @@ import numpy as np
 from hitl_gym.game.game import Game
 from hitl_gym.geometry.barrier import Barrier, BarrierModel, transform_columns
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.circle import wrap_states
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, inlined, kernel, stage
 
@@ -43,6 +44,7 @@ class GameReward:
             game.coordinates.model,
             (game.Q.copy(), duration * np.array((1.0, 0.0, 0.0) if game.discrete else shares)),
             (start, path, np.zeros((len(game.Q), len(reward)))),
+            (game.centres, np.zeros_like(start)) if game.plant.angles else None,
             (duration * game.R_human, human),
             (duration * game.R_machine, machine),
             reward,
@@ -83,6 +85,7 @@ def _subtract_cost(
     coordinates: BarrierModel,
     weights: tuple[Array, Array],
     states: tuple[Array, Array, Array],
+    circle: tuple[Array, Array] | None,
     human: tuple[Array, Array],
     machine: tuple[Array, Array],
     reward: Array,
@@ -92,7 +95,11 @@ def _subtract_cost(
         reward[i] = 0.0
     for k in range(3):
         if shares[k] != 0.0:
-            transform_columns(coordinates, previous if k == 0 else path[k * len(path) // 2 - 1], z)
+            x = previous if k == 0 else path[k * len(path) // 2 - 1]
+            if circle is not None:
+                wrap_states(circle[0], x, circle[1])
+                x = circle[1]
+            transform_columns(coordinates, x, z)
             _subtract_form(shares[k], Q, z, reward)
     for R, inputs in (human, machine):
         _subtract_form(1.0, R, inputs, reward)

@@ -16,10 +16,11 @@ _BENT = 0.25  # the relative departure from linear motion that marks a typical s
 def axes_for(game: Game, nodes: int, inner: Array, outer: Array) -> Array:
     """Axes that crowd at the origin and next to each bound, and end on the bounds.
 
-    Each is even out to about `inner`. One with no bound then spreads geometrically to `outer`.
+    Each is even out to about `inner`. One with no bound then spreads geometrically to `outer`,
+    or to ±π if it goes round.
     """
     box, limits = game.safe_set.bounding_box(), game.plant.state_limits
-    even = np.linspace(-1.0, 1.0, nodes)[:, None]
+    even, outer = np.linspace(-1.0, 1.0, nodes)[:, None], np.where(game.turning, np.pi, outer)
     # With a cost on x the best path may run along a bound, where crowding gains nothing.
     depth = 2.0 * np.sinh(2.2 if game.cost == "barrier" else 1.8)
     free, stretch = np.isinf(box.low) & np.isinf(box.high), Barrier(box)

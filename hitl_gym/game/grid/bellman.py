@@ -36,7 +36,7 @@ class Bellman:
             Landing.of(game, surface), effort, drift, gain, policy, _ROUNDS
         )
         ends = game.plant.state_limits.clip(drift + np.einsum("knm,km->kn", gain, policy))
-        ends, shape = np.ascontiguousarray(ends), (1 << len(self.axes), len(factor))
+        ends, shape = np.ascontiguousarray(game.wrap(ends)), (1 << len(self.axes), len(factor))
         corners, weights = np.empty(shape, np.uint32), np.empty(shape)
         find_corners(surface.axes, ends, np.empty(len(self.axes)), corners, weights)
         # log w is interpolated. Its tangent in w lies above it, as a policy's cost does.

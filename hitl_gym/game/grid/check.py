@@ -53,7 +53,7 @@ def check_grid(critic: Critic, table: Table, reach: Array, seed: int) -> Finding
     box, limits, values = game.safe_set.bounding_box(), game.plant.state_limits, critic.value(x)
     real = ((limits.low <= x) & (x <= limits.high)).all(axis=1)
     far = (np.isinf(box.low) & (x < -_INNER * reach)) | (np.isinf(box.high) & (x > _INNER * reach))
-    level = values[real & far.any(axis=1)].min(initial=np.inf)
+    level = values[real & far[:, ~game.turning].any(axis=1)].min(initial=np.inf)
     eligible = real & (values <= level) & (game.faces @ x.T <= _EDGE).all(axis=0)
 
     rng = np.random.default_rng(seed)

@@ -46,7 +46,7 @@ class Holder:
         """`inputs`, changed in place where holding them nears a bound or is wasteful."""
         game = self.problem.game
         path = game.motion.paths(x, inputs)
-        values = evaluate(self._landing.surface, np.concatenate([x, path[-1].T]))
+        values = evaluate(self._landing.surface, np.concatenate([x, game.wrap(path[-1].T)]))
         spent = game.plant.dt * game.cost_at(x) + quadratic_form(self._effort.weight, inputs)
         rough = (1 - _OF_STEP) * spent + values[len(x) :] > (1 + _OF_VALUE) * values[: len(x)]
         rough |= (game.faces @ np.concatenate([x.T[None], path]) >= _EDGE).any(axis=(0, 1))

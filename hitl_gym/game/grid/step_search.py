@@ -8,6 +8,7 @@ import numpy as np
 from hitl_gym.game.game import Game
 from hitl_gym.game.greedy import Effort, minimise_in_box
 from hitl_gym.game.grid.value import Surface, value_at
+from hitl_gym.support.angles import wrap_one
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
@@ -25,11 +26,12 @@ class Landing(NamedTuple):
     faces: Array  # the safe set is faces·x ≤ 1
     low: Array  # the state's limits
     high: Array
+    turning: Array
 
     @classmethod
     def of(cls, game: Game, surface: Surface) -> "Landing":
         limits = game.plant.state_limits
-        return cls(surface, game.faces, limits.low.copy(), limits.high.copy())
+        return cls(surface, game.faces, limits.low.copy(), limits.high.copy(), game.turning.copy())
 
 
 def best_inputs(
@@ -53,6 +55,7 @@ def _land(landing: Landing, a: Array, B: Array, u: Array, y: Array) -> tuple[flo
         total = a[r]
         for c in range(len(u)):
             total += B[r, c] * u[c]
+        total = wrap_one(total, 0.0) if landing.turning[r] else total
         y[r] = clamp(total, landing.low[r], landing.high[r])
     for face in range(len(landing.faces)):
         share = 0.0

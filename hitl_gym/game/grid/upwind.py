@@ -43,6 +43,13 @@ class Upwind:
         # On each side, ∇V = w·slope + reach·(the neighbour's w − w).
         self._slope = passable * (2 * quadratic.P @ x.T)
         self._plain = self._reach = passable * self._q / np.array([-gaps[0], gaps[1]])
+        # An axis that goes round has one place at both ends. V is continuous there, and q is not.
+        for k in np.flatnonzero(problem.game.turning):
+            for side, (end, same, beyond) in enumerate([(0, -1, -2), (-1, 0, 1)]):
+                at, near = indices.take(end, k).ravel(), indices.take(beyond, k).ravel()
+                gap, self._neighbours[side, k, at] = axes[k, beyond] - axes[k, same], near
+                self._slope[side, k, at] = (self._q[near] - self._q[at]) / gap
+                self._plain[side, k, at] = self._q[near] / gap
 
     def sharpen(self, factor: Array) -> None:
         """Correct the differences to second order, given the w that they will be taken of.

@@ -44,8 +44,8 @@ class Agent(metaclass=Finishing):
 
     A subclass passes its further arguments, as plain values, to this constructor, and writes `act`.
     If it learns, it also writes `fit`, `arrays` and `restore`. `load` calls the constructor with
-    the saved arguments and then `restore`, so the constructor should be quick. `act` works in plain
-    terms: `predict` undoes `NormalizeObservation` and `RescaleAction` for it.
+    the saved arguments and then `restore`, so the constructor should be quick. `act` sees unscaled
+    values: `predict` undoes `NormalizeObservation` and `RescaleAction` for it.
 
     `history` has a row for each stage of learning: `steps`, `cpu_seconds`, `episodes` and
     `violations` (episodes with any) and `violating_steps`, all so far, and the `mean_return` of the
@@ -86,7 +86,8 @@ class Agent(metaclass=Finishing):
 
     @staticmethod
     def own(name: str, code: Any) -> str | None:
-        """What the settings hold for an argument that is code, which `load` must be given again."""
+        """The placeholder that the settings hold for a function, which `load` must be given again.
+        """
         if isinstance(code, str) and code == _NOT_SAVED:
             raise ValueError(
                 f"this agent was made with a {name} of yours, and a file holds no code; give it "
@@ -122,11 +123,11 @@ class Agent(metaclass=Finishing):
 
     @property
     def opaque_wrappers(self) -> list[str]:
-        """The wrappers that this agent needs wherever it acts."""
+        """The wrappers that this agent cannot undo, and so needs wherever it acts."""
         return [*self.task.observation_wrappers, *self.task.action_wrappers]
 
     def plainly(self) -> Self:
-        """This agent, or a twin that shares its arrays, on unscaled observations and actions."""
+        """This agent, or a copy that shares its arrays, for unscaled observations and actions."""
         if not (self._rescales or self.wrapping.normalisers):
             return self
         twin, unscaled = object.__new__(type(self)), Wrapping(observing=self.wrapping.observing)

@@ -84,7 +84,7 @@ class Results:
 
     @property
     def metrics(self) -> list[str]:
-        """The names of those that the rows hold, the user's own last."""
+        """The names of the metrics in the rows, with your own last."""
         ours = [name for name in METRICS if all(name in row for row in self.rows)]
         return [*ours, *self.settings.get("metrics", ())]
 

@@ -89,7 +89,7 @@ class Game(Immutable):
         return (self.Q.dot(z) * z).sum(axis=0)
 
     def exits(self, size: int) -> Callable[[Array, Array], Array]:
-        """A test of which steps leave the safe set, as an environment counts them.
+        """A function that says which steps leave the safe set, as an environment counts them.
 
         It takes up to `size` states (k, n), and the inputs (k, m) that act on them.
         """

@@ -44,12 +44,12 @@ def simulate_logs(
     *,
     answering: bool = False,
 ) -> Logs:
-    """Trials in which `human` takes the place of the people in `logs`.
+    """Simulate trials in which `human` takes the place of the people in `logs`.
 
-    Each starts as a logged trial does and replays its machine inputs, disturbances and context,
-    over again if need be. It lasts for `steps`, or else as long as that trial, up to 5,000 steps.
-    A machine that is `answering` departs from its logged input as far as a linear law of the logs
-    says that it would have, in this other state and with this other input of the human.
+    Each starts as a logged trial does, and replays its machine inputs, disturbances and context,
+    repeating them if need be. It lasts for `steps`, or else as long as that trial, up to 5,000
+    steps. With `answering`, the machine also reacts to the simulated state and input, by a linear
+    law that is fitted to the logs.
     """
     if not isinstance(logs, Logs):
         raise ValueError(f"logs must be a Logs, as read_logs gives; got {logs!r:.60}")

@@ -199,7 +199,7 @@ class Plant(Immutable, metaclass=Finishing):
 
     @property
     def exact(self) -> bool:
-        """Whether its gains are exact too. It may have a delay."""
+        """Whether it has no error of sensors or of gains. It may have a delay."""
         return self.reads_exactly and not self.gain_error
 
     def _some_states(self, names: Names, what: str) -> list[str]:
@@ -258,7 +258,7 @@ class Plant(Immutable, metaclass=Finishing):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """What its bounds take for granted, in sentences that a filter passes on."""
+        """The sentences that say what its bounds assume. A filter adds them to its own."""
         return ()
 
     @property

@@ -112,11 +112,11 @@ class LinearPlant(Plant):
         return self._matrix(), 0, self._flat_knock_on(self.dt)
 
     def stops(self) -> list[tuple[Array, float, Array]]:
-        """Each state limit as normal·x ≤ offset, and the ways (1 or 2, n) in which it pushes.
+        """Each state limit as normal·x ≤ offset, with the directions (1 or 2, n) of its push.
 
-        A step that would pass it by e moves back by e along the first way. In a continuous plant
-        the states that it drives also move, by up to e along the second. They come in the order in
-        which a step meets them.
+        A step that would pass the limit by e moves back by e along the first direction. In a
+        continuous plant, the states that it drives also move, by up to e along the second. The
+        limits come in the order in which a step meets them.
         """
         (normals, offsets), gains = self.state_limits.halfspaces(), self._knock_on(self.dt)
         ways = [-np.array([normal, gains @ normal]) for normal in normals]

@@ -144,9 +144,10 @@ class WorstCase(Immutable):
         return gain, limits
 
     def reach(self, horizon: int) -> tuple[Array, Array]:
-        """Bounds (2, outputs, horizon) and gains G (inputs, outputs, horizon) that need no state.
+        """Bounds (2, outputs, horizon) and gains G (inputs, outputs, horizon) for every start.
 
-        Each output stays within the bounds, less uᵀG, of the path under the held human input u.
+        Take the path on which the human holds the input u. Each output's departure from that path
+        stays within the bounds minus uᵀG.
         """
         plant, axes = self.plant, np.eye(self.plant.n_states)[self._outputs]
         seen = responses(plant, axes, horizon)

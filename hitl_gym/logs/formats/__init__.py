@@ -17,4 +17,8 @@ Without a column `t`, one called `time` or `timestamp` serves. One such as `time
 `time_unit`. A trial's label that recurs in another file or group is another trial. The exports of
 `rostopic echo -p`, bagpy and PlotJuggler are read as saved, and those of `ros2 topic echo --csv` by
 number, as in `"x": "odom.4"`.
+
+A CSV file may be compressed as `.gz`, and an Excel file must be `.xlsx`. A LeRobot folder may be of
+version 2 or 3, and each of its episodes is a trial. Of a bag, only the topics that hold a wanted
+column are read.
 """

@@ -68,8 +68,11 @@ class Predictor:
 
     @property
     def plant(self) -> Plant:
-        """If it is linear, with a residual for what it left unexplained in the logs. For a
-        `black_box`, the linear one that stands in."""
+        """The plant that the predictor simulates.
+
+        A linear one has a residual for what it left unexplained in the logs. For a simulator
+        without equations, this is the linear plant that stands in for it.
+        """
         return self.forecaster.plant
 
     @property
@@ -320,7 +323,7 @@ class Predictor:
         return tube.at(steps).bounding_box().half_widths
 
     def warmed_up(self) -> "Predictor":
-        """Itself, once it has predicted, so that no call in a control loop waits for numba."""
+        """Predict once and return itself, so that no call in a control loop has to compile."""
         plant, x = self.black_box or self.plant, self.excerpts.starts[0]
         past = np.tile(plant.human_limits.clip(np.zeros(plant.n_human)), (2 + plant.delay, 1))
         tube = self.predict(x, 0.0, past, past_states=np.tile(x, (len(past), 1)))

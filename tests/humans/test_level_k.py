@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import control
 import gymnasium as gym
 import numpy as np
@@ -65,6 +67,14 @@ def test_the_belief_finds_the_level_of_a_noisy_human():
         env.step(rest)
         update()
     assert np.median(batch.named["belief"][0]) > 0.99
+
+
+def test_a_scenario_shows_the_belief_among_its_observers_in_info():
+    task = gym.make("hitl/CooperativeGame-v0", level=0).unwrapped.scenario
+    belief = task.human.belief(task.plant, noise=0.1)
+    env = hg.SharedControlEnv(replace(task, observers=(*task.observers, belief), info=("belief",)))
+    env.reset(seed=0, options={"state": [-0.5, -1.0]})
+    assert [env.step([0.0])[-1] for _ in range(10)][-1]["belief"][0] > 0.99
 
 
 def test_the_papers_ladder_is_its_quadratic_critics():

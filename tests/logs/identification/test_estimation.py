@@ -116,6 +116,16 @@ def test_logs_are_checked_against_the_delay_of_their_plant():
             hg.read_logs(frame, plant.replace(delay=wrong))
 
 
+def test_rough_matrices_take_their_residuals_in_the_logs_as_disturbances():
+    logs = hg.paper_logs(5)
+    rough = logs.plant.replace(B_human=1.1 * logs.plant.B_human)
+    widened = rough.with_residual(*hg.read_logs(logs, rough).residual_limits())
+    missed = -0.1 * logs.inputs[logs.rows_after > 0] @ logs.plant.B_human.T
+    assert widened.disturbances == ["residual_x1", "residual_x2"]
+    np.testing.assert_allclose(widened.disturbance_limits.low, missed.min(axis=0))
+    np.testing.assert_allclose(widened.disturbance_limits.high, missed.max(axis=0))
+
+
 @pytest.mark.parametrize("law", ["normal", "exponential"])
 def test_few_new_groups_pass_the_bound_that_the_logged_ones_give(law, rng):
     peaks = getattr(rng, law)(size=(25, 20_000, 20)).max(axis=-1)

@@ -86,8 +86,7 @@ class Agent(metaclass=Finishing):
 
     @staticmethod
     def own(name: str, code: Any) -> str | None:
-        """The placeholder that the settings hold for a function, which `load` must be given again.
-        """
+        """The settings' placeholder for a function, which `load` must be given again."""
         if isinstance(code, str) and code == _NOT_SAVED:
             raise ValueError(
                 f"this agent was made with a {name} of yours, and a file holds no code; give it "

@@ -21,7 +21,7 @@ from hitl_gym.plants.command import Command, bind_command
 from hitl_gym.plants.step import bind_motion
 from hitl_gym.support.checks import Array, as_choice, as_points
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import Stage, in_order, kernel, stage
+from hitl_gym.support.kernels import Stage, in_order, kernel, parts_of, stage
 from hitl_gym.support.noise import SLOTS, random_bits, uniform
 
 _KEYS = 1 << 64
@@ -99,7 +99,7 @@ class Simulation:
         else:
             stages += (*context, *scoring, *prepare)
         self.step = in_order(*stages, self._observe)
-        self.stages = self.step.args[0]  # type: ignore[attr-defined]  # for a caller to loop over
+        self.stages = parts_of(self.step)  # for a caller to loop over
 
     def _bind_actions(self, machine_choice: Array) -> Stage:
         asked = self.batch.human_choice if self.action_scale.residual else None

@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from hitl_gym.envs.base import RENDER_MODES, SimulationEnv, checked_options
 from hitl_gym.envs.scenario import Scenario, build_scenario
+from hitl_gym.support.chain import chained
 from hitl_gym.support.checks import Array, load_into
 
 
@@ -55,11 +56,8 @@ class SharedControlEnv(SimulationEnv, gymnasium.Env[Array, Array]):
         self._settle(scenario)
 
     def _take_views(self) -> None:
-        self._batch, self._stages = self.simulation.batch, self.simulation.stages
-        if self.plant.equations and self.plant.linear is None:  # which has loaded the compiler
-            from hitl_gym.plants.jit.chain import chained
-
-            self._stages = chained(self._stages)
+        batch, self._stages = self.simulation.batch, chained(self.simulation.stages)
+        self._reward, self._terminated, self._cost = batch.reward, batch.terminated, batch.cost
         self._action, self._inputs = self.simulation.actions[0], self.plant.machine_inputs
         self._shape, self._observation = self._action.shape, self.simulation.observations[0]
         self._columns = [(name, rows[:, 0]) for name, rows in self._shown.items()]
@@ -91,14 +89,13 @@ class SharedControlEnv(SimulationEnv, gymnasium.Env[Array, Array]):
             load_into(self._action, action, "the action", self._inputs)
         for run in self._stages:
             run()
-        batch = self._batch
-        reward, terminated = batch.reward.item(), batch.terminated.item()
+        reward, terminated = self._reward.item(), self._terminated.item()
         return self._observation.copy(), reward, terminated, False, self._publish()
 
     def _publish(self) -> dict[str, Any]:
         if self.render_mode == "human":
             self._frames()
-        info: dict[str, Any] = {"cost": self._batch.cost.item()}
+        info: dict[str, Any] = {"cost": self._cost.item()}
         for name, column in self._columns:
             info[name] = column.copy()
         if self._success is not None:

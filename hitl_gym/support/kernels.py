@@ -6,7 +6,9 @@ whatever the size of the batch.
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numba
@@ -19,6 +21,7 @@ Stage = Callable[[], Any]
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 _ENTRY_POINTS: dict[Any, Any] = {}
+_JOIN: ContextVar[Any] = ContextVar("join", default=None)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -50,6 +53,11 @@ def stage(function: Any, *arguments: Any) -> Stage:
 
     Pass whole arrays, not views: a copied or unpickled view no longer shares its base's memory.
     """
+    bound = _bound(function, arguments)
+    return in_order(bound) if _JOIN.get() else bound
+
+
+def _bound(function: Any, arguments: tuple[Any, ...]) -> Stage:
     key = function, _kind(arguments)
     if key not in _ENTRY_POINTS:
         _ENTRY_POINTS[key] = function.compile(tuple(map(numba.typeof, arguments)))
@@ -69,11 +77,29 @@ def _kind(value: Any) -> Any:
 
 def in_order(*stages: Stage) -> Stage:
     """One stage that runs these in turn."""
-    flat: tuple[Stage, ...] = ()
-    for run in stages:
-        nested = isinstance(run, functools.partial) and run.func is _run_all
-        flat += run.args[0] if nested else (run,)  # type: ignore[attr-defined]
-    return flat[0] if len(flat) == 1 else functools.partial(_run_all, flat)
+    parts = tuple(part for run in stages for part in parts_of(run))
+    if join := _JOIN.get():
+        return join(parts)
+    if len(parts) == 1:
+        return parts[0]
+    joined: Any = functools.partial(_run_all, parts)
+    joined.parts = parts
+    return joined
+
+
+def parts_of(stage: Stage) -> tuple[Stage, ...]:
+    """The stages that `in_order` joined into this one, or else itself."""
+    return getattr(stage, "parts", (stage,))
+
+
+@contextmanager
+def joined_by(join: Callable[[tuple[Stage, ...]], Stage] | None) -> Iterator[None]:
+    """Meanwhile, `stage` and `in_order` give what `join` makes of their parts."""
+    token = _JOIN.set(join)
+    try:
+        yield
+    finally:
+        _JOIN.reset(token)
 
 
 def _run_all(stages: tuple[Stage, ...]) -> None:
@@ -82,4 +108,4 @@ def _run_all(stages: tuple[Stage, ...]) -> None:
 
 
 def _stage_by_name(module: str, name: str, arguments: tuple[Any, ...]) -> Stage:
-    return stage(getattr(importlib.import_module(module), name), *arguments)
+    return _bound(getattr(importlib.import_module(module), name), arguments)

@@ -67,7 +67,7 @@ def bind_exits(
         stages += [stage(_mark_jumps, Lines.of(safe_set, plant.periodic), step, outcome)]
     if strict:
         report: Any = partial(_report_nan, members, undefined)
-        report.trigger = stage(_trip, undefined)  # see jit/chain.py
+        report.trigger = stage(_trip, undefined)  # see support/chain.py
         stages += [report]
     return in_order(*stages)
 

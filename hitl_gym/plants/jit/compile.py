@@ -36,6 +36,7 @@ class Address(np.uint64):
     Kernels tell it from a linear plant's 0 by its being unsigned.
     """
 
+    interpreted: bool  # whether the functions run as Python
     _source: tuple[Any, ...]
     _code: Any
     _channels: dict[int, "Address"]  # what `with_one_channel` has made of it
@@ -113,6 +114,7 @@ def compile_rate(
     compiled = 0 if code is None else code.address
     record = np.array(Record(compiled_entry().address, compiled, id(python), *sizes[:4]), np.int64)
     address = Address(record.ctypes.data)
+    address.interpreted = code is None
     address._code, address._channels = (record, code, python), {}
     # Shipped dynamics are shared by plants of any parameters.
     tried_at = None if fingerprint else parameters

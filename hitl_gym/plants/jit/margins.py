@@ -61,6 +61,7 @@ class MarginAddress(np.uint64):
     """Where a set's table is in memory. It keeps that alive, and pickles as the set's members."""
 
     parts: int
+    interpreted: bool  # whether any member runs as Python
     _members: tuple[Any, ...]
     _held: Any
 
@@ -77,6 +78,7 @@ def compile_margin(members: tuple[Any, ...]) -> MarginAddress:
     table = np.append([_shipped(entry).address, len(rows)], rows).astype(np.int64)
     address = MarginAddress(table.ctypes.data)
     address.parts = sum(row.parts for row in rows)
+    address.interpreted = not all(row.compiled for row in rows)
     address._members, address._held = members, (table, held)
     return address
 

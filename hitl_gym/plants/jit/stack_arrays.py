@@ -33,6 +33,7 @@ def _type_scratch(context: Any) -> Any:
 def _lower_scratch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     size, integer = signature.args[0].literal_value, context.get_value_type(types.intp)
     data = cgutils.alloca_once(builder, context.get_value_type(types.float64), max(size, 1))
+    data.align = 64  # a cache line, which is the widest vector
     array = context.make_array(signature.return_type)(context, builder)
     context.populate_array(
         array, data=data, shape=[integer(size)], strides=[integer(8)], itemsize=8, meminfo=None

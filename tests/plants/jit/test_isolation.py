@@ -37,7 +37,7 @@ assert numba.jit(**elementary.clamp.targetoptions)(lambda x: 2 * x)(3.0) == 6
 
 
 @pytest.mark.parametrize("program", [LINEAR, WITHOUT_OPTION], ids=["jit", "options"])
-def test_the_linear_environment_needs_no_private_part_of_numba(program):
+def test_the_linear_environment_needs_neither_our_passes_nor_numbas_private_options(program):
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 
-from hitl_gym.plants.jit.chain import chained
+from hitl_gym.support.chain import chained
 from hitl_gym.support.kernels import stage
 
 

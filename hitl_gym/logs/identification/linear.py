@@ -260,8 +260,7 @@ def _share_of_motion(logs: Logs) -> Array:
 def _region(steps: Steps, gains: Array, disturbances: Box) -> Box:
     """The values of the columns at which the residuals' bounds have to hold.
 
-    Inputs span their limits. Commands that are k times as large as in the logs take the states k
-    times as far, if they can get there within `_HORIZON` steps.
+    Inputs span their limits, and the states go as far as those take them in `_HORIZON` steps.
     """
     plant, part = steps.logs.plant, steps.commands
     logged = Box(*np.array([(column.min(), column.max()) for column in steps.columns]).T)
@@ -278,7 +277,6 @@ def _region(steps: Steps, gains: Array, disturbances: Box) -> Box:
     push, reach = gains[:, part] * strength, np.zeros(steps.n)
     for _ in range(_HORIZON):
         push, reach = gains[:, : steps.n] @ push, reach + np.abs(push).sum(axis=1)
-    scaled = logged.half_widths[: steps.n] * (strength / logged.half_widths[part]).max()
-    far = np.maximum(np.minimum(scaled, reach), _FURTHER * logged.half_widths[: steps.n])
+    far = np.maximum(reach, _FURTHER * logged.half_widths[: steps.n])
     ends[:, : steps.n] = plant.state_limits.clip(logged.center[: steps.n] + sides * far)
     return Box(np.minimum(ends[0], logged.low), np.maximum(ends[1], logged.high))

@@ -11,6 +11,7 @@ from hitl_gym.logs.identification.gains import with_own_gains
 from hitl_gym.logs.identification.held_out import HeldOut, relative_errors
 from hitl_gym.logs.identification.instruments import CLEAR
 from hitl_gym.logs.identification.library import Library, nonlinear_gain, short_list, weak_misfit
+from hitl_gym.logs.identification.linkage import linkage_terms
 from hitl_gym.logs.identification.noise import Noise, slopes_of
 from hitl_gym.logs.identification.prediction_error import Linearised, linearised, refined
 from hitl_gym.logs.identification.residual_bounds import sensor_bounds, with_bounds
@@ -115,6 +116,13 @@ def _fitted(
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         equations, offered, delay, rivals = _at_best_delay(windows, library, delays)
         found.append(judged(equations, delay, rivals))
+        for terms in linkage_terms(equations, windows.steps.commands):
+            with suppress(np.linalg.LinAlgError):
+                whole = refined(windows.delayed(delay), equations, terms)
+                rival = judged(
+                    refined(windows.delayed(delay), whole, terms, library), delay, rivals
+                )
+                found[0] = rival if rival.beats(found[0]) else found[0]
         start = replace(equations, continuous=False)
         equations = refined(windows.delayed(delay), start, offered, library)
         found.append(judged(equations, delay, rivals))

@@ -41,6 +41,14 @@ def add_env_arguments(parser: argparse.ArgumentParser, default: str | None = Non
         metavar="STATE=LOW:HIGH",
         help="bounds on states, such as gap=2: v=0:30",
     )
+    group.add_argument("--map", type=Path, metavar="YAML", help="obstacles, as ROS saves a map")
+    group.add_argument(
+        "--map-states",
+        nargs=2,
+        metavar=("X", "Y"),
+        help="the position on it; default: that of the plant's pose, else x y",
+    )
+    group.add_argument("--radius", type=float, help="of a disc that holds the robot on the map")
     group.add_argument(
         "--env-args",
         type=name_and_value,
@@ -62,7 +70,11 @@ def make_env(arguments: argparse.Namespace, human: Any = None) -> Any:
     if name is None:
         raise ValueError("name an environment, such as hitl/Reachability-v0, or give --plant")
     own = {"--plant": arguments.plant, "--human": human or arguments.human}
-    own["--safe-set"] = arguments.safe_set
+    own["--safe-set or --map"] = arguments.safe_set or arguments.map
+    if bool(arguments.map) != (arguments.radius is not None) or (
+        arguments.map_states and not arguments.map
+    ):
+        raise ValueError("a map needs both --map and --radius, which is 0 for a point")
     if name == OWN_ENVIRONMENT and not all(own.values()):
         missing = [option for option, value in own.items() if not value]
         raise ValueError(f"{OWN_ENVIRONMENT} needs {' and '.join(missing)}")
@@ -74,10 +86,24 @@ def make_env(arguments: argparse.Namespace, human: Any = None) -> Any:
     for judge in ("violation", "success"):
         if word := getattr(arguments, judge):
             given[judge] = imported(word, f"--{judge}", "function")
-    if arguments.safe_set:
+    if arguments.safe_set or arguments.map:
         plant = given.get("plant") or make_by_id(name, given).unwrapped.plant
-        given["safe_set"] = limits_of(arguments.safe_set, plant.states, "--safe-set", "states")
+        given["safe_set"] = _safe_set(arguments, plant)
     return make_by_id(name, given)
+
+
+def _safe_set(arguments: argparse.Namespace, plant: Any) -> Any:
+    from hitl_gym.geometry.box import Box
+    from hitl_gym.geometry.occupancy_map import OccupancyMap
+
+    box = Box(*limits_of(arguments.safe_set or [], plant.states, "--safe-set", "states"))
+    if not arguments.map:
+        return box
+    states = arguments.map_states or plant.pose[:2] or ["x", "y"]
+    if not set(states) <= set(plant.states):
+        raise ValueError(f"give --map-states, the two of {plant.states} that are the position")
+    room = OccupancyMap.from_ros(arguments.map, states, arguments.radius)
+    return room & box if arguments.safe_set else room
 
 
 def human_named(word: str) -> Any:

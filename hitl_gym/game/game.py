@@ -48,7 +48,10 @@ class Game(Immutable):
         if not isinstance(plant, Plant):
             raise ValueError(f"plant must be a Plant, such as a LinearPlant; got {plant!r:.60}")
         self.plant = plant.require(
-            "affine", "a game", "use LQR, MPC or PPO, or in a subclass that is, set affine = True"
+            "affine",
+            "a game",
+            "use LQR, MPC or PPO. If it is affine, write it as a ControlAffinePlant, or in a "
+            "subclass set affine = True",
         )
         self.discrete = plant.linear is not None or not plant.continuous
         self.motion = Dynamics(plant)

@@ -530,7 +530,7 @@ def as_state_error(value: Any, plant: Plant, what: str) -> Array:
     if value is None or isinstance(value, Real):
         value = [value or 0.0] * len(rows)
     labelled = hasattr(value, "keys")
-    given = as_array(by_name(value, plant.measured, what), what, (None,))
+    given = as_array(value, what, (None,), names=plant.measured)
     if len(given) not in (len(rows), len(errors)):
         raise ValueError(
             f"{what} must have a number for each measured state, {plant.measured}; got {len(given)}"

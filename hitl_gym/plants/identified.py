@@ -36,7 +36,7 @@ class IdentifiedPlant(CompiledPlant):
             raise ValueError("the equations are not those of these states, inputs and residuals")
         law = as_function(dynamics, self.sizes, self.own_channels, self.dt)
         self._compile((Portable(law),), None)
-        self.affine = is_affine(self)
+        self.affine = is_affine(self, law, 3)
 
     def replace(self, **changes: Any) -> "IdentifiedPlant":
         """A copy with other limits, another delay or a backup."""

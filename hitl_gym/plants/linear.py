@@ -20,7 +20,7 @@ from hitl_gym.plants.fit import Fit
 from hitl_gym.plants.integrator import PlantModel
 from hitl_gym.plants.outputs import in_outputs
 from hitl_gym.plants.sampling import are_samples, knock_on, rates_behind, sampled
-from hitl_gym.support.checks import Array, as_array, as_positive, by_name, frozen
+from hitl_gym.support.checks import Array, as_array, as_positive, frozen
 from hitl_gym.support.files import PathLike, existing_file, replacing
 from hitl_gym.support.labels import Labels, unlabel
 
@@ -185,8 +185,8 @@ class LinearPlant(Plant):
         Each state with low < high gets a disturbance `residual_<state>`, in place of any earlier
         one, so worst-case sets and filters allow for it.
         """
-        lows = as_array(by_name(low, self.states, "low"), "low", (self.n_states,))
-        highs = as_array(by_name(high, self.states, "high"), "high", (self.n_states,))
+        lows = as_array(low, "low", (self.n_states,), names=self.states)
+        highs = as_array(high, "high", (self.n_states,), names=self.states)
         kept, added = ~self.residual_columns, lows != highs
         return self.replace(
             B_disturbance=np.hstack([self.B_disturbance[:, kept], np.eye(len(lows))[:, added]]),

@@ -13,7 +13,7 @@ from hitl_gym.geometry.box import Box, Limits
 from hitl_gym.plants.base import Names, Plant, check_result
 from hitl_gym.plants.exits.nonlinear import NonlinearPath
 from hitl_gym.plants.integrator import at_points
-from hitl_gym.plants.probing import is_affine
+from hitl_gym.plants.probing import is_affine, warn_if_swapped
 from hitl_gym.plants.stiffness import ACCURATE, STABLE, default_substeps
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_SUBSTEPS
@@ -65,8 +65,8 @@ class NonlinearPlant(CompiledPlant):
     The function takes one state and one vector of inputs, and the disturbances third if the plant
     has any. u is the sum of the human's input and the machine's, or the one command under
     `sharing="residual"`. By default the machine can cancel any input of the human's: its limits are
-    ± the larger of the human's two. `affine` is found by trying the function at 2,048 states. For
-    the other arguments see `Plant`.
+    ± the larger of the human's two. It is `affine` if every branch of the function only adds and
+    scales the inputs. For the other arguments see `Plant`.
 
     The function is compiled, with the values that its globals and closure have when the plant is
     made. The result is compared with Python's at 256 states, from 0 to 1e7 in size. If they differ,
@@ -131,4 +131,5 @@ class NonlinearPlant(CompiledPlant):
         call = f"{name}(x, u, d)" if self.n_disturbances else f"{name}(x, u)"
         check_result(law.function, call, sizes)
         self._compile((law,), substeps, summed=len(sizes))
-        self.affine = is_affine(self)
+        self.affine = is_affine(self, law.function, len(sizes) - 1)
+        warn_if_swapped(self)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +15,20 @@ from hitl_gym.support.checks import Array
 if TYPE_CHECKING:
     from hitl_gym.plants.base import Plant
 
-_FEW, _MANY = 64, 2048
+_FEW, _MANY = 64, 256
+_NUDGE = 1e-6
 _ALIKE = 1e-5  # of a state's motion, so that π may be written as 3.1415927
 
 
-def is_affine(plant: Plant) -> bool:
-    """Whether the equations are linear between pairs of inputs, of every size, at many states."""
+def is_affine(plant: Plant, function: Any, inputs: int) -> bool:
+    """Whether its `function` of the state and so many vectors of `inputs` is affine in those.
+
+    It must be written so, and be linear between pairs of inputs, of every size, at many states.
+    """
+    from hitl_gym.plants.jit.affinity import is_written_affine
+
+    if not is_written_affine(function, [0, *[1] * inputs]):
+        return False
     rng = np.random.default_rng(0)
     x, *within = _points(plant, _MANY)
     # Half of the inputs pass their limits, as a sum of two may, or a game's.
@@ -40,6 +49,32 @@ def is_affine(plant: Plant) -> bool:
     size = np.abs(first) + np.abs(last)
     allowed = 1e-10 * size + 1e-14 * size.max(axis=1, keepdims=True)
     return bool((np.abs(first + share * (last - first) - middle) <= allowed).all())
+
+
+def warn_if_swapped(plant: Plant) -> None:
+    """Point out a rate that moves as a next state does, or the reverse. A few plants truly do."""
+    x, human, *others = _points(plant, _FEW, 1.0)
+    nudges, n = _NUDGE * np.eye(plant.n_states + plant.n_human), plant.n_states
+    here = _equations(plant, [x, human, *others])
+    rises = [_equations(plant, [x + k[:n], human + k[n:], *others]) - here for k in nudges]
+    slopes = np.median(np.nan_to_num(rises), axis=1) / _NUDGE
+    own = slopes.diagonal()
+    if (
+        plant.continuous
+        and (np.abs(own - 0.9) < 0.2).all()
+        and (n > 1 or np.abs(slopes[n:]).max() < 0.5)
+    ):
+        warnings.warn(
+            "each state's rate is about the state itself, so all of them run away; if the function "
+            "gives the next state, pass it as step=",
+            stacklevel=4,
+        )
+    if not plant.continuous and (own <= 0).all() and slopes[:n].any():
+        warnings.warn(
+            "no state carries over from one step to the next; if the function gives the rates of "
+            "change, pass it as rate=",
+            stacklevel=4,
+        )
 
 
 def check_angles(plant: Plant) -> None:

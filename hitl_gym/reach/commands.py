@@ -8,7 +8,7 @@ from hitl_gym.support.checks import Array, as_array, as_past, by_name
 
 
 def as_state(x: ArrayLike, plant: Plant) -> Array:
-    return as_array(by_name(x, plant.states, "x"), "x", (plant.n_states,))
+    return as_array(x, "x", (plant.n_states,), names=plant.states)
 
 
 def latest(rows: Array, count: int) -> Array:

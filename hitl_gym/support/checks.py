@@ -16,11 +16,14 @@ def as_array(
     shape: Sequence[int | None] | None = None,
     *,
     finite: bool | None = True,
+    names: Sequence[str] | None = None,
 ) -> Array:
     """A fresh C-ordered float64 copy of `value`. `None` in `shape` stands for any length.
 
-    `finite=False` admits infinity, and `finite=None` NaN as well.
+    `finite=False` admits infinity, and `finite=None` NaN as well. With the `names` of the last
+    axis, a labelled value is read by its labels.
     """
+    value = value if names is None else by_name(value, names, name)
     try:
         array = np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError):
@@ -32,7 +35,7 @@ def as_array(
         or any(wanted not in (None, got) for wanted, got in zip(shape, array.shape, strict=True))
     ):
         wanted_shape = str(tuple(shape)).replace("None", "any")
-        raise ValueError(f"{name} must have shape {wanted_shape}; got {array.shape}")
+        raise ValueError(f"{name} must have shape {wanted_shape}{_of(names)}; got {array.shape}")
     # Counting is several times quicker than `all` and `any` on small arrays.
     if finite is not None and np.count_nonzero(~np.isfinite(array) if finite else np.isnan(array)):
         raise ValueError(
@@ -78,11 +81,17 @@ def as_points(
 
     With the coordinates' `names`, a labelled value is read by its labels.
     """
-    array = as_array(value if names is None else by_name(value, names, name), name, finite=finite)
+    array = as_array(value, name, finite=finite, names=names)
     array = array if array.ndim else array[None]
     if array.shape[-1] != size:
-        raise ValueError(f"{name} must have shape ({size},) or (..., {size}); got {array.shape}")
+        raise ValueError(
+            f"{name} must have shape ({size},) or (..., {size}){_of(names)}; got {array.shape}"
+        )
     return array
+
+
+def _of(names: Sequence[str] | None) -> str:
+    return f", for {', '.join(names)}" if names else ""
 
 
 def as_past(rows: ArrayLike | None, names: Sequence[str], what: str, size: int = 0) -> Array:
@@ -108,7 +117,9 @@ def load_into(buffer: Array, value: Any, name: str, names: Sequence[str] | None 
         except (TypeError, ValueError):
             raise ValueError(f"{name} must be numbers; got {value!r:.60}") from None
         if given.squeeze().shape != buffer.squeeze().shape:
-            raise ValueError(f"{name} must have shape {buffer.shape}; got {given.shape}")
+            raise ValueError(
+                f"{name} must have shape {buffer.shape}{_of(names)}; got {given.shape}"
+            )
         value = given.reshape(buffer.shape)
     buffer[...] = value
 

@@ -69,12 +69,36 @@ def test_failed_cells_are_listed_beside_the_table_and_set_the_exit_status(capsys
         (["--env-args", "speed=2"], "no argument 'speed'"),
         (["Pendulum-v1"], "is not a hitl-gym environment, so give it a human"),
         (["hitl/LaneKeeping-v0", "--filters", "risk=0.1"], "give the environment a fitted human"),
+        (["--map", "map.yaml"], "both --map and --radius"),
+        (["--map", "map.yaml", "--radius", "0"], "give --map-states"),
         (["--seeds", "0"], "seeds must be"),
     ],
 )
 def test_bad_input_gets_one_message_and_writes_nothing(run_failing, words, message):
     assert message in run_failing("evaluate", *words)
     assert list(Path().iterdir()) == []
+
+
+def test_a_map_is_joined_to_the_bounds(run_json, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("map.pgm").write_bytes(b"P5 6 2 255 " + 2 * bytes([254, 254, 254, 254, 0, 254]))
+    Path("map.yaml").write_text("{image: map.pgm, resolution: 1.0, origin: [-2, -1, 0]}")
+    hg.LinearPlant([[1, 0], [0, 1]], [0.5, 0], states=["x", "y"]).save("plant.json")
+    Path("walker.py").write_text("def walk(x):\n    return [1.0]\n")
+    words = [
+        "--plant",
+        "plant.json",
+        "--human",
+        "walker:walk",
+        "--map",
+        "map.yaml",
+        "--radius",
+        0.4,
+    ]
+    words += ["--env-args", "start=[0,0]", "max_episode_steps=4", "--agents", "human-alone"]
+    for more, outside in (([], 1), (["--safe-set", "x=:1.2"], 2)):
+        row = run_json("evaluate", *words, *more, *SMALL, "--probes", 0)["rows"][0]
+        assert row["violating_steps"] == outside
 
 
 def test_the_script_writes_a_table_and_a_report(monkeypatch):

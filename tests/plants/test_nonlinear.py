@@ -75,9 +75,13 @@ def test_simulate_delays_commands_but_not_disturbances():
         (lambda x, u: min(u, 5.0), False),
         (lambda x, u: u * (abs(u) > 0.01), False),
         (lambda x, u: u * abs(u) if x > 20 else u, False),
+        (lambda x, u: u * u if 0.5 < x < 0.500001 else u, False),
+        (lambda x, u: u + np.exp(-1e12 * (x - 0.3) ** 2) * np.sin(u), False),
+        (lambda x, u: 0.0 if abs(u - 0.3) < 1e-9 else u, False),
+        (lambda x, u: u / (2 + math.cos(x)) if x > 0.5 else -(2 * u - x), True),
     ],
 )
-def test_probing_tells_whether_the_equations_are_affine(effect, affine):
+def test_a_plant_tells_whether_the_equations_are_affine(effect, affine):
     held = {"effect": effect}  # which keeps it from compiling, to save time
     plant = hg.NonlinearPlant(
         step=lambda x, u: [held["effect"](x[0], u[0])],
@@ -136,3 +140,13 @@ def test_a_car_that_brakes_at_rest_stays_where_it_is():
     stop = ([-np.inf, 0], np.inf)
     car = hg.NonlinearPlant(lambda x, u: (x[1], u[0]), 2, 1, 0.1, state_limits=stop, substeps=2)
     assert not car.simulate([0, 0], np.full(10, -3.0)).any()
+
+
+@pytest.mark.filterwarnings("ignore:.*as Python")
+def test_a_rate_and_a_step_that_are_swapped_are_pointed_out(car):
+    held = {"rate": bicycle, "step": lambda x, u: x + 0.05 * np.array(bicycle(x, u))}
+    for kind, other in (("rate", "step"), ("step", "rate")):
+        with pytest.warns(UserWarning, match=f"pass it as {kind}="):
+            hg.NonlinearPlant(**{other: lambda x, u, kind=kind: held[kind](x, u)}, **CAR)
+    with pytest.raises(ValueError, match=r"\(3,\).* for x, y, heading; got \(2,\)"):
+        car.step([0.0, 0.0])

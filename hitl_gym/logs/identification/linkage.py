@@ -1,4 +1,4 @@
-"""The terms of a linkage, such as an arm of two links or a pole on a cart.
+"""The terms of a linkage, such as an arm of two links.
 
 Its accelerations are M⁻¹(Bu − Cq̇ − Dq̇ − g), where the inertia M depends on the cosine of one joint.
 A cubic in that cosine stands for the inverse. That takes many terms which are small on their own,

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,3 +51,9 @@ def test_worst_case_sets_allow_for_the_errors():
         plant.with_errors(state_error=0.1, gain_error=0.2), [0.0], 2, machine=[2]
     )
     assert box[1].support([1.0]) == pytest.approx(0.1 + 2 * 1.2 * 3)
+
+
+@pytest.mark.parametrize("seed", [20, 59])
+def test_logs_of_small_quick_inputs_give_bounds_that_hold_under_full_ones(seed):
+    script = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "check_identification.py"))
+    assert script["outcome"](script["random_study"](seed, False), seed, False)[0] == "held"

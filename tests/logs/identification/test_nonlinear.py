@@ -216,3 +216,14 @@ def test_a_tracking_error_alone_gives_no_nonlinear_plant(seed):
 def test_a_targets_period_is_not_taken_for_a_dead_time(rng):
     with pytest.raises(ValueError, match=r"dead time.* not logged moves 'e'"):
         hg.identify_plant(tracking_errors(lambda wish: wish, 1, rng), ["e"], ["u"], 0.1)
+
+
+def test_an_arm_is_predicted_about_as_well_as_by_its_true_equations(found):
+    system = SYSTEMS["arm"]
+    equations = found(system, system.logs(1, trials=15), **system.hints)[0]
+    rows = system.logs(8, trials=200, steps=21)[system.states + system.inputs].to_numpy()
+    states, inputs = np.split(rows.reshape(200, 21, -1).transpose(1, 2, 0), [4], axis=1)
+    ours = true = states[0]
+    for u in inputs[:-1]:
+        ours, true = equations.step(ours, u, system.dt), system.step(true, u)
+    assert np.linalg.norm(ours - states[-1]) < 1.2 * np.linalg.norm(true - states[-1])

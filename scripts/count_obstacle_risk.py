@@ -1,6 +1,8 @@
-"""Count how often a wandering chair meets an obstacle, beside the risk that a monitor stated.
+"""Count how often a chair meets an obstacle, beside the risk that a monitor stated.
 
 python scripts/count_obstacle_risk.py
+
+One person wanders among obstacles that they ignore. The driver of the wheelchair steers round them.
 """
 
 import math
@@ -23,10 +25,13 @@ def among_posts(x):
     return np.linalg.norm(POSTS - x[:2], axis=1) - 0.3
 
 
-def played(envs, seed):
-    """Each entry of `info`, (steps + 1, copies, ...)."""
+def played(envs, seed, steps=STEPS):
+    """Each entry of `info`, and whether the episode "ended", (steps + 1, copies, ...)."""
     idle = np.zeros(envs.action_space.shape)
-    infos = [envs.reset(seed=seed)[1], *(envs.step(idle)[4] for _ in range(STEPS))]
+    infos = [envs.reset(seed=seed)[1] | {"ended": np.zeros(envs.num_envs, bool)}]
+    for _ in range(steps):
+        *_, terminated, truncated, info = envs.step(idle)
+        infos.append(info | {"ended": terminated | truncated})
     return {key: np.array([info[key] for info in infos]) for key in infos[0]}
 
 
@@ -39,6 +44,22 @@ def logs_of(task, trials=200):
     plant, labels = task["plant"], np.arange(trials)
     t, bounds = np.tile(plant.dt * np.arange(STEPS), trials), STEPS * np.arange(trials + 1)
     return hg.Logs(plant, t, states, inputs, 0 * inputs, inputs[:, :0], bounds, labels, labels)
+
+
+def count(name, envs, predictor, steps):
+    seen = played(hg.ReachabilityMonitor(envs, HORIZON, predictor=predictor), 1000, steps)
+    stated = seen["risk"][:-HORIZON]
+    met, running = np.zeros(stated.shape, bool), ~seen["ended"][:-HORIZON]
+    bins = np.where(running & (seen["cost"][:-HORIZON] == 0), np.digitize(stated, EDGES), 0)
+    for k in range(1, HORIZON + 1):
+        met |= running & (seen["cost"][k:][: len(met)] > 0)
+        running = running & ~seen["ended"][k:][: len(met)]
+    for k in np.unique(bins[bins > 0]):
+        print(
+            f"| {name} | {EDGES[k - 1]:g} to {min(EDGES[k], 1):g} "
+            f"| {stated[bins == k].mean():.2%} | {met[bins == k].mean():.2%} "
+            f"| {(bins == k).sum():,} |"
+        )
 
 
 def main():
@@ -55,16 +76,10 @@ def main():
     print("| obstacles | stated risk | its mean | counted | moments |\n" + "| --- " * 5 + "|")
     for name, safe_set in sets.items():
         envs = gym.make_vec(ID, COPIES, safe_set=safe_set, **task)
-        seen = played(hg.ReachabilityMonitor(envs, HORIZON, predictor=predictor), 1000)
-        ahead = np.lib.stride_tricks.sliding_window_view(seen["cost"][1:] > 0, HORIZON, axis=0)
-        met, stated = ahead.any(axis=2), seen["risk"][: len(ahead)]
-        bins = np.where(seen["cost"][: len(ahead)] > 0, 0, np.digitize(stated, EDGES))
-        for k in np.unique(bins[bins > 0]):
-            print(
-                f"| {name} | {EDGES[k - 1]:g} to {min(EDGES[k], 1):g} "
-                f"| {stated[bins == k].mean():.2%} | {met[bins == k].mean():.2%} "
-                f"| {(bins == k).sum():,} |"
-            )
+        count(name, envs, predictor, STEPS)
+    chair = "hitl/Wheelchair-v0"
+    predictor = hg.fit_predictor(hg.record(gym.make(chair), episodes=20), horizon=HORIZON)
+    count("the wheelchair's flat", gym.make_vec(chair, 200), predictor, 300)
 
 
 if __name__ == "__main__":

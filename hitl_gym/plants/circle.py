@@ -76,7 +76,7 @@ def centres(safe_set: SafeSet, plant: Plant) -> Array:
     found[free] = 0.0
     if safe_set.convex or not len(free):
         return found
-    rng, margin = np.random.default_rng(0), Margin.of(safe_set)
+    rng, margin = np.random.default_rng(0), Margin.of(safe_set, waits=False)
     states = safe_set.bounding_box().scatter(_PROBES)
     states[:, free] = rng.uniform(-math.pi, math.pi, (_PROBES, len(free)))
     for k in free:

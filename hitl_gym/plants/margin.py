@@ -32,15 +32,15 @@ class Margin(NamedTuple):
     inset: float = 0.0
 
     @classmethod
-    def of(cls, safe_set: SafeSet) -> "Margin":
-        """For a set from `as_safe_set`."""
+    def of(cls, safe_set: SafeSet, waits: bool = True) -> "Margin":
+        """For a set from `as_safe_set`. Unless it `waits`, new code runs as Python."""
         faces, curved = split(safe_set)
         margin = cls.of_faces(faces, as_compared=True)
         if not curved:
             return margin
         from hitl_gym.plants.jit.margins import compile_margin
 
-        return cls(margin.terms, compile_margin(curved))
+        return cls(margin.terms, compile_margin(curved, waits))
 
     @classmethod
     def of_faces(cls, faces: Faces, inset: float = 0.0, as_compared: bool = False) -> "Margin":

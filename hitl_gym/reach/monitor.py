@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Limits
+from hitl_gym.geometry.level_set import LevelSet
 from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.plants.base import SHARINGS, Plant
 from hitl_gym.plants.batch import Batch
@@ -69,6 +70,7 @@ class Monitor(Immutable):
         self._command = in_order(*bind_command(batch, machine).stages)
         self.reset()
         self(np.zeros(plant.n_states))  # so that the first real call finds the code in memory
+        self.tube().risk(LevelSet(np.sum))
         self.reset()
 
     def reset(self) -> None:

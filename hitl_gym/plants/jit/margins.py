@@ -62,6 +62,7 @@ class MarginAddress(np.uint64):
 
     parts: int
     interpreted: bool  # whether any member runs as Python
+    rows: tuple[_Member, ...]  # equal only for sets that share their code and data
     _members: tuple[Any, ...]
     _held: Any
 
@@ -72,13 +73,13 @@ class MarginAddress(np.uint64):
         return compile_margin, (self._members,)
 
 
-def compile_margin(members: tuple[Any, ...]) -> MarginAddress:
-    """For the members of a set that are not convex."""
-    rows, held = zip(*map(_row_of, members), strict=True)
+def compile_margin(members: tuple[Any, ...], waits: bool = True) -> MarginAddress:
+    """For the members of a set that are not convex. Unless it `waits`, new code runs as Python."""
+    rows, held = zip(*(_row_of(member, waits) for member in members), strict=True)
     table = np.append([_shipped(entry).address, len(rows)], rows).astype(np.int64)
     address = MarginAddress(table.ctypes.data)
-    address.parts = sum(row.parts for row in rows)
     address.interpreted = not all(row.compiled for row in rows)
+    address.parts, address.rows = sum(row.parts for row in rows), rows
     address._members, address._held = members, (table, held)
     return address
 
@@ -107,13 +108,13 @@ def _shipped(function: Any) -> Any:
 
 
 @functools.singledispatch
-def _row_of(member: Any) -> tuple[_Member, Any]:
+def _row_of(member: Any, waits: bool) -> tuple[_Member, Any]:
     """A member's row, and whatever must stay alive for it."""
     raise NotImplementedError(f"{member!r} has no compiled margin")
 
 
 @_row_of.register
-def _row_of_map(member: OccupancyMap) -> tuple[_Member, Any]:
+def _row_of_map(member: OccupancyMap, waits: bool) -> tuple[_Member, Any]:
     placement, field = member.tables
     arrays = (np.array([*placement, *field.runs.shape[:2], *member.columns], float), *field)
     return _Member(1, _shipped(_map).address, 0, *(a.ctypes.data for a in arrays)), arrays
@@ -145,7 +146,7 @@ def _map(
 
 
 @_row_of.register
-def _row_of_function(member: LevelSet) -> tuple[_Member, Any]:
+def _row_of_function(member: LevelSet, waits: bool) -> tuple[_Member, Any]:
     """It is compiled again only if its code, or a value that it reads, is new."""
     margin: Any = member.function.function
     sizes = (len(member.names or ()), member.parts)
@@ -156,6 +157,9 @@ def _row_of_function(member: LevelSet) -> tuple[_Member, Any]:
     except (AttributeError, TypeError, pickle.PicklingError):  # it holds a device
         key = sizes, member.function
     if key not in _COMPILED:
+        if not waits:
+            python = functools.partial(_as_python, member, sizes[0])
+            return _Member(member.parts, 0, id(python)), python
         _COMPILED[key] = _compile(member, *sizes)
     return _COMPILED[key]
 
@@ -212,21 +216,22 @@ def _as_python(member: LevelSet, n: int, *arguments: Any) -> bool:
     """`_function`, for a margin that does not compile or has raised an error."""
     first, x, out, stride, count, step, weight, inset = arguments[3:]
     x, out = (ctypes.cast(address, ctypes.POINTER(ctypes.c_double)) for address in (x, out))
-    for i in range(count):
-        state = np.array(x[i : i + n * stride : stride])
-        try:
-            with np.errstate(all="ignore"):
-                values = numbers_of(member.margin(state) if np.isfinite(state).all() else math.nan)
-        except Exception as error:
-            raise ValueError(
-                f"at the state {state.tolist()}, which was reached, the safe set's margin raised "
-                f"{error!r}; define it for every state"
-            ) from error
-        if step == 0 or len(values) != member.parts:
-            values = np.full(member.parts if step else 1, least_of(values))
-        for part, value in enumerate(values):
-            k = first + part * step + i
-            out[k] = lower.py_func(out[k], weight * value - inset)
+    states = np.array([x[r * stride : r * stride + count] for r in range(n)]).T
+    found = np.full((member.parts if step else 1, count), math.nan)
+    with np.errstate(all="ignore"):
+        for i in np.flatnonzero(np.isfinite(states).all(axis=1)).tolist():
+            try:
+                values = numbers_of(member.margin(states[i]))
+            except Exception as error:
+                raise ValueError(
+                    f"at the state {states[i].tolist()}, which was reached, the safe set's margin "
+                    f"raised {error!r}; define it for every state"
+                ) from error
+            found[:, i] = values if len(values) == len(found) else least_of(values)
+        found = np.where(np.isnan(found := weight * found - inset), -math.inf, found)
+    for part, values in enumerate(found):
+        row = np.ctypeslib.as_array(out, (first + part * step + count,))[first + part * step :]
+        np.minimum(row, values, out=row)
     return True
 
 

@@ -8,7 +8,14 @@ import numpy as np
 
 from hitl_gym.logs.trials import Logs
 from hitl_gym.plants.base import Plant
-from hitl_gym.reach.predictor.baseline import Queries, queries_at, spread_out
+from hitl_gym.reach.predictor.baseline import (
+    CONTEXT,
+    MACHINE,
+    TIME,
+    Queries,
+    queries_at,
+    spread_out,
+)
 from hitl_gym.reach.predictor.features import Features, whitened
 from hitl_gym.reach.predictor.forecaster import Forecaster
 from hitl_gym.reach.predictor.frame import to_world
@@ -39,6 +46,31 @@ class LogWindows(NamedTuple):
         pushes = np.concatenate([logs.acting[1][steps], others], axis=2)
         columns = whitened(features, queries_at(logs, rows, memory, 1, context))[0]
         return cls(columns, pushes, logs.states[rows])
+
+    def queries(self, forecaster: Forecaster) -> Queries:
+        """Their starts, with a past that gives the same columns, and with no machine."""
+        features, plant, count = forecaster.features, forecaster.plant, len(self.starts)
+        whitening, edges = features.matrix[:, : len(features.center)], features.edges
+        raw = np.linalg.solve(whitening.T, self.columns[:, 1:].T) + features.center[:, None]
+        blocks = raw[plant.n_states :][: (len(edges) - 1) * plant.n_human]
+        return Queries(
+            self.starts.T,
+            blocks.reshape(-1, plant.n_human, count).repeat(np.diff(edges), axis=0),
+            np.full(count, edges[-1], np.int64),
+            raw[features.bits == TIME],
+            raw[features.bits == CONTEXT],
+            np.zeros((1, plant.n_machine, count)),
+            np.zeros((0, plant.n_machine, count)),
+            np.full(count, MACHINE, np.int64),
+        )
+
+    def replayed(self, plant: Plant, steps: int) -> Array:
+        """Their paths with no machine, (1 + steps, n, windows)."""
+        path = [self.starts]
+        for pushes in self.pushes.swapaxes(0, 1)[:steps]:
+            human, residual = np.hsplit(pushes, [plant.n_human])
+            path.append(replay_step(plant, path[-1], human, residual=residual))
+        return np.array(path).mT
 
     def pushes_after(self, columns: Array, shown: Array) -> Array:
         """Each excerpt's pushes, moved by ridge regression to a moment with these `columns`."""

@@ -16,6 +16,7 @@ from hitl_gym.plants.circle import on_circle
 from hitl_gym.plants.command import pass_on
 from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.plants.slopes import Slopes
+from hitl_gym.reach.predictor.avoidance import Avoidance
 from hitl_gym.reach.predictor.baseline import MACHINE, Baseline, Queries, roll_out_held
 from hitl_gym.reach.predictor.bulges import bind_bulges
 from hitl_gym.reach.predictor.compatibility import input_sources
@@ -26,7 +27,7 @@ from hitl_gym.reach.predictor.frame import Frame, column_to_body, turn_mixtures
 from hitl_gym.reach.predictor.misfit import WARM_UP, MisfitTest, surprised
 from hitl_gym.reach.predictor.mixture_network import MixtureNetwork
 from hitl_gym.reach.predictor.novelty import Evidence, Usual, absorb, carry
-from hitl_gym.reach.predictor.obstacles import Fan, Obstacles, add_obstacles
+from hitl_gym.reach.predictor.obstacles import Fan, add_obstacles
 from hitl_gym.reach.predictor.risk import Slabs, TailCalibration, path_risks, risk_scratch
 from hitl_gym.reach.predictor.surrogate import bind_one_hot
 from hitl_gym.reach.predictor.widening import Doubts, widen, widening_scratch
@@ -66,6 +67,7 @@ class Watcher(NamedTuple):
     discrete: bool
     violations: MixtureNetwork | None
     tube_at: Callable[[Queries, Evidence, int, Status], Tube]
+    avoidance: Avoidance
 
 
 class _Reading(NamedTuple):
@@ -158,7 +160,8 @@ def bind_watch(batch: Batch, safe_set: SafeSet, watcher: Watcher) -> OnlineRisk:
     continuous = batch.plant.continuous
     bulges = np.zeros((2, len(slabs.low), horizon, size * continuous))
     stages += [bind_bulges(batch, whole, bulges)] if continuous else []
-    obstacles = None if safe_set.convex else Obstacles.of(safe_set, outputs)
+    obstacles = watcher.avoidance.obstacles(safe_set, np.arange(plant.n_states), horizon)
+    work = (hazards[0], Fan.of(plant.n_states, len(outputs), horizon))
     for first in range(0, size, slots):
         stages += [
             forecaster.errors.bind(feature_batch.signals, first, scratch.shapes),
@@ -171,12 +174,8 @@ def bind_watch(batch: Batch, safe_set: SafeSet, watcher: Watcher) -> OnlineRisk:
         stages += [
             stage(path_risks, tails, slabs, mixtures, held_path, bulges, first, hazards, risk)
         ]
-        if obstacles is not None:
-            given, work = (
-                (mixtures, held_path, batch.state),
-                (hazards[0], Fan.of(obstacles, horizon)),
-            )
-            stages += [stage(add_obstacles, tails, obstacles, *given, first, work, risk)]
+        given = (mixtures, held_path, batch.state, first, work, risk)
+        stages += [stage(add_obstacles, tails, each, *given) for each in obstacles]
     if (network := watcher.violations) is not None:
         odds, last = np.empty((size, 1, 1, 1)), network.basis[:, horizon - 1 : horizon].copy()
         stages += [network._replace(basis=last).bind(feature_batch.signals, 0, odds)]

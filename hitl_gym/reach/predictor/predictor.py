@@ -15,6 +15,7 @@ from hitl_gym.geometry.zonotope import Zonotope
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.reach.commands import as_past_machine, delayed, latest, machine_sequence
+from hitl_gym.reach.predictor.avoidance import Avoidance
 from hitl_gym.reach.predictor.baseline import Queries, query_at
 from hitl_gym.reach.predictor.closed_loop import LogWindows, Policy, policy_paths
 from hitl_gym.reach.predictor.compatibility import (
@@ -30,7 +31,7 @@ from hitl_gym.reach.predictor.frame import turn_mixtures
 from hitl_gym.reach.predictor.misfit import MisfitTest
 from hitl_gym.reach.predictor.mixture_network import MixtureNetwork
 from hitl_gym.reach.predictor.novelty import Evidence, Usual, evidence_after
-from hitl_gym.reach.predictor.obstacles import Fan, Obstacles, add_obstacles
+from hitl_gym.reach.predictor.obstacles import Fan, add_obstacles
 from hitl_gym.reach.predictor.online import OnlineRisk, Watcher, bind_watch
 from hitl_gym.reach.predictor.risk import Slabs, TailCalibration, path_risks, risk_scratch
 from hitl_gym.reach.predictor.storage import load_fields, save_fields
@@ -183,6 +184,7 @@ class Predictor:
             if apart.any():
                 check_departure(self.outputs, apart, self._typical_reach(steps), steps)
         bound = replace(self, forecaster=forecaster, usual=usual)
+        vars(bound)["_avoidance"] = self._avoidance
         doubts, thin = bound._doubts
         watcher = Watcher(
             forecaster.shortened(steps),
@@ -195,7 +197,8 @@ class Predictor:
             same and forecaster.features.feels_machine,
             bool(self.black_box and self.black_box.choices),
             None if plant.equations else self.violations,
-            bound.tube_at,
+            functools.partial(bound.tube_at, waits=False),
+            self._avoidance,
         )
         return bind_watch(batch, safe_set, watcher)
 
@@ -205,8 +208,12 @@ class Predictor:
         evidence: Evidence,
         steps: int | None = None,
         status: Status = Status.OK,
+        waits: bool = True,
     ) -> Tube:
-        """The tube of a batch of one moment, cut to `steps`. A `status` but `OK` stands."""
+        """The tube of a batch of one moment, cut to `steps`. A `status` but `OK` stands.
+
+        Its risk compiles a new obstacle and learns how it was avoided only if it `waits`.
+        """
         mixtures, baseline = self.forecaster.predict(query)
         (doubts, thin), frame, angles = self._doubts, self.forecaster.frame, self._angles
         signs = (evidence.weight, evidence.machine, query.machine, self.usual.machine)
@@ -239,9 +246,8 @@ class Predictor:
                 ahead = mixtures._replace(means=mixtures.means + turns)
                 now, held = now + turns, (baseline.outputs + turns, baseline.held)
             path_risks(self.tails, slabs, ahead, held, np.zeros((0,) * 4), 0, work, found)
-            if not safe_set.convex:
-                obstacles = Obstacles.of(safe_set, np.arange(len(now)))
-                scratch = (work[0], Fan.of(obstacles, horizon))
+            for obstacles in self._avoidance.obstacles(safe_set, outputs, horizon, waits):
+                scratch = (work[0], Fan.of(len(now), len(now), horizon))
                 add_obstacles(self.tails, obstacles, ahead, held, now, 0, scratch, found)
             return found.item()
 
@@ -283,6 +289,10 @@ class Predictor:
     @functools.cached_property
     def _doubts(self) -> tuple[Doubts, bool]:
         return fit_doubts(self.forecaster, self.usual, self.excerpts.starts)
+
+    @functools.cached_property
+    def _avoidance(self) -> Avoidance:
+        return Avoidance(self.forecaster, self.tails, self.excerpts)
 
     @functools.cached_property
     def _angles(self) -> tuple[int, ...]:

@@ -30,7 +30,7 @@ _built: dict[bytes, Certificate] = {}
 def certify(problem: SafetyProblem, method: str | None = None) -> Certificate:
     """The certificate of `method`, or of the first that suits the plant and can be built."""
     methods = _suited(problem) if method is None else [as_choice(method, "method", METHODS)]
-    if not problem.is_ideal:  # which backups do not allow for
+    if not (problem.is_ideal or problem.plant.backup):  # which a found backup does not allow for
         methods = [name for name in methods if name != "backup"] or methods
     if (key := _fingerprint(problem, methods)) is None:
         return _certified(problem, methods)
@@ -63,10 +63,16 @@ def reuse(given: Certificate | SavedCertificate, problem: SafetyProblem) -> Cert
 
 
 def _suited(problem: SafetyProblem) -> list[str]:
+    """A plant's own backup comes first. Errors may defeat it, and another method may bear them."""
+    if problem.plant.backup is None:
+        return _suited_without_backup(problem)
+    others = [] if problem.is_ideal else _suited_without_backup(problem)
+    return list(dict.fromkeys(["backup", *others]))
+
+
+def _suited_without_backup(problem: SafetyProblem) -> list[str]:
     plant = problem.plant
     linear, fits_grid = plant.linear, plant.n_states <= MAX_GRID_STATES
-    if plant.backup is not None and problem.is_ideal:
-        return ["backup"]
     if linear and problem.safe_set.convex:
         if not (fits_grid and _meets_state_limits(problem, linear)):
             return ["polytope", "backup"] if _meets_state_limits(problem, linear) else ["polytope"]
@@ -147,7 +153,7 @@ def _build(problem: SafetyProblem, method: str) -> Certificate:
                 f"a grid takes up to {MAX_GRID_STATES} states; leave method='grid' out"
             )
         return GridCertificate(problem)
-    if not problem.is_ideal:
+    if not (problem.is_ideal or plant.backup):
         raise ValueError(
             "the backup filter does not allow for a plant's delay, state_error, gain_error or "
             "measured; a linear plant's polytope does, and so does a grid, which takes up to "
@@ -161,7 +167,7 @@ def _build(problem: SafetyProblem, method: str) -> Certificate:
                 f"no backup was found, since {refusal}. If you have a controller that keeps it "
                 "safe, give the plant backup=Backup(controller, terminal_set=..., horizon=...)"
             ) from None
-    if not plant.n_human:
+    if not plant.n_human and problem.is_ideal:
         # A controller that stops the plant needs no terminal set, nor any search for a human.
         with suppress(NoGuaranteeError):
             return StoppingCertificate(problem)

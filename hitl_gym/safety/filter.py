@@ -22,6 +22,7 @@ from hitl_gym.safety.problem import (
     FilterBuffers,
     SafetyProblem,
 )
+from hitl_gym.safety.promise import bind_promise
 from hitl_gym.support.checks import Array, as_probability
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
@@ -93,7 +94,11 @@ class BatchFilter:
         if human_first:
             limits = np.array([plant.human_limits.low, plant.human_limits.high])
             before.append(stage(_see_human, batch.human_choice, limits, buffers.human))
-        self.decide = self.decide_unwatched = in_order(*before, decide, *after)
+        self.decide_unwatched = in_order(*before, decide, *after)
+        if certificate.falls_back:
+            wrong = None if self.sense is None else self.estimate.wrong
+            decide = bind_promise(certificate, known, buffers, wrong, decide)
+        self.decide = in_order(*before, decide, *after)
         if self.sense is not None:
             status, usual = buffers.status, certificate.error
             lost = (self.estimate.box, usual is None)

@@ -319,6 +319,8 @@ class Certificate(ABC):
     # The error (n,) of the state at which the guarantee is recursive, mostly `problem.error`.
     # None if the method takes the state to be exact.
     error: Array | None = None
+    # Whether, once an answer has passed, the safest input keeps the plant safe for ever.
+    falls_back: ClassVar[bool] = False
 
     @abstractmethod
     def bind(self, buffers: FilterBuffers) -> Stage:

@@ -4,15 +4,20 @@ An action passes if, after it, the plant's own `Backup` keeps the plant safe wha
 does. Under residual sharing, a controller that brings the plant to rest is tested by
 `hitl_gym.safety.stopping`. For any other, `certificate.proved` says which of two tests is used:
 
-- If the plant is linear, and the backup is a gain that the human alone cannot saturate, the test is
-  a proof. It follows a tube that holds every path, through saturation and between samples.
+- If the plant is linear and has no delay or errors, and the backup is a gain that the human alone
+  cannot saturate, the test is a proof. It follows a tube that holds every path, through saturation
+  and between samples.
 - Otherwise the recovery is simulated against a few humans. Building finds them with an optimiser,
   which searches the terminal set and the edge of the accepted states for a human who gets the plant
   out. Each one that it finds joins the test or widens `certificate.margin`, until it finds no more.
   The search is local, so this is numerical evidence. It takes about 3 s, and over 20 s on some
   plants.
 
-A backup that a human defeats is refused, with the state from which they do it. The filter remembers
-nothing, so a recovery can pass through states that show `OUTSIDE` and still stay safe. Steps are
-quickest with a short horizon and a large terminal set.
+**Delay and errors** are more inputs for the optimiser's human: where in its box the true state
+starts, what the backup misreads at each step, and each gain. Inputs still pass after 4 lost
+readings in a row. The horizon is lengthened by as much as a wrong gain can slow the backup.
+
+A backup that a human defeats is refused, with the state from which they do it. If the plant has a
+delay or errors, the other methods are then tried. Steps are quickest with a short horizon and a
+large terminal set.
 """

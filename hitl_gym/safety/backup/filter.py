@@ -8,7 +8,6 @@ from hitl_gym.safety.backup.recovery import Recovery
 from hitl_gym.safety.backup.terminal_set import TerminalSet
 from hitl_gym.safety.backup.tube_proof import TubeProof, prove_by_tube
 from hitl_gym.safety.problem import Certificate, FilterBuffers, NoGuaranteeError, SafetyProblem
-from hitl_gym.safety.search import Search
 from hitl_gym.support.kernels import Stage
 
 
@@ -21,9 +20,10 @@ class BackupCertificate(Certificate):
     """
 
     method = "backup"
+    falls_back = True
 
     def __init__(self, problem: SafetyProblem, backup: Backup) -> None:
-        self.problem = problem
+        self.problem, self.error = problem, problem.error
         self._test = test = _test_of(Recovery(problem, backup))
         self.proved, self.assumptions = isinstance(test, TubeProof), test.assumptions
         H, margins = test.margins
@@ -31,9 +31,7 @@ class BackupCertificate(Certificate):
         self.margin = float((margins[widths > 0] / widths[widths > 0]).max(initial=0.0))
 
     def bind(self, buffers: FilterBuffers) -> Stage:
-        plant = self.problem.plant
-        own_way_out = np.full((1, plant.n_machine), np.nan)
-        return self._test.bind(buffers, Search.of(buffers, plant.action_limits, own_way_out))
+        return self._test.bind(buffers)
 
 
 def _test_of(recovery: Recovery) -> TubeProof | Panel:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hitl_gym.plants.margin import Margin
+from hitl_gym.safety.backup.correction import Work, filter_by_rollouts, judge_inputs
 from hitl_gym.safety.backup.recovery import follow
-from hitl_gym.safety.backup.rollout import Rollout, filter_by_rollouts, judge_rollouts, scratch_for
+from hitl_gym.safety.backup.rollout import Rollout, Scratch, Trials, is_vectorised
 from hitl_gym.safety.backup.terminal_set import LONG_SEARCHES, TerminalSet
 from hitl_gym.safety.backup.worst_human import Paths
 from hitl_gym.safety.problem import FilterBuffers, NoGuaranteeError
-from hitl_gym.safety.search import Candidates, Search
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, stage
 
@@ -41,20 +42,25 @@ _JOINING = _Caution(0.4, 1, 2, 5)
 _SEARCHED = _Caution(1, 1, 2, 5)
 _LENIENT = _Caution(2, 1.4, 2, 5)
 _STRICT = _Caution(4, 1.8, 1, 1.25)
+# With errors the filter remembers its promise, so it needs no room between its two tests.
+_STRICT_WITH_ERRORS = _STRICT._replace(margin=_LENIENT.margin)
 
 
 class Panel:
     """`found` has each joined human's inputs, (steps, inputs), up to when they got out.
 
     `step_error` (sides,) is the most that a continuous plant was seen to rise above its simulated
-    substeps in one step, or to end off them.
+    substeps in one step, or to end off them. `lost_margin` is kept as well while readings are lost.
     """
 
     def __init__(self, terminal: TerminalSet) -> None:
         self.terminal, self.recovery = terminal, terminal.recovery
         self.found: list[Array] = []
+        self._strict = _STRICT if self.recovery.problem.is_ideal else _STRICT_WITH_ERRORS
         self.margin, self.step_error = _LEAST_MARGIN, np.zeros(len(terminal.safe.h))
-        self._rng = np.random.default_rng(0)
+        self.lost_margin, self._rng = _LEAST_MARGIN, np.random.default_rng(0)
+        states = np.column_stack([terminal.center, terminal.states(3, np.random.default_rng(0))])
+        self._vectorised = is_vectorised(self.recovery.tested_loop, states)
         if len(self.step_error):
             self._grow()
 
@@ -62,7 +68,7 @@ class Panel:
     def margins(self) -> tuple[Array, Array]:
         """The safe set's normals, and how far in each side is drawn for a start or an action."""
         terminal = self.terminal
-        return terminal.safe.normals(terminal.center, terminal.scale), self._margins(_STRICT)
+        return terminal.safe.normals(terminal.center, terminal.scale), self._margins(self._strict)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -88,47 +94,46 @@ class Panel:
                 inputs - (low + high) / 2
             )
             panel[:, member] = harder[np.minimum(np.arange(len(panel)), len(inputs) - 1)]
+            panel[0, member] = inputs[0]
         start = safe.margin(min(caution.step_error, _LENIENT.step_error) * self.step_error)
-        return Rollout(
-            recovery.tested_loop,
+        sets = (
             start if plant.continuous or safe.weights.any() else safe.take([]).margin(),
             safe.margin(self._margins(caution)),
             terminal.sides.margin(),
-            panel,
-            np.array(last),
-            held,
-            caution.offset * terminal.offset,
-            max(safe.heights(terminal.center[:, None]).min(initial=-1.0), -100.0),
-            recovery.cancels,
+        )
+        return Rollout._make(
+            [
+                *(Margin(s.terms, s.address or np.uint64(0), s.weight, s.inset) for s in sets),
+                *(panel, np.array(last), held, caution.offset * terminal.offset),
+                float(max(safe.heights(terminal.center[:, None]).min(initial=-1.0), -100.0)),
+                caution.margin * self.lost_margin,
+            ]
         )
 
-    def _first_corners(self) -> Array:
-        low, high = self.recovery.others
-        shares = (
-            (inputs[0] - low) / np.where(high > low, high - low, 1.0) for inputs in self.found
-        )
-        return np.vstack([self.terminal.corners, *shares])
+    def _scratch(self) -> Scratch:
+        return Scratch.of(self.recovery.tested_loop, self.terminal.safe.margin(), self._vectorised)
 
-    def bind(self, buffers: FilterBuffers, search: Search) -> Stage:
-        size = len(buffers.status)
-        scratch = scratch_for(self.recovery.problem, self._first_corners(), size)
-        tests = self._rollout(_STRICT), self._rollout(_LENIENT)
-        return stage(filter_by_rollouts, *tests, *scratch, buffers, Candidates.of(buffers), search)
+    def bind(self, buffers: FilterBuffers) -> Stage:
+        recovery, scratch = self.recovery, self._scratch()
+        work = Work.of(recovery.problem.plant.action_limits, scratch.parts, len(buffers.status))
+        tests = self._rollout(self._strict), self._rollout(_LENIENT)
+        return stage(filter_by_rollouts, recovery.tested_loop, *tests, scratch, buffers, work)
 
     def _passes(self, starts: Array, first: Array, caution: _Caution = _SEARCHED) -> Array:
-        """Which of `starts` (n, k) pass, with the inputs `first` of `follow`."""
-        plant = self.recovery.problem.plant
-        buffers = FilterBuffers.of(plant, np.array(starts, order="C"))
-        candidates, human = Candidates.of(buffers), first[plant.n_machine :]
-        candidates.machine[:] = first[: plant.n_machine]
-        np.copyto(buffers.human, 0.0 if self.recovery.cancels else buffers.human)
+        """Which of `starts` (n, k) pass, with the inputs and errors `first` of `follow`."""
+        plant, loop = self.recovery.problem.plant, self.recovery.tested_loop
+        machine, human, error = np.split(first, np.cumsum([plant.n_machine, plant.n_human]))
+        buffers = FilterBuffers.of(plant, np.array(starts, order="C"))._replace(error=error.copy())
+        trials = Trials.of(*machine.shape)._replace(machine=machine.copy())
         np.copyto(buffers.human, human, where=~np.isnan(human))
-        scratch = scratch_for(self.recovery.problem, self._first_corners(), starts.shape[1])
-        stage(judge_rollouts, self._rollout(caution), *scratch, buffers, candidates)()
-        return candidates.margin >= 0
+        stage(judge_inputs, loop, self._rollout(caution), self._scratch(), buffers, trials)()
+        return trials.margins >= 0
 
     def _first_inputs(self, count: int, own: float) -> Array:
-        """Any input of the machine, or with the chance `own` the backup's, and a seen human's."""
+        """Any input of the machine, or with the chance `own` the backup's, and a seen human's.
+
+        Some starts have the wider error of lost readings.
+        """
         recovery, plant, rng = self.recovery, self.recovery.problem.plant, self._rng
         first, mine = recovery.unset(count), rng.random(count) >= own
         machine, human = (
@@ -137,7 +142,11 @@ class Panel:
         )
         first[: plant.n_machine, mine] = machine[mine].T
         if recovery.problem.human_first:
-            first[plant.n_machine :] = np.where(mine | (not recovery.cancels), human.T, np.nan)
+            first[plant.n_machine :][: plant.n_human] = human.T
+        if n := len(recovery.error):
+            lost = (mine & (rng.random(count) < 0.4)) * (rng.random((n, count)) < 0.8)
+            excess = lost * rng.uniform(0.2, 1.0, count)
+            first[-n:] = (recovery.error + excess.T * (recovery.lost_error - recovery.error)).T
         return first
 
     def _edge(self, inside: Array, ways: Array, first: Array) -> tuple[Array, Array]:
@@ -205,7 +214,7 @@ class Panel:
         spread = np.std(starts, axis=1, keepdims=True)
         for reach in _NARROWING:
             ends, tested = follow(recovery.tested_loop, safe, *paths)
-            tested = np.maximum(tested[0], safe.heights(paths.starts))
+            tested = np.maximum(tested[0], safe.heights(ends[0]))
             errors = np.zeros_like(tested)
             for loop in recovery.judged_loops:
                 states, heights = follow(loop, safe, *paths)
@@ -267,7 +276,10 @@ class Panel:
 
     def _exclude(self, exits: Paths, peaks: Array) -> None:
         """Take in humans, or widen the margin, until none of these starts passes."""
-        members, self.margin = len(self.found), max(self.margin, _FIRST_MARGIN)
+        members, error = len(self.found), self.recovery.error[:, None]
+        lost = (exits.first[len(exits.first) - len(error) :] > error).any(axis=0)
+        self.margin = max(self.margin, _FIRST_MARGIN * (not lost.all()))
+        self.lost_margin = max(self.lost_margin, _FIRST_MARGIN * lost.any())
         untried = np.full(len(peaks), len(self.terminal.corners) > 1)
         # A human joins unless the panel rejects their start by a good way, so that the margin
         # is left for those whom no search has found.
@@ -278,9 +290,14 @@ class Panel:
             new = untried.argmax()
             self.found.append(exits.others[: peaks[new] + 1, :, new].copy())
             untried[new] = False
-        self.margin *= _WIDEN if len(self.found) == members else 1.0
-        while self.margin <= _MOST_MARGIN and self._passes(exits.starts, exits.first).any():
-            self.margin *= _WIDEN
+        widen = _WIDEN if len(self.found) == members else 1.0
+        self.margin *= 1.0 if lost.all() else widen
+        self.lost_margin *= widen if lost.any() else 1.0
+        while self.margin <= _MOST_MARGIN and (passed := self._passes(*exits[:2])).any():
+            if (passed & ~lost).any():
+                self.margin *= _WIDEN
+            else:
+                self.lost_margin *= _WIDEN
         if self.margin > _MOST_MARGIN:
             raise NoGuaranteeError(
                 f"a human within their limits defeats the backup from "

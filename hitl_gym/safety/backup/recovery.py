@@ -1,6 +1,8 @@
-"""A plant under its backup: a closed loop whose only inputs are the human and the disturbances.
+"""A plant under its backup: a closed loop whose only inputs are those that nobody chooses for it.
 
-Those two together are "the others" here. Arrays of states and inputs are (rows, paths).
+They are "the others" here: the human's inputs and the disturbances, and then, if the plant has
+them, the error of each machine input's gain and that of each state as the backup reads it. A delay
+and a state that is not measured are part of the last. States and inputs are (rows, paths).
 """
 
 import math
@@ -16,44 +18,65 @@ from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.safety.boundary import Boundary, Margins, lower_to_one
 from hitl_gym.safety.problem import SafetyProblem
 from hitl_gym.support.checks import Array, as_count
-from hitl_gym.support.kernels import compiled, inlined
+from hitl_gym.support.kernels import compiled, inlined, kernel
 from hitl_gym.support.limits import MAX_HORIZON
 
 _FINER = 4  # steps this much shorter stand for continuous time
 _MOST_PARTS = 16
+_SIGNS = np.array([[-1.0], [1.0]])
 FAR = 1.0  # in the unit of a side
 _PROBES = 512
+_LOST = 4  # readings in a row, after which an input may still pass
 
 
 class Loop(NamedTuple):
-    """A step is `parts` steps of `plant`, of `substeps` each, with the inputs held."""
+    """A step is `parts` steps of `plant`, of `substeps` each, with the inputs held.
+
+    The backup reads each state to within `error`, and the others give that as shares from −1 to 1.
+    An input is tested from a start that is off by up to `lost_error`. An ideal plant has neither.
+    """
 
     plant: PlantModel
     law: PlantModel
     humans: int  # how many of the others' inputs are the human's
+    disturbances: int
     substeps: int
     parts: int
     lines: Lines | None
+    cancels: bool
+    others: Array
+    gain_error: float
+    error: Array
+    lost_error: Array
 
 
 class Recovery:
     """The closed loop of `backup`, which has `steps` to reach its terminal set.
 
-    If it `cancels`, the machine takes the human's input off its own. The human then has no effect,
-    and `others` (2, inputs), the low and high limits of the others, holds them at 0.
+    `others` (2, inputs) has the low and high limits of the others. If the loop `cancels`, the
+    machine takes the human's input off its own, and all that is left of it is the gains' error.
     """
 
     def __init__(self, problem: SafetyProblem, backup: Backup) -> None:
         self.problem, self.backup, plant = problem, backup, problem.plant
-        steps = math.ceil(backup.horizon / plant.dt - 1e-9)
-        self.steps = as_count(steps, "the backup's horizon, in steps,", 1, MAX_HORIZON)
+        steps, off = math.ceil(backup.horizon / plant.dt - 1e-9), plant.gain_error
+        steps = as_count(steps, "the backup's horizon, in steps,", 1, MAX_HORIZON)
+        # A weak machine takes longer against a strong human.
+        self.steps = min(math.ceil(steps * (1 + off) / (1 - off)), MAX_HORIZON)
         human, machine, disturbance = problem.input_limits
-        self.cancels = self._can_cancel()
-        self.others = np.array([[*human.low, *disturbance.low], [*human.high, *disturbance.high]])
+        self.cancels, ends = self._can_cancel(), np.array([human.low, human.high])
         if self.cancels:
             machine = Box(machine.low + human.high, machine.high + human.low)
-            self.others[:, : plant.n_human] = 0.0
+            ends = 2 * off * _SIGNS * np.abs(ends).max(axis=0)
+        else:
+            ends = ends + off * _SIGNS * np.abs(ends)
         self.machine = machine  # the limits of the controller's own input
+        self.error = self.lost_error = np.zeros(0)
+        if problem.error is not None:
+            self.error, self.lost_error = problem.error, problem.error_after(plant.delay + _LOST)
+        gains = np.full(plant.n_machine if off else 0, off)
+        errors = _SIGNS * np.append(gains, self.lost_error > 0)
+        self.others = np.hstack([ends, [disturbance.low, disturbance.high], errors])
 
     def probes(self) -> Array:
         """States (k, n) of the problem's region, at every scale."""
@@ -101,9 +124,14 @@ class Recovery:
             return None
         n, humans, machines = plant.n_states, plant.n_human, plant.n_machine
         machine = slice(n + humans, n + humans + machines)
-        gains = np.zeros((plant.model.matrix.shape[1],) * 2)  # on each state or input, from each
-        gains[:n] = plant.model.matrix if plant.rates is None else plant.rates
+        size, inputs = n + machines + self.others.shape[1], plant.model.matrix.shape[1]
+        gains = np.zeros((size, size))  # on each state or input, from each
+        gains[:n, :inputs] = plant.model.matrix if plant.rates is None else plant.rates
         gains[machine, :n] = law[0]
+        if plant.gain_error:
+            gains[machine, inputs : inputs + machines] = np.eye(machines)
+        if len(self.error):  # a reading that is too high also means a lower start
+            gains[machine, -n:], gains[:n, -n:] = law[0], -np.eye(n)
         if plant.rates is not None:
             np.fill_diagonal(gains, 0.0)  # a state's own rate cannot change its sign
         up, down = (np.pad((s * normals > 0).any(axis=0), (0, len(gains) - n)) for s in (1, -1))
@@ -117,9 +145,16 @@ class Recovery:
     def loop(self) -> Loop:
         """The closed loop as an environment simulates it."""
         plant, limits = self.problem.plant, self.machine
-        law = self.backup.law(plant)._replace(low=limits.low.copy(), high=limits.high.copy())
-        lines = Lines.needed(plant, self.problem.safe_set)
-        return Loop(plant.model, law, plant.n_human, plant.substeps, 1, lines)
+        law = self.backup.law(plant)._replace(low=limits.low, high=limits.high)
+        sizes = plant.n_human, plant.n_disturbances, plant.substeps, 1
+        lost_error = self.lost_error + 1e-9 * self.problem.region.half_widths[: len(self.error)]
+        return Loop._make(
+            [
+                *(_of_one_type(plant.model), _of_one_type(law), *sizes),
+                *(Lines.needed(plant, self.problem.safe_set), self.cancels, self.others),
+                *(float(plant.gain_error), np.array(self.error), lost_error),
+            ]
+        )
 
     @cached_property
     def tested_loop(self) -> Loop:
@@ -143,12 +178,20 @@ class Recovery:
         return [self.loop, self._in_parts(_FINER * self.tested_loop.parts)]
 
     def _in_parts(self, parts: int) -> Loop:
-        return self.loop._replace(plant=self.problem.in_parts(parts)[0], parts=parts)
+        return self.loop._replace(plant=_of_one_type(self.problem.in_parts(parts)[0]), parts=parts)
 
     def unset(self, paths: int) -> Array:
         """The `first` of `follow` that leaves the first step to the backup and to the others."""
         plant = self.problem.plant
-        return np.full((plant.n_machine + plant.n_human, paths), np.nan)
+        first = np.full((plant.n_machine + plant.n_human, paths), np.nan)
+        return np.vstack([first, np.zeros((len(self.error), paths))])
+
+
+def _of_one_type(model: PlantModel) -> PlantModel:
+    """So that the kernels are compiled once for all plants and backups."""
+    matrix, address, parameters, dt, *limits = model
+    matrix, parameters, *limits = (np.array(a, order="C") for a in (matrix, parameters, *limits))
+    return PlantModel(matrix, address or np.uint64(0), parameters, dt, *limits)
 
 
 def follow(
@@ -157,25 +200,57 @@ def follow(
     """The states (steps + 1, n, paths), and each step's greatest heights (steps, sides, paths).
 
     `others` is (steps, inputs, paths). `first` has the machine's and then the human's inputs for
-    the first step, or NaN to leave one to the backup or to `others`. A step that goes `FAR`
+    the first step, or NaN to leave one to the backup or to `others`. With errors it ends with those
+    of `starts`, of which the first step's shares give the true start. A step that goes `FAR`
     past a side, or to NaN, has that height and is taken back, since it leads nowhere of interest.
     """
+    if n := len(loop.error):
+        starts = (starts - others[0, -n:] * first[-n:]).T.clip(loop.plant.low, loop.plant.high).T
     states = np.empty((len(others) + 1, *starts.shape))
     heights, states[0] = np.empty((len(others), len(sides.h), starts.shape[1])), starts
     each = Margins.of([sides.take([k]).margin() for k in range(len(sides.h))])
+    each = each._replace(address=each.address or np.uint64(0))
     _follow(loop, each, *(np.array(a, order="C") for a in (first, others)), states, heights)
     return states, heights
 
 
 @inlined
-def override(first: Array, column: int, machine: Array, human: Array, i: int) -> None:
-    """Put a column of `first` in place of a column's inputs, where it is not NaN."""
-    for r in range(len(first)):
-        if not math.isnan(first[r, column]):
-            if r < len(machine):
-                machine[r, i] = first[r, column]
-            else:
-                human[r - len(machine), i] = first[r, column]
+def as_read(loop: Loop, x: Array, errors: Array, out: Array, count: int) -> None:
+    """Write `x` as the backup reads it, if not exactly. `errors` are the others' last rows."""
+    for r in range(len(loop.error)):
+        for i in range(count):
+            out[r, i] = x[r, i] + loop.error[r] * errors[len(errors) - len(x) + r, i]
+
+
+@inlined
+def misapply(loop: Loop, errors: Array, machine: Array, begin: int, end: int) -> None:
+    """Add the gain's error to some columns. A trace of it stays at 0, to show which way it acts."""
+    for r in range(len(machine) if loop.gain_error else 0):
+        trace = 1e-7 * (loop.law.high[r] - loop.law.low[r])
+        for i in range(begin, end):
+            machine[r, i] += errors[r, i] * (abs(machine[r, i]) + trace)
+
+
+@kernel
+def write_inputs(
+    loop: Loop, x: Array, others: Array, first: Array, machine: Array, work: Array
+) -> None:
+    """Write the inputs that act at `x`. The first columns have those of `first` in their place."""
+    count, m, errors = x.shape[1], len(machine), others[loop.humans + loop.disturbances :]
+    as_read(loop, x, errors, work[1], count)
+    backup_input(loop.law, work[1] if len(loop.error) else x, machine, work[0], count)
+    for i in range(first.shape[1]):
+        for r in range(loop.humans):
+            seen = first[m + r, i]
+            if not math.isnan(seen):
+                low, high = loop.others[0, r], loop.others[1, r]
+                share = 2.0 * (others[r, i] - low) / (high - low) - 1.0 if high > low else 0.0
+                others[r, i] = seen + share * loop.gain_error * abs(seen)
+                if loop.cancels:
+                    machine[r, i] -= seen
+        for r in range(m):
+            machine[r, i] = machine[r, i] if math.isnan(first[r, i]) else first[r, i]
+    misapply(loop, errors, machine, np.int64(0), count)
 
 
 @compiled
@@ -183,19 +258,17 @@ def _follow(
     loop: Loop, sides: Margins, first: Array, others: Array, states: Array, heights: Array
 ) -> None:
     n, count = states.shape[1:]
-    machine, work = np.empty((len(loop.law.low), count)), np.empty((n, count))
-    path = np.empty((loop.substeps, n, count))
+    machine, work = np.empty((len(loop.law.low), count)), np.empty((2, n, count))
+    path, unset = np.empty((loop.substeps, n, count)), np.empty((0, 0))
     for step in range(len(others)):
-        human, disturbance = others[step, : loop.humans], others[step, loop.humans :]
-        x, least = states[step], heights[step]
+        human, rest = others[step, : loop.humans], others[step, loop.humans :]
+        x, least, disturbance = states[step], heights[step], rest[: loop.disturbances]
         least.fill(math.inf)
-        backup_input(loop.law, x, machine, work, count)
-        for i in range(count if step == 0 else 0):
-            override(first, i, machine, human, i)
+        write_inputs(loop, x, others[step], unset if step else first, machine, work)
         for _ in range(loop.parts):
             advance(loop.plant, x, human, machine, disturbance, path, count)
             for side in range(len(least)):
-                lower_to_one(sides, side, path, work, least[side], count)
+                lower_to_one(sides, side, path, work[0], least[side], count)
                 weight, inset = sides.rows[side, 2], sides.rows[side, 3]
                 lower_on_lines(loop.lines, weight, inset, x, path[0], least[side], count)
             x = states[step + 1]

@@ -116,14 +116,16 @@ class TerminalSet:
 
     def _corners(self, start: Array, normals: Array) -> Array:
         """With many inputs, only those that push on a side the most, at once or in the long run."""
-        problem, varied = self.recovery.problem, np.ptp(self.recovery.others, axis=0) > 0
+        recovery, varied = self.recovery, np.ptp(self.recovery.others, axis=0) > 0
         convex = not any(each.weights.any() for each in self._given)
-        if convex and (worst := self.recovery.worst_corner(normals)) is not None:
+        if convex and (worst := recovery.worst_corner(normals)) is not None:
             return worst[None]
         if varied.sum() <= _ALL_CORNERS:
-            return problem.lattice(varied)
+            return recovery.problem.lattice(varied)
         singly = np.vstack([np.zeros(len(varied)), np.eye(len(varied))]) / 2 + 0.5
-        heights = normals @ self._states(self._held_from(start, singly, self.recovery.steps))[1:]
+        paths, error = self._held_from(start, singly, recovery.steps), recovery.error
+        paths.first[len(paths.first) - len(error) :] = (error + 1e-3 * recovery.lost_error)[:, None]
+        heights = normals @ self._states(paths)[1:]
         pushes = heights[..., 1:] - heights[..., :1]
         corners, counts = np.unique(
             np.vstack([pushes[0], pushes.sum(axis=0)]) > 0, axis=0, return_counts=True
@@ -259,9 +261,10 @@ class TerminalSet:
         how = f", by switching {switches} times in step with the motion" if switches > 1 else ""
         central = np.array_equal(start, self.center)
         first = "Narrower human_limits" if central else "A smaller terminal set"
+        who = "a human and disturbance" if self.recovery.problem.is_ideal else "a human and errors"
         return NoGuaranteeError(
             f"the backup fails its check: from {[float(f'{x:.4g}') for x in start]} in its "
-            f"terminal set, a human and disturbance within their limits make the plant {outcome}"
+            f"terminal set, {who} within their limits make the plant {outcome}"
             f"{how}. {first}, {'more damping' if how else 'a stronger controller'} or wider "
             "machine_limits would help"
         )

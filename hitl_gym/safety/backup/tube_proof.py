@@ -40,10 +40,10 @@ class TubeProof:
         "disturbance within their limits.",
     )
 
-    def __init__(self, tube: Tube, margins: tuple[Array, Array]) -> None:
-        self._tube, self.margins = tube, margins
+    def __init__(self, tube: Tube, margins: tuple[Array, Array], limits: Box) -> None:
+        self._tube, self.margins, self._limits = tube, margins, limits
 
-    def bind(self, buffers: FilterBuffers, search: Search) -> Stage:
+    def bind(self, buffers: FilterBuffers) -> Stage:
         tube = self._tube
         steps = tube.steps // _STRICT_HORIZONS * _LENIENT_HORIZONS
         columns, rows = tube.rows.shape
@@ -51,6 +51,7 @@ class TubeProof:
         shapes = (2, columns), (2, columns, most), (columns,), (rows,)
         tests = tube, tube._replace(inset=_LENIENT_MARGIN, widening=1.0, steps=steps)
         work = Work(*map(np.zeros, shapes))
+        search = Search.of(buffers, self._limits, np.full((1, len(tube.law)), np.nan))
         return stage(filter_by_tubes, *tests, work, buffers, Candidates.of(buffers), search)
 
 
@@ -66,9 +67,9 @@ class _LinearLoop(NamedTuple):
 
 
 def prove_by_tube(recovery: Recovery) -> TubeProof | None:
-    """None unless the set is convex and the loop linear, and it settles unsaturated and safe."""
+    """None unless the set is convex, and the loop linear, ideal, and unsaturated once at rest."""
     plant, limits = recovery.problem.plant.linear, recovery.machine
-    if plant is None or not recovery.problem.safe_set.convex:
+    if plant is None or not (recovery.problem.safe_set.convex and recovery.problem.is_ideal):
         return None
     if (loop := _linear_loop(recovery, plant)) is None:
         return None
@@ -105,7 +106,7 @@ def prove_by_tube(recovery: Recovery) -> TubeProof | None:
     strict = _STRICT_MARGIN, _STRICT_WIDENING, _STRICT_HORIZONS * recovery.steps
     numbers = (loop.B.shape[1], *strict, recovery.cancels)
     tube = Tube._make([*(np.array(array, order="C") for array in arrays), *numbers])
-    return TubeProof(tube, (H, added[-1, : len(h)] * room[: len(h)]))
+    return TubeProof(tube, (H, added[-1, : len(h)] * room[: len(h)]), plant.action_limits)
 
 
 def _linear_loop(recovery: Recovery, plant: LinearPlant) -> _LinearLoop | None:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hitl_gym.plants.backup import backup_input
 from hitl_gym.plants.integrator import advance
-from hitl_gym.safety.backup.recovery import FAR, Loop, Recovery, follow, override
+from hitl_gym.safety.backup.recovery import FAR, Loop, Recovery, follow, write_inputs
 from hitl_gym.safety.boundary import Boundary
 from hitl_gym.support.checks import Array
+from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import compiled, kernel
 
 # How much a predicted gain counts in each round. Above 1, it draws the search from a peak that it
@@ -177,13 +177,19 @@ def _linearise(
     """
     steps, n, levels = len(others), len(nudges), choices.shape[1]
     point, slopes = np.empty((n + len(choices), steps)), np.zeros((steps, n + choices.size, n))
-    machine, work = np.empty((len(loop.law.low), steps)), np.empty((n, steps))
+    machine, work = np.empty((len(loop.law.low), steps)), np.empty((2, n, steps))
     path, nudge = np.empty((loop.substeps, n, steps)), np.empty(steps)
-    x, human, disturbance = point[:n], point[n : n + loop.humans], point[n + loop.humans :]
+    x, human, rest = point[:n], point[n : n + loop.humans], point[n + loop.humans :]
+    given, errors = first[:, i : i + 1].copy(), len(loop.error)
+    along = np.empty_like(point)
+    for step in range(steps):
+        for r in range(len(point)):
+            along[r, step] = states[step, r, i] if r < n else others[step, r - n, i]
     for c in range(n + choices.size):
+        for r in range(len(point)):
+            for step in range(steps):
+                point[r, step] = along[r, step]
         for step in range(steps):
-            for r in range(len(point)):
-                point[r, step] = states[step, r, i] if r < n else others[step, r - n, i]
             if c < n:
                 free = loop.plant.low[c] <= point[c, step] + nudges[c] <= loop.plant.high[c]
                 nudge[step] = nudges[c] if free else -nudges[c]
@@ -194,9 +200,11 @@ def _linearise(
                 point[n + r, step] = choices[r, level]
         if not nudge.any():
             continue
-        backup_input(loop.law, x, machine, work, steps)
-        override(first, i, machine, human, 0)
-        advance(loop.plant, x, human, machine, disturbance, path, steps)
+        for r in range(errors):  # the first shares also move the true start
+            moved = (others[0, r - errors, i] - point[r - errors, 0]) * given[r - errors, 0]
+            x[r, 0] = clamp(x[r, 0] + moved, loop.plant.low[r], loop.plant.high[r])
+        write_inputs(loop, x, point[n:], given, machine, work)
+        advance(loop.plant, x, human, machine, rest[: loop.disturbances], path, steps)
         for step in range(steps):
             for r in range(n):
                 slope = (path[len(path) - 1, r, step] - states[step + 1, r, i]) / nudge[step]
@@ -228,19 +236,22 @@ def _sweep(
                 product[c, k] = 0.0
             for r in range(n):
                 slope = slopes[step, c, r]
-                for k in range(count):
+                for k in range(count if slope != 0.0 else 0):
                     product[c, k] += slope * costates[r, k]
         for r in range(n):
             for k in range(count):
                 costates[r, k] = product[r, k]
         for r in range(len(choices)):
+            most, chosen = product[n + r * levels], 0
+            for level in range(1, levels):
+                other = product[n + r * levels + level]
+                chosen = level if other[0] > most[0] else chosen
+                for k in range(count):
+                    most[k] = max(most[k], other[k])
+            if push and most[0] > 0.0:
+                others[step, r] = choices[r, chosen]
             for k in range(count):
-                most = 0.0
-                for level in range(levels):
-                    if product[n + r * levels + level, k] > most:
-                        most = product[n + r * levels + level, k]
-                        others[step, r] = choices[r, level] if push else others[step, r]
-                gains[k] += most
+                gains[k] += most[k] if most[k] > 0.0 else 0.0
 
 
 @compiled

@@ -26,6 +26,7 @@ RENDER_MODES = ["rgb_array", "human"]
 NO_TIME_LIMIT = 2**31 - 1
 _BUILT_IN = (
     *("simulation", "dt", "start", "max_episode_steps", "num_envs", "autoreset_mode"),
+    *("simulations", "threads"),
     *("observation_space", "action_space", "single_observation_space", "single_action_space"),
 )
 
@@ -47,7 +48,8 @@ class SimulationEnv:
     """What `env.unwrapped` is, single or vector.
 
     Agents, evaluation and play need only `reset`, `step`, `info` and the public members here.
-    `simulation` is for the wrappers, whose stages share its arrays.
+    `simulation` is for the wrappers, whose stages share its arrays. A large vector has no such one,
+    but several `simulations`.
     """
 
     metadata: dict[str, Any]
@@ -60,7 +62,7 @@ class SimulationEnv:
     _settings: frozenset[str] = frozenset()
 
     def __init__(self, simulation: Simulation, render_mode: str | None) -> None:
-        self.simulation = simulation
+        self.simulation, self.simulations = simulation, [simulation]
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": max(1, round(1 / self.plant.dt))}
         # Each takes a copy's index and gives paths (k, steps, n) to draw ahead of its state.
@@ -98,7 +100,7 @@ class SimulationEnv:
 
     @property
     def scenario(self) -> Scenario:
-        return self.simulation.scenario
+        return self.simulations[0].scenario
 
     @property
     def plant(self) -> Plant:
@@ -122,12 +124,12 @@ class SimulationEnv:
     @property
     def action_scale(self) -> ActionScale:
         """Converts between actions and the machine's inputs in plant units."""
-        return self.simulation.action_scale
+        return self.simulations[0].action_scale
 
     @property
     def observation_layout(self) -> list[tuple[str, int, float]]:
         """The name, size and scale of each part of an observation, in order."""
-        named, parts = self.simulation.batch.named, self.scenario.observation
+        named, parts = self.simulations[0].batch.named, self.scenario.observation
         return [(name, len(named[name]), float(scale)) for name, scale in parts.items()]
 
     @property
@@ -136,17 +138,19 @@ class SimulationEnv:
 
         A human who acts first has chosen the coming step's.
         """
-        return self.plant.human_limits.clip(self.simulation.bound_humans[-1].channel.intended.T)
+        chosen = [one.bound_humans[-1].channel.intended for one in self.simulations]
+        return self.plant.human_limits.clip(np.hstack(chosen).T)
 
     def present_as(self, scenario: Scenario) -> None:
         """Go on as before, but show `scenario` to wrappers and agents, to hide who really acts."""
-        self.simulation.scenario = scenario
+        for simulation in self.simulations:
+            simulation.scenario = scenario
 
     def new_renderer(self, mode: str = "rgb_array") -> "Renderer":
         """Draws this environment, whatever its own `render_mode`."""
         from hitl_gym.envs.rendering.renderer import Renderer
 
-        return Renderer(self.simulation, mode, self.overlays)
+        return Renderer(self.simulations, mode, self.overlays)
 
     def _spaces(self) -> tuple[spaces.Box, Any]:
         """The observation and action spaces of one copy."""

@@ -24,6 +24,7 @@ from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, in_order, kernel, parts_of, stage
 from hitl_gym.support.noise import SLOTS, random_bits, uniform
 
+NOT_FINITE = "the action holds NaN or infinity; it must be finite, in [-1, 1]"
 _KEYS = 1 << 64
 _NEXT_EPISODE, _START, _SPREAD = SLOTS - 1, SLOTS - 2, SLOTS - 1024  # slots that nobody is given
 
@@ -135,14 +136,13 @@ class Simulation:
         self,
         seeds: int | Sequence[int | None] | None = None,
         chosen: Array | None = None,
-        state: ArrayLike | None = None,
+        state: Array | None = None,
     ) -> None:
         """Start an episode in the chosen copies, or in all. An unseeded copy's stream goes on.
 
-        One seed s stands for s, s + 1, and so on.
+        One seed s stands for s, s + 1, and so on. `state` comes from `as_starts`.
         """
         batch = self.batch
-        states = None if state is None else self._as_start(state)
         self._restarting[...] = True if chosen is None else chosen
         if isinstance(seeds, int):
             keys = np.arange(batch.size, dtype=np.uint64) + np.uint64(seeds % _KEYS)
@@ -152,9 +152,9 @@ class Simulation:
                 if seed is not None and self._restarting[i]:
                     self.episode_keys[i] = seed % _KEYS
         self._restart()
-        if states is not None:
+        if state is not None:
             for array in (batch.state, batch.previous_state):
-                np.copyto(array, states.T, where=self._restarting)
+                np.copyto(array, state.T, where=self._restarting)
         if self._prepare is not None:
             batch.run_on(chosen, self._prepare)
         self._observe()
@@ -164,15 +164,16 @@ class Simulation:
         self.bound_humans[-1].stage()
         self._observe()
 
-    def _as_start(self, state: ArrayLike) -> Array:
-        scenario, size = self.scenario, self.batch.size
+    def as_starts(self, state: ArrayLike, size: int) -> Array:
+        """One state, or `size`, as (size, n) that episodes can start in."""
+        scenario = self.scenario
         names = scenario.plant.states
         states = np.atleast_2d(as_points(state, "options['state']", len(names), names=names))
         if states.ndim != 2 or len(states) not in (1, size):
             raise ValueError(f"options['state'] must be one state or {size}; got {states.shape}")
         states = scenario.plant.wrap(states, self._centres)
         _check_start(scenario, states, np.zeros(states.shape[1]))
-        return states
+        return np.broadcast_to(states, (size, len(names)))
 
 
 def _region(scenario: Scenario) -> Box:
@@ -222,7 +223,7 @@ def _read_actions(
     for action in actions.flat:
         finite &= math.isfinite(action)
     if not finite:
-        raise ValueError("the action holds NaN or infinity; it must be finite, in [-1, 1]")
+        raise ValueError(NOT_FINITE)
     for r in range(len(machine_input)):
         low, high = scale.low[r], scale.high[r]
         for i in range(len(actions)):

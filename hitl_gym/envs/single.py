@@ -76,7 +76,8 @@ class SharedControlEnv(SimulationEnv, gymnasium.Env[Array, Array]):
         state = None if options is None else checked_options(options, "state").get("state")
         super().reset(seed=seed)
         seed = self._new_seed()
-        self.simulation.reset(None if seed is None else [seed], state=state)
+        starts = None if state is None else self.simulation.as_starts(state, 1)
+        self.simulation.reset(None if seed is None else [seed], state=starts)
         self._seeded_by = self.np_random
         return self._observation.copy(), self._publish()
 

@@ -1,8 +1,9 @@
 """The simulation as a `gymnasium.vector.VectorEnv`."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
@@ -20,8 +21,14 @@ from hitl_gym.envs.base import (
     restart_ended,
 )
 from hitl_gym.envs.scenario import Scenario, build_scenario
-from hitl_gym.support.checks import Array, as_count, load_into
-from hitl_gym.support.limits import MAX_ENVIRONMENTS
+from hitl_gym.envs.shards import Part, bind_work, shard_sizes, within
+from hitl_gym.envs.simulation import NOT_FINITE, Simulation
+from hitl_gym.support.chain import is_compiled
+from hitl_gym.support.checks import Array, as_count
+from hitl_gym.support.limits import MAX_ENVIRONMENTS, MAX_WORKERS
+from hitl_gym.support.threads import Threads
+
+_SMALLEST_SHARD = 4096  # copies of a linear plant whose bare step is worth a thread
 
 
 class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
@@ -31,6 +38,11 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
     episode has ended spends its next step on a reset, with no reward and no cost, unless the option
     `reset_mask` resets it first. `autoreset_mode` chooses another of Gymnasium's modes, and
     `max_episode_steps=-1` lifts the time limit.
+
+    A large vector and hitl-gym's wrappers of it use up to `threads` threads, with the same results
+    as on one. By default there is one for each core that the process may use, within any
+    `OMP_NUM_THREADS`, and just one in a worker process. Whatever runs as Python, such as a script,
+    a reward function or a monitor's policy, stays on the calling thread with the rest of its step.
     """
 
     metadata = {"render_modes": RENDER_MODES, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -42,25 +54,77 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        threads: int | None = None,
         **arguments: Any,
     ) -> None:
+        self.pool = Threads(
+            threads if threads is None else as_count(threads, "threads", 1, MAX_WORKERS)
+        )
         self.num_envs = as_count(num_envs, "num_envs", 1, MAX_ENVIRONMENTS)
         self.max_episode_steps = as_time_limit(max_episode_steps)
         self.autoreset_mode = mode = as_autoreset_mode(autoreset_mode)
-        built = build_scenario(scenario, arguments)
-        limit = self.max_episode_steps or NO_TIME_LIMIT
-        super().__init__(self._simulate(built, self.num_envs, limit), render_mode)
+        self._driven = build_scenario(scenario, arguments)
+        super().__init__(self._simulation_of(self.num_envs), render_mode)
         self.metadata["autoreset_mode"] = mode
         self._same_step = mode is AutoresetMode.SAME_STEP
         self._disabled = mode is AutoresetMode.DISABLED
         self.single_observation_space, self.single_action_space = self._spaces()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self._masks = [f"_{name}" for name in ("cost", *self._shown)]
-        self._masks += [] if self._success is None else ["_success"]
+        self._names = ["cost", *self._shown, *([] if self._success is None else ["success"])]
+        self._masks = [f"_{name}" for name in self._names]
+        self._shown, self._success = {}, None  # or they would keep the unsplit arrays
         self._everywhere = np.ones(self.num_envs, np.bool_)
-        self._inputs = self.plant.machine_inputs
+        self.wrappers = 0  # how many of ours have bound their stages to its simulations
         self._settle(scenario)
+        if not self.split(_SMALLEST_SHARD // (2 if self.plant.linear is None else 1)):
+            self._bind()
+
+    def _simulation_of(self, size: int) -> Simulation:
+        return self._simulate(self._driven, size, self.max_episode_steps or NO_TIME_LIMIT)
+
+    @cached_property
+    def simulation(self) -> Simulation:  # type: ignore[override]
+        raise AttributeError("a vector that is split into shards has several `simulations`")
+
+    @property
+    def threads(self) -> int:
+        """The most that a step may use."""
+        return self.pool.count
+
+    def split(self, smallest: int) -> bool:
+        """Make more shards if that helps and no episode has begun. Layers must then bind anew."""
+        sizes = shard_sizes(self.num_envs, smallest, self.pool)
+        fresh = self._seeded_by is None and len(sizes) > len(self.simulations)
+        if not (fresh and is_compiled(self.simulations[0].step)):
+            return False
+        shown = self.scenario
+        vars(self).pop("simulation", None)
+        self.simulations[:] = map(self._simulation_of, sizes)
+        for simulation in self.simulations:
+            simulation.batch.count_as(self.num_envs)
+        self.present_as(shown)
+        self._bind()
+        return True
+
+    def shard(self, number: int) -> Self:
+        """What a wrapper's layer is shown of one shard: a vector of those copies, not to be run."""
+        view, simulation = object.__new__(type(self)), self.simulations[number]
+        vars(view).update(vars(self), simulation=simulation, simulations=[simulation], overlays=[])
+        vars(view).update(num_envs=simulation.batch.size, closed=True)
+        return view
+
+    def _bind(self) -> None:
+        steps, names = [], self.plant.machine_inputs
+        for simulation in self.simulations:
+            batch, named = simulation.batch, simulation.batch.named
+            ends = (batch.terminated, simulation.truncated)
+            by_copy = (simulation.observations, batch.reward, *ends, batch.cost)
+            by_row = [named[name] for name in self._names[1:]]
+            steps.append(Part(batch.size, simulation.step, simulation.actions, by_copy, by_row))
+        self._step = bind_work(steps, names, self.pool, _check_finite)
+        still = [part._replace(stage=None, actions=None) for part in steps]
+        self._show = bind_work(still, names, self.pool)
 
     def reset(
         self,
@@ -77,9 +141,17 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
                 raise ValueError(f"reset_mask must be {self.num_envs} booleans; got {chosen!r:.60}")
             if self._seeded_by is None and not chosen.all():
                 raise gymnasium.error.ResetNeeded("reset every copy once before using reset_mask")
-        self.simulation.reset(self._seeds(seed), chosen, options.get("state"))
+        seeds, states = self._seeds(seed), options.get("state")
+        if states is not None:
+            states = self.simulations[0].as_starts(states, self.num_envs)
+
+        def restart(shard: int, span: slice) -> None:
+            own = seeds + span.start if isinstance(seeds, int) else seeds and seeds[span]
+            self.simulations[shard].reset(own, within(chosen, span), within(states, span))
+
+        observations, _, _, _, *shown = self._show.after(restart)
         self._seeded_by = self.np_random
-        return self.simulation.observations.copy(), self._publish(chosen)
+        return observations, self._publish(shown, chosen)
 
     def _seeds(self, seed: Any) -> int | Sequence[int | None] | None:
         if seed is None or isinstance(seed, Integral):
@@ -101,30 +173,20 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
         """`step`, without the resets of `SAME_STEP`."""
         if self._seeded_by is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        if self._disabled and self.simulation.batch.idle.any():
+        if self._disabled and any(one.batch.idle.any() for one in self.simulations):
             raise gymnasium.error.ResetNeeded(
                 "an episode has ended and autoreset is disabled; reset it through reset_mask"
             )
-        simulation = self.simulation
-        load_into(simulation.actions, actions, "the action", self._inputs)
-        simulation.step()
-        return (
-            simulation.observations.copy(),
-            simulation.batch.reward.copy(),
-            simulation.batch.terminated.copy(),
-            simulation.truncated.copy(),
-            self._publish(None),
-        )
+        observations, rewards, terminated, truncated, *shown = self._step(actions)
+        return observations, rewards, terminated, truncated, self._publish(shown, None)
 
-    def _publish(self, chosen: Array | None) -> dict[str, Any]:
+    def _publish(self, shown: list[Array], chosen: Array | None) -> dict[str, Any]:
         if self.render_mode == "human":
             self._frames()
         info = dict.fromkeys(self._masks, (self._everywhere if chosen is None else chosen).copy())
-        info["cost"] = self.simulation.batch.cost.copy()
-        for name, rows in self._shown.items():
-            info[name] = rows.copy().T
-        if self._success is not None:
-            info["success"] = self._success[0] > 0.0
+        info.update(zip(self._names, shown))  # noqa: B905
+        if "success" in info:
+            info["success"] = shown[-1][:, 0] > 0.0
         return info
 
     def render(self) -> Any:
@@ -133,3 +195,16 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
 
     def close_extras(self, **kwargs: Any) -> None:
         self._close_renderer()
+        self.pool.close()
+
+
+class UnsplitVectorEnv(SharedControlVectorEnv):
+    """A vector with one `simulation` at any size, for code that reads or writes its arrays."""
+
+    def split(self, smallest: int) -> bool:
+        return False
+
+
+def _check_finite(actions: Array) -> None:
+    if not np.isfinite(actions).all():
+        raise ValueError(NOT_FINITE)

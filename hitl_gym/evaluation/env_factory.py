@@ -23,7 +23,7 @@ from hitl_gym.envs.simulators.forms import SimulatorEnv, SimulatorVectorEnv
 from hitl_gym.envs.simulators.simulator import NoCopiesError
 from hitl_gym.envs.simulators.with_human import WithHuman
 from hitl_gym.envs.single import SharedControlEnv
-from hitl_gym.envs.vector import SharedControlVectorEnv
+from hitl_gym.envs.vector import SharedControlVectorEnv, UnsplitVectorEnv
 from hitl_gym.humans.base import Human
 from hitl_gym.support.limits import MAX_EPISODE_STEPS
 from hitl_gym.wrappers.base import LayerWrapper, simulation_env_of, time_limit_of
@@ -95,7 +95,7 @@ def single_of(scenario: Scenario) -> Any:
 
 
 def vector_of(scenario: Scenario, size: int, time_limit: int | None) -> Any:
-    kind = SharedControlVectorEnv if scenario.plant.equations else SimulatorVectorEnv
+    kind = UnsplitVectorEnv if scenario.plant.equations else SimulatorVectorEnv
     return kind(scenario, size, time_limit)
 
 

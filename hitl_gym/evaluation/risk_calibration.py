@@ -52,7 +52,7 @@ class _Hold(Layer):
 
 
 def _holding(envs: VectorEnv) -> Any:
-    return VectorLayerWrapper(envs, _Hold(envs), _holding)
+    return VectorLayerWrapper(envs, _Hold, _holding)
 
 
 @dataclass(frozen=True)

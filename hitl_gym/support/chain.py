@@ -62,24 +62,24 @@ def chained(stages: Sequence[Stage], release: bool = False) -> tuple[Stage, ...]
     return tuple(calls)
 
 
-class Released:
-    """Stages in order, whose kernels run without the GIL. Unlike a chain, it copies and pickles."""
+class Chain:
+    """One stage that makes the calls of `chained`, and can be copied and pickled."""
 
-    def __init__(self, parts: tuple[Stage, ...]) -> None:
-        self.parts = parts
+    def __init__(self, parts: tuple[Stage, ...], release: bool) -> None:
+        self.parts, self._release = parts, release
 
     @functools.cached_property
-    def _calls(self) -> tuple[Stage, ...]:
-        return chained(self.parts, release=True)
+    def calls(self) -> tuple[Stage, ...]:
+        return chained(self.parts, self._release)
 
     def __call__(self) -> Any:
         result = None
-        for call in self._calls:
+        for call in self.calls:
             result = call()
         return result
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"parts": self.parts}
+        return {"parts": self.parts, "_release": self._release}
 
 
 def is_compiled(stage: Stage) -> bool:

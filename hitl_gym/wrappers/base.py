@@ -1,9 +1,11 @@
 """One piece of logic, a `Layer`, behind both a single and a vector wrapper."""
 
+import gc
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from types import FunctionType
+from typing import Any, ClassVar, cast
 
 import gymnasium
 import numpy as np
@@ -12,9 +14,19 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from hitl_gym.envs.base import SimulationEnv, VectorStep, restart_ended
+from hitl_gym.envs.scenario import Scenario
+from hitl_gym.envs.shards import Part, bind_work, locate, within
+from hitl_gym.geometry.safe_set import SafeSet
+from hitl_gym.plants.base import Plant
+from hitl_gym.safety.problem import Certificate
+from hitl_gym.support.chain import Chain
 from hitl_gym.support.checks import Array, load_into
-from hitl_gym.support.kernels import Stage, in_order
+from hitl_gym.support.kernels import Stage, in_order, joined_by
+from hitl_gym.support.threads import Threads
 from hitl_gym.wrappers.inner import watch_inner, wrappers_of
+
+_TRUSTED = ("hitl_gym", "builtins", "numpy", "functools")
+_COMPILED = (Plant, SafeSet, Certificate)  # with any functions of the user's that they hold
 
 
 class Layer:
@@ -34,7 +46,15 @@ class Layer:
     # What it took from `Batch.memory`, which a copy needs in order to carry on from here.
     memories: Sequence[Array] = ()
     # The names of attributes that users reach on the wrapper. They may assign only to arrays.
+    # An array has a row for each copy, and a method takes a copy's index first.
     exported: ClassVar[tuple[str, ...]] = ()
+    # Arguments that spare the layers of further shards what this one had to build.
+    built: Mapping[str, Any] = {}
+
+    @staticmethod
+    def smallest_shard(scenario: Scenario) -> int | None:
+        """The fewest copies that are worth a thread, if it is far slower than the bare step."""
+        return None
 
     def observe(self, observations: Array) -> Array:
         """Fresh observations (batch, k) from the wrapped ones."""
@@ -94,25 +114,83 @@ class _Settled:
 
 
 class VectorLayerWrapper(_Settled, VectorWrapper):
-    """A `Layer` around a vector environment."""
+    """A `Layer` around each shard of a vector environment. `make` gives one for a shard.
 
-    def __init__(self, env: VectorEnv, layer: Layer, rewrap: Callable[[Any], Any]) -> None:
+    Unless they are `threaded`, the layers run in turn on the calling thread.
+    """
+
+    def __init__(
+        self,
+        env: VectorEnv,
+        make: Callable[..., Layer],
+        rewrap: Callable[[Any], Any],
+        threaded: bool = False,
+    ) -> None:
         super().__init__(env)
-        self._settle(layer, rewrap, simulation_env_of(env, "a layer"))
-        self._masks = [f"_{name}" for name in (*layer.numbers, *layer.vectors)]
+        self._make, self._threaded = make, threaded
+        self._bind({}, rewrap)
+        layer, bare = self.layer, cast(Any, env.unwrapped)
+        bare.wrappers += 1
+        self._names = [*layer.numbers, *layer.vectors]
+        self._masks = [f"_{name}" for name in self._names]
         self._everywhere = np.ones(env.num_envs, np.bool_)
         self._same_step = env.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
         if layer.observation_space is not None:
             self.single_observation_space = layer.observation_space
             self.observation_space = batch_space(layer.observation_space, env.num_envs)
 
+    def _bind(self, built: Mapping[str, Any], rewrap: Callable[[Any], Any]) -> None:
+        bare, layers, overlays = cast(Any, self.env.unwrapped), [], []
+        self._sizes = sizes = [simulation.batch.size for simulation in bare.simulations]
+        threaded = self._threaded and len(sizes) > 1
+        for number in range(len(sizes)):
+            env = self.env if len(sizes) == 1 else _shard_of(self.env, number)
+            with joined_by(partial(Chain, release=True) if threaded else None):
+                layers.append(layer := self._make(env, **built))
+            built = layer.built
+            overlays.append(cast(Any, env.unwrapped).overlays)
+        self.layers, self._settings, self._copied = layers, frozenset(), []
+        self._settle(layers[0], rewrap, bare)
+        if len(sizes) > 1:
+            bare.overlays += (
+                partial(_on_copy, sizes, each) for each in zip(*overlays, strict=True)
+            )
+            self._export()
+        names, threads = bare.plant.machine_inputs, bare.pool if threaded else Threads(1)
+        before, after = [], []
+        for size, one in zip(sizes, layers, strict=True):
+            before += [Part(size, one.before, one.proposed, [one.executed])] if one.before else []
+            after += [
+                Part(size, one.after, None, (), [*one.numbers.values(), *one.vectors.values()])
+            ]
+        self._before = bind_work(before, names, threads) if before else None
+        self._after = bind_work(after, names, threads)
+        self._show = bind_work([part._replace(stage=None) for part in after], names, threads)
+        self._each = bind_work([Part(size) for size in sizes], names, threads)
+
+    def _export(self) -> None:
+        """What the layers hold for each copy, or answer for one, as if for the whole vector."""
+        for name in self.layer.exported:
+            each = [getattr(layer, name) for layer in self.layers]
+            if isinstance(each[0], np.ndarray):
+                vars(self)[name] = np.concatenate(each)
+                self._copied.append((vars(self)[name], each))
+            elif inspect.ismethod(each[0]):
+                vars(self)[name] = partial(_on_copy, self._sizes, each)
+
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         chosen = (options or {}).get("reset_mask")
         observations, info = self.env.reset(seed=seed, options=options)
         chosen = None if chosen is None else np.asarray(chosen)
-        if self.layer.after is not None:
-            simulation_env_of(self, "a layer").simulation.batch.run_on(chosen, self.layer.after)
-        return self.layer.observe(observations), self._publish(info, chosen)
+        simulations = simulation_env_of(self, "a layer").simulations
+
+        def follow(shard: int, span: slice) -> None:
+            if (after := self.layers[shard].after) is not None:
+                simulations[shard].batch.run_on(within(chosen, span), after)
+
+        self._hand_down()
+        self._publish(info, self._show.after(follow), chosen)
+        return self._observe(observations), info
 
     def step(self, actions: Any) -> VectorStep:
         step = self.step_only(actions)
@@ -120,37 +198,86 @@ class VectorLayerWrapper(_Settled, VectorWrapper):
 
     def step_only(self, actions: Any) -> VectorStep:
         """`step`, without the resets of `SAME_STEP`."""
-        layer = self.layer
         inner: Any = self.env
-        if layer.before is not None:
-            load_into(layer.proposed, actions, "the action", self._inputs)
-            layer.before()
-            actions = layer.executed.copy()
+        if self._before is not None:
+            (actions,) = self._before(actions)
         observations, rewards, terminated, truncated, info = (
             inner.step_only(actions) if self._same_step else inner.step(actions)
         )
-        if layer.after is not None:
-            layer.after()
-        return (
-            layer.observe(observations),
-            rewards,
-            terminated,
-            truncated,
-            self._publish(info, None),
-        )
+        self._hand_down()
+        self._publish(info, self._after(), None)
+        return self._observe(observations), rewards, terminated, truncated, info
 
-    def _publish(self, info: dict[str, Any], chosen: Array | None) -> dict[str, Any]:
+    def _hand_down(self) -> None:
+        for whole, shards in self._copied:
+            for rows in shards:
+                rows[...], whole = whole[: len(rows)], whole[len(rows) :]
+
+    def _observe(self, observations: Array) -> Array:
+        if self.layer.observation_space is None or len(self.layers) == 1:
+            return self.layer.observe(observations)
+        space = self.observation_space
+        seen = np.empty(space.shape, space.dtype)  # type: ignore[arg-type]
+
+        def observe(shard: int, span: slice) -> None:
+            seen[span] = self.layers[shard].observe(observations[span])
+
+        self._each.after(observe)
+        return seen
+
+    def _publish(self, info: dict[str, Any], shown: list[Array], chosen: Array | None) -> None:
         mask = (self._everywhere if chosen is None else chosen).copy()
         for name in self._masks:
             info[name] = mask
-        for name, rows in self.layer.numbers.items():
-            info[name] = rows[0].copy()
-        for name, rows in self.layer.vectors.items():
-            info[name] = rows.copy().T
-        return info
+        numbers = self.layer.numbers
+        for name, values in zip(self._names, shown, strict=True):
+            info[name] = values[:, 0] if name in numbers else values
 
     def __repr__(self) -> str:
         return f"<{getattr(self.rewrap, 'func', type(self)).__name__}, {self.env}>"
+
+
+def _shard_of(env: Any, number: int) -> Any:
+    """`env` and its wrappers, as the layer of one shard is to see them. They are never run."""
+    if env is env.unwrapped:
+        return env.shard(number)
+    view = object.__new__(type(env))
+    vars(view).update(vars(env), env=_shard_of(env.env, number))
+    if isinstance(env, VectorLayerWrapper):
+        vars(view)["layer"] = env.layers[number]
+    return view
+
+
+def _on_copy(
+    sizes: list[int],
+    methods: Sequence[Callable[..., Any]],
+    index: int = 0,
+    *rest: Any,
+    **options: Any,
+) -> Any:
+    shard, place = locate(sizes, index)
+    return methods[shard](place, *rest, **options)
+
+
+def _split_for(env: Any, smallest: int) -> None:
+    """Split the vector further for a slow layer, if `env` has all the layers bound to it."""
+    ours = [one for one in wrappers_of(env) if isinstance(one, VectorLayerWrapper)]
+    if len(ours) == env.unwrapped.wrappers and env.unwrapped.split(smallest):
+        env.unwrapped.overlays.clear()
+        for wrapper in reversed(ours):
+            wrapper._bind(wrapper.layer.built, wrapper.rewrap)
+
+
+def _holds_users_code(value: Any, seen: set[int]) -> bool:
+    """Whether an argument leads to another's class or function, which may not be thread-safe."""
+    if id(value) in seen or isinstance(value, _COMPILED):
+        return False
+    seen.add(id(value))
+    named = value if isinstance(value, type | FunctionType) else type(value)
+    if (named.__module__ or "").partition(".")[0] not in _TRUSTED:
+        return True
+    inside = () if named is value or inspect.ismodule(value) else gc.get_referents(value)
+    return any(_holds_users_code(part, seen) for part in inside)
 
 
 class LayerWrapper(_Settled, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -168,7 +295,12 @@ class LayerWrapper(_Settled, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
     def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Any:
         if isinstance(env, VectorEnv):
             given = cls._by_name(arguments, options)
-            return VectorLayerWrapper(env, cls._layer_on(env, given), partial(cls, **given))
+            bare: Any = simulation_env_of(env, cls.__name__)
+            threaded = not _holds_users_code(given, set())
+            if threaded and (smallest := cls.layer_type.smallest_shard(bare.scenario)):
+                _split_for(env, smallest)
+            make = partial(cls._layer_on, **given)
+            return VectorLayerWrapper(env, make, partial(cls, **given), threaded)
         return super().__new__(cls)
 
     @classmethod
@@ -177,7 +309,7 @@ class LayerWrapper(_Settled, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         return dict(list(given.items())[1:])
 
     @classmethod
-    def _layer_on(cls, env: Any, given: dict[str, Any]) -> Any:
+    def _layer_on(cls, env: Any, **given: Any) -> Any:
         memories = simulation_env_of(env, cls.__name__).simulation.batch.memories
         earlier = len(memories)
         layer = cls.layer_type(env, **given)
@@ -189,7 +321,7 @@ class LayerWrapper(_Settled, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
 
     def __init__(self, env: Any, *arguments: Any, **options: Any) -> None:
         given = self._by_name(arguments, options)
-        layer = self._layer_on(env, given)
+        layer = self._layer_on(env, **given)
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **given)
         gymnasium.Wrapper.__init__(self, env)
         self._settle(layer, partial(type(self), **given), env.unwrapped)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from hitl_gym.envs.scenario import Scenario
 from hitl_gym.envs.simulators.scenario import VISIBLE
 from hitl_gym.humans.base import Human, TrackingModel, can_carry_on
 from hitl_gym.humans.misfit import bind_misfit
@@ -105,6 +106,10 @@ class _Monitor(Layer):
         self.numbers = {"risk": risk, "risk_status": status, "misfit": misfit}
         if self._batch.plant.equations:
             base.overlays.append(self.paths)
+
+    @staticmethod
+    def smallest_shard(scenario: Scenario) -> int:
+        return 2048 if scenario.plant.linear and scenario.human.open_loop else 128
 
     def _bind_tracking(self, model: Human | None) -> list[Stage]:
         if model is None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hitl_gym.envs.simulation import Simulation
-from hitl_gym.envs.vector import SharedControlVectorEnv
+from hitl_gym.envs.vector import UnsplitVectorEnv
 from hitl_gym.reach.monte_carlo.rollouts import RiskQuery, bind_fork
 from hitl_gym.support.checks import Array
 from hitl_gym.wrappers.base import time_limit_of
@@ -39,7 +39,7 @@ class PolicyRollouts:
             disturbance=next(iter(disturbance), None),
             context=scenario.context.for_rollouts(),
         )
-        envs: Any = SharedControlVectorEnv(driven, self.width * self._paths, time_limit_of(env))
+        envs: Any = UnsplitVectorEnv(driven, self.width * self._paths, time_limit_of(env))
         self._twin = twin = envs.simulation
         envs.present_as(scenario)  # a filter trusts the same model as it does outside
         targets = _own_memories(twin)
@@ -53,7 +53,7 @@ class PolicyRollouts:
             sources, targets = [*sources, *ours.memories], [*targets, *theirs.memories]
         self._layers = []
         for wrapper in wrappers:
-            envs = wrapper.rewrap(envs)
+            envs = wrapper.rewrap(envs, **wrapper.layer.built)
             self._layers.append(envs.layer)
             sources, targets = [*sources, *wrapper.layer.memories], [*targets, *envs.layer.memories]
         envs.reset(seed=0)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hitl_gym.envs.actions import ActionScale, action_for, action_of, command_of, input_of
+from hitl_gym.envs.scenario import Scenario
 from hitl_gym.humans.base import Human
 from hitl_gym.plants.margin import Margin, mark_outside
 from hitl_gym.safety.filter import BatchFilter
@@ -67,6 +68,7 @@ class FilterLayer(Layer):
             raise ValueError("a learned certificate has its own risk and method; leave those out")
         self._batch_filter = batch_filter
         self.certificate, self.stated_risk = batch_filter.certificate, batch_filter.risk or 0.0
+        self.built = {"certificate": self.certificate, "method": None}
         self.keeps_account = batch_filter.account is not None
         machine, status = batch_filter.buffers.machine, batch_filter.buffers.status
         shown = _Shown(
@@ -95,6 +97,10 @@ class FilterLayer(Layer):
         margin, work = Margin.of(scenario.safe_set), np.zeros((len(batch.state) + 1, batch.size))
         self._show_starts = stage(_show_starts, margin, batch.state, work, status, shown)
         self.after = self._after
+
+    @staticmethod
+    def smallest_shard(scenario: Scenario) -> int:
+        return 256 if scenario.plant.linear is None else 2048
 
     def _after(self) -> None:
         batch_filter = self._batch_filter

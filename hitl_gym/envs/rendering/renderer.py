@@ -16,6 +16,7 @@ from hitl_gym.envs.rendering.moment import Moment
 from hitl_gym.envs.rendering.multirotor import MultirotorPicture
 from hitl_gym.envs.rendering.slices import ConvexSlices, SampledSlices
 from hitl_gym.envs.rendering.wheelchair import WheelchairPicture
+from hitl_gym.envs.shards import locate
 from hitl_gym.envs.simulation import Simulation
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_FRAMES
@@ -32,19 +33,21 @@ _TRAIL = 1000  # frames
 
 
 class Renderer:
-    """Draws each copy of `simulation`, with the paths that `overlays` give as its tube."""
+    """Draws each copy of the `simulations`, with the paths that `overlays` give as its tube."""
 
     def __init__(
-        self, simulation: Simulation, mode: str, overlays: Sequence[Callable[[int], Array]]
+        self,
+        simulations: Sequence[Simulation],
+        mode: str,
+        overlays: Sequence[Callable[[int], Array]],
     ) -> None:
-        scenario = simulation.scenario
-        self._batch, self._overlays, self._mode = simulation.batch, overlays, mode
+        scenario, self._sizes = simulations[0].scenario, [one.batch.size for one in simulations]
+        self._simulations, self._overlays, self._mode = simulations, overlays, mode
         self.picture = PICTURES.get(scenario.name, Picture)(scenario)
-        copies = 1 if mode == "human" else self._batch.size
+        copies = 1 if mode == "human" else sum(self._sizes)
         as_count(copies, "the number of environments to draw", 1, MAX_FRAMES)
         slices = ConvexSlices if scenario.safe_set.convex else SampledSlices
         self._slices = slices(scenario.safe_set, self.picture.plane)
-        self._keys = simulation.episode_keys
         # For each copy, its episode's key and the (time, state) of each frame drawn in it.
         self._trails = [(0, np.zeros((0, 1 + scenario.plant.n_states)))] * copies
         self._window: Window | None = None
@@ -54,7 +57,8 @@ class Renderer:
         if self._mode != "human":
             return [self.frame(index) for index in range(len(self._trails))]
         if self._window is None:
-            self._window = Window(self.picture.scenario.name, SIZE, 1 / self._batch.plant.dt)
+            scenario = self.picture.scenario
+            self._window = Window(scenario.name, SIZE, 1 / scenario.plant.dt)
         window = self._window
         if window.is_open and any(e.type == window.pygame.QUIT for e in window.pygame.event.get()):
             window.close()  # the program goes on without it
@@ -74,16 +78,17 @@ class Renderer:
             self._window = None
 
     def _moment(self, index: int) -> Moment:
-        batch = self._batch
-        named = {name: rows[..., index].copy() for name, rows in batch.named.items()}
-        now, key = np.concatenate([named["time"], named["state"]]), self._keys.item(index)
+        shard, place = locate(self._sizes, index)
+        batch, keys = self._simulations[shard].batch, self._simulations[shard].episode_keys
+        named = {name: rows[..., place].copy() for name, rows in batch.named.items()}
+        now, key = np.concatenate([named["time"], named["state"]]), keys.item(place)
         drawn_in, past = self._trails[index]
         # A seed that is used again gives the same key, but the time runs back.
         earlier = past[(past[:, 0] < now[0]) & (drawn_in == key)]
         past = np.concatenate([earlier[-_TRAIL:], now[None]])
         self._trails[index] = key, past
         tubes = [_from_state(named["state"], overlay(index)) for overlay in self._overlays]
-        trail, violated = past[:, 1:], bool(batch.cost[index])
+        trail, violated = past[:, 1:], bool(batch.cost[place])
         safe, shown = self._slices.ranges(trail, tubes)
         return Moment(named, past[:, 0], trail, tubes, violated, self._slices, safe, shown)
 

@@ -157,8 +157,8 @@ class SimulatorVectorEnv(_OnSimulator, SharedControlVectorEnv):
         self.simulation.options = theirs or None
         return super().reset(seed=seed, options={"reset_mask": chosen})
 
-    def _publish(self, chosen: Array | None) -> dict[str, Any]:
-        return self.simulation.driver.info() | super()._publish(chosen)
+    def _publish(self, shown: list[Array], chosen: Array | None) -> dict[str, Any]:
+        return self.simulation.driver.info() | super()._publish(shown, chosen)
 
     def render(self) -> Any:
         return self.simulation.driver.render()

@@ -42,8 +42,8 @@ class Kernel(CPUDispatcher):
 
     @functools.cached_property
     def _twin(self) -> Any:
-        options = self.targetoptions | {"no_cpython_wrapper": True, "pipeline_class": _ToLLVM}
-        return numba.jit(**options)(self.py_func)
+        options: Any = self.targetoptions | {"no_cpython_wrapper": True}
+        return numba.jit(**options, pipeline_class=_ToLLVM)(self.py_func)
 
 
 class _ToLLVM(Compiler):

@@ -149,7 +149,8 @@ class VectorLayerWrapper(_Settled, VectorWrapper):
                 layers.append(layer := self._make(env, **built))
             built = layer.built
             overlays.append(cast(Any, env.unwrapped).overlays)
-        self.layers, self._settings, self._copied = layers, frozenset(), []
+        self.layers, self._settings = layers, frozenset()
+        self._copied: list[tuple[Array, list[Array]]] = []  # an exported array, and its shards
         self._settle(layers[0], rewrap, bare)
         if len(sizes) > 1:
             bare.overlays += (
@@ -216,8 +217,8 @@ class VectorLayerWrapper(_Settled, VectorWrapper):
     def _observe(self, observations: Array) -> Array:
         if self.layer.observation_space is None or len(self.layers) == 1:
             return self.layer.observe(observations)
-        space = self.observation_space
-        seen = np.empty(space.shape, space.dtype)  # type: ignore[arg-type]
+        space: Any = self.observation_space
+        seen = np.empty(space.shape, space.dtype)
 
         def observe(shard: int, span: slice) -> None:
             seen[span] = self.layers[shard].observe(observations[span])

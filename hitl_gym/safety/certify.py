@@ -30,8 +30,6 @@ _built: dict[bytes, Certificate] = {}
 def certify(problem: SafetyProblem, method: str | None = None) -> Certificate:
     """The certificate of `method`, or of the first that suits the plant and can be built."""
     methods = _suited(problem) if method is None else [as_choice(method, "method", METHODS)]
-    if not (problem.is_ideal or problem.plant.backup):  # which a found backup does not allow for
-        methods = [name for name in methods if name != "backup"] or methods
     if (key := _fingerprint(problem, methods)) is None:
         return _certified(problem, methods)
     _built[key] = certificate = _built.pop(key, None) or _certified(problem, methods)
@@ -153,12 +151,6 @@ def _build(problem: SafetyProblem, method: str) -> Certificate:
                 f"a grid takes up to {MAX_GRID_STATES} states; leave method='grid' out"
             )
         return GridCertificate(problem)
-    if not (problem.is_ideal or plant.backup):
-        raise ValueError(
-            "the backup filter does not allow for a plant's delay, state_error, gain_error or "
-            "measured; a linear plant's polytope does, and so does a grid, which takes up to "
-            f"{MAX_GRID_STATES} states"
-        )
     if plant.backup is None:
         try:
             return StoppingCertificate(problem)

@@ -12,20 +12,26 @@ from hitl_gym.plants.integrator import at_points
 from hitl_gym.safety.problem import NoGuaranteeError
 from hitl_gym.safety.stopping.design import Designer, others_in_words
 from hitl_gym.safety.stopping.flow import CHANGE, FIRST, LAST, STATE, Columns, Flow, move
-from hitl_gym.safety.stopping.law import Law
+from hitl_gym.safety.stopping.law import TRACKING, Law
 from hitl_gym.safety.stopping.obstacles import Movers
 from hitl_gym.safety.stopping.paths import Loop, Paths, Real, follow
 from hitl_gym.safety.stopping.rollout import (
     BINS,
     BINS_AN_OCTAVE,
+    CREDIT,
     DOWN,
+    FADED,
+    FLOOR,
     FREE_SLIP,
     NEAR,
     SLOWEST,
     UP,
+    WAIT,
     Obstacles,
+    Spread,
     Test,
 )
+from hitl_gym.safety.stopping.spread import Trial, Widths, widest_error
 from hitl_gym.safety.stopping.structure import Structure
 from hitl_gym.support.checks import Array
 
@@ -35,6 +41,8 @@ _BEYOND = 4.0  # times the greatest speeds that pushes gave, past the fastest th
 _ROUNDING = 3e-3  # of a usual step: what another integration of the same plant may differ by
 _FLOWS = ((1, 1.5), (1, 0.3), (1, 0.03), (2, 0.01), (4, 0.002), (16, 0.0))  # pieces, tolerance
 _STIFFER = 2.0  # times the least error in motion, up to which a stiffer tracker's tube is worth it
+_NUMBERS = 2_000_000  # in the rollouts that a spread is fitted to
+_STILL, _FAR = 1e-6, 1e30  # a speed, and the error of a plant that is lost
 _CURVE_ERROR = 0.05  # in a margin's unit
 
 
@@ -63,6 +71,8 @@ class Bounds:
     ) -> None:
         self.designer, self.structure, self.steps = designer, designer.structure, steps
         structure = self.structure
+        self._ideal = structure.problem.is_ideal
+        self.widths: Widths | None = None
         self.usual, weights = usual_steps(structure, starts)
         # The plant's own substeps are needed to tell whether dry friction holds it.
         loop = Loop(structure.flow._replace(tolerance=0.3 * self.usual), law, weights)
@@ -75,7 +85,6 @@ class Bounds:
         self._measure_tube(starts)
         tick()
         self._measure_drops(starts)
-        self.clearance = self.units * (1 + FREE_SLIP + self._tube_slopes @ self._tube[-1])
         tick()
 
     def _recovering(self, loop: Loop, starts: Array) -> Array:
@@ -190,77 +199,159 @@ class Bounds:
         )
         return flow
 
-    def _errors(self, law: Law, starts: Array, first: Array, steps: int, finer: int) -> Paths:
-        """The real plant's errors, as the others hold a limit or swing between the two."""
+    def _errors(
+        self, law: Law, starts: Array, first: Array, steps: int, finer: int, offsets: Array,
+        alone: bool = False,
+    ) -> Trial:
+        """The real plant's errors, as the others, the gains and the sensors hold a limit or swing
+        between the two. It starts `offsets` away, which may be the one error, `alone`."""
         structure, rng, plant = self.structure, self.structure.rng, self.structure.plant
-        shape = (len(starts), 1, structure.others.shape[1])
+        others, m, ends = structure.others.shape[1], plant.n_machine, structure.others
+        if not self._ideal:
+            errors = np.append(np.full(m, plant.gain_error), structure.noise)
+            ends = np.hstack([ends, [-errors, errors]])
+        shape = (len(starts), 1, ends.shape[1])
         periods = np.where(
             rng.random((shape[0], 1, 1)) < 0.3, 1e9, steps ** rng.random((shape[0], 1, 1)) + 1
         )
         phases = np.arange(steps)[:, None] / periods + rng.integers(4, size=shape) / 4 + 0.01
-        others = np.where(phases % 1 < 0.5, *structure.others)
+        waves = np.zeros((len(starts), steps, others + m + plant.n_states))
+        waves[..., : shape[2]] = ends.mean(axis=0) if alone else np.where(phases % 1 < 0.5, *ends)
+        waves[..., : others + m] = structure.inputs(waves[..., others:][..., :m], waves[..., :others])
         flow = structure.flow._replace(smooth=False)
         flow = flow._replace(substeps=plant.substeps * (finer if structure.flow.smooth else 1))
-        real = Real(flow, np.array(first), structure.inputs(structure.trim, others))
-        slowest = 0.0 if self.designer.pushed else SLOWEST
-        return follow(structure, self.loop._replace(law=law), starts, steps, slowest, real)
+        real, slowest = Real(flow, np.array(first), waves), SLOWEST
+        if not self._ideal:
+            seen = structure.sees_human / (1 + plant.gain_error)
+            real, slowest = Real(*real[:3], np.array(offsets), plant.delay, seen), _STILL
+        misled = law.gains[TRACKING].any() and structure.noise.any()
+        restless = (self.designer.pushed or misled) and not alone
+        paths = follow(structure, self.loop._replace(law=law), starts, steps, slowest * (not restless), real)
+        paths.changes[:] = np.nan_to_num(paths.changes * structure.robot, nan=_FAR).clip(max=_FAR)
+        return Trial(starts, offsets, paths)
 
-    def _measure_tube(self, starts: Array) -> None:
-        """Errors that arise at rest widen the tube, and the others are its slip."""
-        structure, designer, count = self.structure, self.designer, _TRACKED
+    def _launches(self, starts: Array, count: int) -> tuple[Array, Array, Array]:
+        """Starts, first inputs after which the backup recovers, and which are not left at rest."""
+        structure, rng = self.structure, self.structure.rng
         starts = starts[np.arange(count) % len(starts)]
         starts[::3] -= structure.errors(starts[::3])
-        first = structure.corners(self.loop.law.inputs[1:3], count)
+        first = structure.corners(self.loop.law.inputs[1:3] if self._ideal else structure.limits, count)
+        if not self._ideal:  # a gain's error has to be told apart for each input and kind of motion
+            gentle = np.minimum(10 ** rng.uniform(-2.5, 2, first.shape), 1.0)
+            first = structure.trim + gentle * (first - structure.trim)
+            starts[1::6] -= structure.errors(starts[1::6])
         first[::3], moving = structure.trim, np.arange(count) % 3 > 0
-        steps = max(2 * self.steps, 200) if designer.pushed else self.steps
         after = starts + structure.change(starts, first)
         rough = follow(structure, self.loop, after, self.steps, SLOWEST)
         kept = (rough.speeds[rough.ends - 1] < SLOWEST) | ~moving
         kept &= rough.totals(~structure.allowed(rough.states)) == 0
-        starts, first, moving = starts[kept], first[kept], moving[kept]
+        return starts[kept], first[kept], moving[kept]
+
+    def _drifting(self, paths: Paths, steps: int, counted: Array) -> Array:
+        """The states whose errors, in the `counted` steps, are still growing at the end."""
+        early, late = (
+            paths.changes[counted & (paths.ages * 2 // steps == k)].max(axis=0, initial=0.0)
+            for k in range(2)
+        )
+        return (late > 1.3 * early + _ROUNDING * self.usual) | (np.maximum(early, late) == _FAR)
+
+    def _held(self, paths: Paths, steps: int, counted: Array) -> None:
+        if (grown := self._drifting(paths, steps, counted)).any():
+            structure = self.structure
+            raise NoGuaranteeError(
+                f"the plant cannot be held at rest: {', '.join(structure.names(grown))} can be "
+                f"made to drift by {others_in_words(structure)}"
+            )
+
+    def _measure_tube(self, recovering: Array) -> None:
+        """Errors that arise at rest widen the tube, and the others are its slip or its spread."""
+        structure, designer, ideal = self.structure, self.designer, self._ideal
+        pushed, n = designer.pushed, len(self.usual)
+        steps = self.steps if ideal and not pushed else max(2 * self.steps, 200)
+        count = _TRACKED if ideal else int(np.clip(_NUMBERS // (steps * n), _TRACKED, 4 * _TRACKED))
+        starts, first, moving = self._launches(recovering, count)
+        widest = offsets = 0 * starts
+        if not ideal:
+            widest = widest_error(structure, recovering, self.loop.weights)
+            offsets = structure.corners(np.array([-widest, widest]), len(starts))
+            offsets *= np.minimum(10 ** structure.rng.uniform(-2, 1, (len(starts), 1)), 1.0)
         laws = [designer.tracked(self.loop.law, gain) for gain in designer.trackers]
         # A disturbance that grows with the input can make a tracker run away from a few starts.
-        some = slice(None if structure.plant.n_disturbances and not designer.pushed else 24)
+        some = slice(None if ideal and structure.plant.n_disturbances and not pushed else 24)
 
         def cost(law: Law) -> float:
-            errors = self._errors(law, starts[some], first[some], steps, 1).changes
-            return float(np.nan_to_num(errors @ self._near.T, nan=np.inf).max(initial=0.0)) + 0.01
+            paths = self._errors(law, starts[some], first[some], steps, 1, offsets[some]).paths
+            if not ideal and self._drifting(paths, steps, paths.ages >= 0).any():
+                return np.inf
+            return float((paths.changes @ self._near.T).max(initial=0.0)) + 0.01
 
         costs = np.array([cost(law) for law in laws] if len(laws) > 1 else [0.0])
-        best = int(np.argmax(costs <= (_STIFFER if designer.pushed else 1.0) * costs.min()))
-        self.loop, pushed = self.loop._replace(law=laws[best]), designer.pushed
-        tube = np.zeros((steps, len(self.usual))) + _ROUNDING * self.usual
+        best = int(np.argmax(costs <= (1.0 if ideal and not pushed else _STIFFER) * costs.min()))
+        self.loop = self.loop._replace(law=(law := laws[best]))
+        tube = np.zeros((steps, n)) + _ROUNDING * self.usual
         tube += 1.1 * designer.linear.tube(designer.trackers[best], steps)[0]
-        slip, wider = np.zeros(len(self.usual)), _WIDER if pushed else _WIDER_UNPUSHED
+        slip, wider = np.zeros(n), _WIDER if pushed or not ideal else _WIDER_UNPUSHED
         halves = [np.arange(len(starts)) % 2 == k for k in range(2)]
         runs = [
-            self._errors(laws[best], starts[h], first[h], steps, 1 + 3 * k)
+            self._errors(law, starts[h], first[h], steps, 1 + 3 * k, 0 * starts[h])
             for k, h in enumerate(halves)
         ]
-        for paths, half in zip(runs, halves, strict=True):
+        for (_, _, paths), half in zip(runs, halves, strict=True):
             still = ~moving[half][paths.owners]
-            errors = np.nan_to_num(paths.changes, nan=np.inf) * structure.robot
-            np.maximum.at(tube, paths.ages[still], wider * errors[still])
-            early, late = (errors[still & (paths.ages * 2 // steps == k)] for k in range(2))
-            grown = (
-                late.max(axis=0, initial=0.0)
-                > 1.3 * early.max(axis=0, initial=0.0) + _ROUNDING * self.usual
-            )
-            if pushed and grown.any():
-                raise NoGuaranteeError(
-                    f"the plant cannot be held at rest: {', '.join(structure.names(grown))} can be "
-                    f"made to drift by {others_in_words(structure)}"
-                )
+            np.maximum.at(tube, paths.ages[still], wider * paths.changes[still])
+            self._held(paths, steps, (still & (pushed or not ideal)) | (paths.changes == _FAR).any(axis=1))
         tube = np.maximum.accumulate(tube) * structure.robot
-        for paths in runs:
+        for _, _, paths in runs if ideal else ():
             distances = paths.totals(paths.speeds)[paths.owners] - paths.remaining(paths.speeds)
-            beyond = (
-                wider * paths.changes * structure.robot - tube[np.minimum(paths.ages, steps - 1)]
-            )
+            beyond = wider * paths.changes - tube[np.minimum(paths.ages, steps - 1)]
             slip = np.fmax(slip, (beyond / np.maximum(distances, 1e-9)[:, None]).max(axis=0))
+        self._slip = slip + 0.1 * _ROUNDING * self.usual
+
+        def displaced(offset: Array) -> Trial:
+            some = structure.rng.choice(len(starts), count // 6)
+            signed = structure.rng.choice([-1.0, 1.0], (len(some), 1)) * offset
+            trial = self._errors(law, starts[some], first[some], steps, 1, signed, alone=True)
+            self._held(trial.paths, steps, trial.paths.ages >= 0)
+            return trial
+
+        if not ideal:
+            fading = structure.regulated & structure.reads[list(self.movers.contacts)].any(axis=0)
+            widths = Widths(structure, self.loop.weights, tube, widest, fading, runs, displaced)
+            widths.slipped += np.outer(self._slip, self.loop.weights)
+            order = structure.rng.permutation(len(starts))[: count // 2]
+            at_once = self._errors(law, starts[order], first[order], steps, 1, offsets[order])
+            self._held(at_once.paths, steps, at_once.paths.ages >= 0)
+            self.widths, self._slip, tube = widths, slip, widths.cover(at_once, tube)
         grown = np.flatnonzero((tube < 0.99 * tube[-1]).any(axis=1))
         self._tube = np.vstack([tube[: 1 + grown.max(initial=-1)], tube[-1]])
-        self._slip = slip + 0.1 * _ROUNDING * self.usual
+        width = self._tube[-1] + (0.0 if self.widths is None else self.widths.carried @ structure.noise)
+        large = (self._near @ width > NEAR / 2)[:, None]
+        self._tube_slopes = np.where(large, self._far, self._near)
+        self.clearance = self.units * (1 + FREE_SLIP + self._tube_slopes @ width)
+
+    def _spread(self, widths: Widths) -> Spread:
+        structure, movers, slopes = self.structure, self.movers, self._tube_slopes
+        contacts, parts, away = np.zeros_like(slopes), np.zeros((3, len(slopes))), movers.away()
+        for j in movers.contacts:
+            contacts[j] = movers.excuse(j, away, self.units[j])
+            parts[CREDIT, j] = (slopes[j] * ~structure.regulated) @ self._tube[-1]
+            parts[FLOOR, j] = movers.floors[j] / self.units[j] + parts[CREDIT, j]
+            fade = widths.fade[structure.regulated & (slopes[j] > 0)].max(initial=1e-9)
+            parts[WAIT, j] = _FURTHER * self._creep[j] / 2 / -np.log(fade)
+            if self._standing(np.zeros(len(away)))[j] > 0.95 * movers.floors[j]:
+                names = ", ".join(structure.names(structure.regulated & (slopes[j] > 0)))
+                raise NoGuaranteeError(
+                    f"the margin excuses a plant that stands still, but {names} cannot be held so "
+                    f"near to rest against {others_in_words(structure)}; let it excuse more"
+                )
+        widest = np.where(structure.robot, widths.widest, np.inf)
+        states = [widths.fade, widths.course, widest, widths.turned @ widths.widest, away]
+        return Spread(widths.matrices, np.array(states), np.array([slopes, contacts]), parts)
+
+    def _standing(self, widths: Array) -> Array:
+        """The least (..., parts) that a margin's excuse has to give, under widths (..., n)."""
+        errors = (widths + self._tube[-1]) * self.structure.regulated @ self._tube_slopes.T
+        return self.units * (1 + FREE_SLIP + FADED + errors)
 
     def _measure_drops(self, starts: Array) -> None:
         """The fall still to come, for each unit of speed, is the most at that or a lower speed.
@@ -274,8 +365,9 @@ class Bounds:
             np.vstack([starts, self._failing[:_VARIED], structure.placed(faint)]),
             np.abs(errors).max(axis=0),
         )
-        large = (self._near @ self._tube[-1] > NEAR / 2)[:, None]
-        self._tube_slopes = np.where(large, self._far, self._near)
+        widths, steepest = self.widths, self._far
+        if widths is not None:
+            steepest = steepest + self._tube_slopes @ widths.most_slipped
         ratios, waits = np.zeros((2, BINS, len(self.units)))
         self.fastest, self.longest, slip = 0.0, 1, self._tube_slopes @ self._slip
         for _ in range(3):
@@ -286,12 +378,15 @@ class Bounds:
             left = paths.remaining(
                 np.column_stack([paths.changes, speeds]) * (speeds > SLOWEST)[:, None]
             )
-            falls = np.nan_to_num(left) @ np.vstack([self._far.T, slip]) / speeds[:, None]
+            falls = np.nan_to_num(left) @ np.vstack([steepest.T, slip]) / speeds[:, None]
             falls[~stopped] = 0.0
             falls[~stopped & (paths.ages < self.steps // 4) & (bins > BINS // 6)] = np.inf
+            needs = np.zeros((1, len(self.units)))
+            if widths is not None and self.movers.contacts:
+                needs = self._standing(widths.from_motion(paths))
             for table, values in (
                 (ratios, falls),
-                (waits, self.movers.waits(paths) * stopped[:, None]),
+                (waits, self.movers.waits(paths, needs) * stopped[:, None]),
             ):
                 for b in np.unique(bins):
                     table[b] = np.maximum(table[b], values[bins == b].max(axis=0, initial=0.0))
@@ -321,16 +416,20 @@ class Bounds:
 
     def test(self) -> Test:
         slopes = self._tube_slopes
+        spread = Spread() if self.widths is None else self._spread(self.widths)
+        insets = self._tube @ slopes.T + FREE_SLIP
+        if self.widths is not None:  # an excuse has one credit for all ages
+            insets = np.where(spread.parts[FLOOR] > 0, insets[-1], insets)
         tables = (
             [1 / self.units, slopes @ self._slip, self._creep],
             [self._near.max(axis=0, initial=0.0), self._slip],
             self._near,
             self._tube,
-            self._tube @ slopes.T + FREE_SLIP,
+            insets,
             self._drops,
         )
         arrays = [np.array(table, float, order="C") for table in tables]
         ends = 2 * self.steps, 3 * max(self.fastest, 1.0)
         obstacles = Obstacles(np.array(self.movers.table, order="C"))
-        test = Test._make([self.loop, self.structure.margin, obstacles, *arrays, *ends])
+        test = Test._make([self.loop, self.structure.margin, obstacles, *arrays, *ends, spread])
         return test._replace(obstacles=self.movers.checked(test, self.longest))

@@ -14,12 +14,15 @@ import numpy as np
 
 from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, FilterBuffers
 from hitl_gym.safety.projection import Constraints, project, workspace
-from hitl_gym.safety.stopping.flow import ERROR, STATE, Columns, embedded, internal, move
+from hitl_gym.safety.stopping.flow import ERROR, STATE, WIDTH, Columns, embedded, internal, move
 from hitl_gym.safety.stopping.law import BRAKING, TRACKING, feedback
 from hitl_gym.safety.stopping.paths import speed_of, write_error
 from hitl_gym.safety.stopping.rollout import (
     AFTER,
+    CARRIED,
     DOWN,
+    FASTEST_GROWTH,
+    GROWTH,
     HIGH,
     INDEX,
     KEPT,
@@ -29,12 +32,17 @@ from hitl_gym.safety.stopping.rollout import (
     NOW,
     ORIGIN,
     STATE_SLIP,
+    TURNED,
     UP,
+    WIDEST,
     Request,
+    Spread,
     Test,
+    allow_for_errors,
     measure,
     roll_out,
     search_obstacles,
+    widen,
 )
 from hitl_gym.safety.stopping.steering import SAMPLES, Steering, steer
 from hitl_gym.support.checks import Array
@@ -44,7 +52,7 @@ from hitl_gym.support.kernels import kernel
 # Rows of `Work.inputs`, and of `Work.values`, which has the rollouts' margins for the first three.
 _GOOD, _BAD, _POINT, _WANTED, _BEST, _TRIAL, _SCALED, _LOW, _HIGH, _SCALE = range(10)
 _TARGET, _AHEAD = 3, 4
-AGE, DISTANCE, NOMINAL = range(3)  # rows of the memory, which ends with the rollout's state
+AGE, DISTANCE, NOMINAL = range(3)  # rows of the memory, then the rollout's state and widths
 _ATTEMPTS, _PROJECTIONS, _HALVINGS = 2, 3, 3
 _NUDGE, _RESOLUTION = 0.02, 4e-3  # of an input, as shares of its larger limit
 _INSIDE = 0.1  # how far past a target a projection aims
@@ -258,11 +266,27 @@ def _correct(test: Test, work: Work, bracketed: bool) -> float:
     return found
 
 
+@internal
+def _take_error(spread: Spread, vectors: Array, states: Array, error: Array, i: int) -> bool:
+    """Start the widths from column `i` of `error`. Returns whether they hold for one so large."""
+    n, known = len(error), True
+    for r in range(n):
+        first = growth = 0.0
+        for c in range(n):
+            first += spread.matrices[CARRIED, r, c] * error[c, i]
+            growth += spread.matrices[TURNED, r, c] * error[c, i]
+        vectors[ORIGIN, n + r], vectors[GROWTH, n + r] = error[r, i], growth
+        vectors[GROWTH, r] = states[WIDTH, r, 0] = first
+        known &= error[r, i] <= spread.states[WIDEST, r]
+    return known
+
+
 @embedded
 def _open(test: Test, work: Work, buffers: FilterBuffers, i: int) -> bool:
-    """Take in column `i`. Returns whether its obstacles are within their bounds."""
+    """Take in column `i`. Returns whether its obstacles may be within their bounds."""
     request, one, inputs, table = work.request, work.one, work.inputs, test.obstacles.table
-    for r in range(len(buffers.state)):
+    n, origin = len(buffers.state), request.vectors[ORIGIN]
+    for r in range(n):
         request.vectors[ORIGIN, r] = one.states[STATE, r, 0] = buffers.state[r, i]
     for r in range(inputs.shape[1]):
         human = buffers.human[0, r, i] if work.cancels else 0.0
@@ -271,28 +295,37 @@ def _open(test: Test, work: Work, buffers: FilterBuffers, i: int) -> bool:
     measure(test, request.vectors[ORIGIN], one, np.int64(1), 1 + test.obstacles.lead)
     if test.obstacles.searches:
         search_obstacles(test, request, one, np.int64(1), 1 + test.obstacles.lead)
-    for j in range(len(request.opening)):
-        request.opening[j] = one.margins[NOW, j, 0] - test.insets[0, j]
+    for j in range(len(test.slopes)):
+        request.opening[1, j] = one.margins[NOW, j, 0]
+    if len(test.spread.states):
+        allow_for_errors(test, request.vectors[GROWTH], one, np.int64(1))
+    for j in range(len(test.slopes)):
+        request.opening[0, j] = one.margins[NOW, j, 0] - test.insets[0, j]
+        request.opening[1, j] -= one.margins[NOW, j, 0]
     work.values[_TARGET] = 1.0
     within = True
     for k in range(len(table)):
-        within &= table[k, LOW] <= buffers.state[int(table[k, INDEX]), i] <= table[k, HIGH]
+        r = int(table[k, INDEX])
+        within &= table[k, LOW] - origin[n + r] <= origin[r] <= table[k, HIGH] + origin[n + r]
     return within
 
 
 @embedded
 def _is_covered(test: Test, work: Work, buffers: FilterBuffers, memory: Array, i: int) -> bool:
-    """Whether the plant is in the remembered tube, with no obstacle gone further than it can."""
+    """Whether the plant may be in the remembered tube, with no obstacle further than it can go."""
     states, table, covered = work.one.states, test.obstacles.table, memory[AGE, i] > 0.0
-    for r in range(len(buffers.state)):
+    n = len(buffers.state)
+    for r in range(n):
+        states[WIDTH, r, 0] = memory[NOMINAL + n + r, i] + work.request.vectors[ORIGIN, n + r]
         states[STATE, r, 0] = memory[NOMINAL + r, i]
     write_error(test.loop.flow, buffers.state, i, states)
     for k in range(len(table)):
-        r, rounding = int(table[k, INDEX]), 1e-3 * (table[k, UP] - table[k, DOWN])
-        covered &= table[k, DOWN] - rounding <= states[ERROR, r, 0] <= table[k, UP] + rounding
+        r = int(table[k, INDEX])
+        doubt = 1e-3 * (table[k, UP] - table[k, DOWN]) + states[WIDTH, r, 0]
+        covered &= table[k, DOWN] - doubt <= states[ERROR, r, 0] <= table[k, UP] + doubt
     tube = test.tube[max(min(int(memory[AGE, i]), len(test.tube)) - 1, 0)]
     for r in range(len(tube)):
-        width = tube[r] + memory[DISTANCE, i] * test.states[STATE_SLIP, r]
+        width = tube[r] + memory[DISTANCE, i] * test.states[STATE_SLIP, r] + states[WIDTH, r, 0]
         covered &= test.loop.weights[r] == 0.0 or abs(states[ERROR, r, 0]) <= width + 1e-12
     return covered
 
@@ -302,9 +335,10 @@ def _follow(test: Test, work: Work, buffers: FilterBuffers, memory: Array, i: in
     """Take the remembered rollout's next step. Returns the distance that it has then gone."""
     (flow, law, weights), one, spare = test.loop, work.one, work.request.spare
     u, count = one.inputs[flow.humans : flow.humans + flow.machines, 0], np.int64(1)
-    speed = memory[DISTANCE, i]
-    for r in range(len(weights)):
+    speed, n = memory[DISTANCE, i], len(weights)
+    for r in range(n):
         one.states[STATE, r, 0] = memory[NOMINAL + r, i]
+        one.states[WIDTH, r, 0] = memory[NOMINAL + n + r, i]
     feedback(flow, law, one, spare, count, np.int64(BRAKING))
     write_error(flow, buffers.state, i, one.states)
     for r in range(len(u)):
@@ -312,11 +346,14 @@ def _follow(test: Test, work: Work, buffers: FilterBuffers, memory: Array, i: in
     feedback(flow, law, one, spare, count, np.int64(TRACKING))
     for r in range(len(u)):
         work.inputs[_BEST, r], u[r] = u[r], work.inputs[_TRIAL, r]
-    for _ in range(flow.pieces):
+    for piece in range(flow.pieces):
         move(flow, one, count, 0.0)
         speed += speed_of(weights, one.states, np.int64(0))
-    for r in range(len(weights)):
+        if len(test.spread.states):
+            widen(test.spread, test.spread.states[FASTEST_GROWTH], one.states, count, piece == 0)
+    for r in range(n):
         work.request.vectors[KEPT, r] = one.states[STATE, r, 0]
+        work.request.vectors[KEPT, n + r] = one.states[WIDTH, r, 0]
     return speed
 
 
@@ -327,7 +364,8 @@ def _remember(test: Test, work: Work, memory: Array, i: int, row: int) -> None:
     for r in range(vectors.shape[1]):
         memory[NOMINAL + r, i] = vectors[row, r]
     for k in range(len(table)):
-        memory[NOMINAL + int(table[k, INDEX]), i] = vectors[ORIGIN, int(table[k, INDEX])]
+        for r in (int(table[k, INDEX]), int(table[k, INDEX]) + vectors.shape[1] // 2):
+            memory[NOMINAL + r, i] = vectors[ORIGIN, r]
 
 
 @kernel
@@ -339,6 +377,8 @@ def decide(
     for i in range(len(status)):
         if status[i] < 0:
             continue
+        known = _take_error(test.spread, request.vectors, one.states, buffers.error, i)
+        status[i] = status[i] if known else INVALID
         within, asked, changed = _open(test, work, buffers, i), status[i] != INVALID, False
         if asked and len(steering.ways):
             wanted, limits = inputs[_WANTED], inputs[_LOW : _HIGH + 1]
@@ -358,7 +398,7 @@ def decide(
             slack, speed = _try(test, work, np.int64(_BEST), _EXACT, -math.inf)
             _record(inputs, work.values, work.one.margins, np.int64(_BEST), np.int64(_GOOD))
             _copy(request.vectors[AFTER], request.vectors[KEPT])
-            fresh, answer, kept = slack >= LEAST - 1.0, np.int64(_BEST), np.int64(KEPT)
+            fresh, answer, kept = known and slack >= LEAST - 1.0, np.int64(_BEST), np.int64(KEPT)
             covered = not fresh and steps[i] != 0 and _is_covered(test, work, buffers, memory, i)
             # With no promise left to keep, an input may still pass that makes nothing worse.
             for j in range(values.shape[1]):

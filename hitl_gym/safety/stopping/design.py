@@ -22,12 +22,16 @@ _TIMES = 2 ** np.arange(10)  # in steps, within which a gain is meant to act
 _CAPS = (np.inf, 16.0, 4.0, 1.0)
 _EFFORT = 0.1  # the price of a full input, beside that of the motion which it causes
 _RESERVE, _USUAL_RESERVE, _MOST_RESERVE = 0.02, 0.6, 0.95  # of an input's range, for tracking
+_CALM_RESERVE = 0.15  # beyond the least, where a stiffer feedback also answers the sensors' noise
 _JUDGED, _FIRST_JUDGED, _VARIATIONS = 96, 16, 80
 _SLOW = 1e-5  # a speed
 
 
 class Linearisation:
-    """x⁺ = Ax + Bu + Ew about rest, at each node of the one free state on which it most depends."""
+    """x⁺ = Ax + Bu + Ew about rest, at each node of the one free state on which it most depends.
+
+    w is the others, and the error of the gain on the input (m,) that is `holding` the plant.
+    """
 
     def __init__(self, structure: Structure) -> None:
         from scipy.linalg import expm
@@ -40,7 +44,10 @@ class Linearisation:
         self.A, self.B, E = np.split(whole[:, :n], [n, n + m], axis=2)
         self.A = self.A * structure.robot
         self.E = E * np.ptp(structure.others, axis=0) / 2
-        self.spans = np.ptp(structure.limits, axis=0) / 2
+        self.spans, self.holding = np.ptp(structure.limits, axis=0) / 2, np.zeros(m)
+        if error := structure.plant.gain_error:
+            self.holding = structure.holding()
+            self.E = np.concatenate([self.E, self.B * error * self.holding], axis=2)
 
     def _slopes(self, places: Array) -> Array:
         return self.structure.slopes(places, self.structure.trim) * self.structure.robot[:, None]
@@ -86,13 +93,24 @@ class Linearisation:
         return self.spans[:, None] * _riccati(A, B) @ error - along[n:]
 
     def tube(self, gain: Array, steps: int) -> tuple[Array, Array]:
-        """The most that the others add to the state by each step (steps, n), and to the input."""
-        closed, push = self.A - self.B @ gain, self.E
-        states, inputs = np.zeros((steps + 1, *push.shape[:2])), np.zeros(gain.shape[:2])
+        """The most that w and noise add to the state by each step (steps, n), and to the input.
+
+        Under a delay the feedback answers a push that late, unless it is a human's that was seen.
+        """
+        structure, plant, closed = self.structure, self.structure.plant, self.A - self.B @ gain
+        misread = (gain @ np.linalg.matrix_power(self.A, plant.delay) * structure.noise)[
+            ..., structure.noise > 0
+        ]
+        push = np.concatenate([self.E, self.B @ misread], axis=2)
+        column = np.arange(push.shape[2])
+        late = (column >= plant.n_human * structure.sees_human) & (column < self.E.shape[2])
+        states, inputs = np.zeros((steps + 1, *push.shape[:2])), np.abs(misread).sum(axis=2)
         for step in range(steps if push.any() else 0):
             states[step + 1] = states[step] + np.abs(push).sum(axis=2)
+            unseen = push * late if step < plant.delay else None
+            push = push if unseen is None else push - unseen
             inputs += np.abs(gain @ push).sum(axis=2)
-            push = np.clip(closed @ push, -1e30, 1e30)
+            push = np.clip(closed @ push + (0.0 if unseen is None else self.A @ unseen), -1e30, 1e30)
         return states[1:].max(axis=1), inputs.max(axis=0)
 
 
@@ -128,8 +146,12 @@ class Designer:
         structure, linear = self.structure, self.linear
         spare = np.abs(structure.limits - structure.trim)
         gains = [linear.gain(sizes, anywhere=False) for sizes in self._sizes]
-        if not self.pushed:
+        ideal = structure.problem.is_ideal
+        if ideal and not self.pushed:
             return [0 * gains[0], *gains[1:6:2]], _RESERVE * spare
+        # A weak actuator must still keep up with the rollout.
+        weak = structure.plant.gain_error * (np.abs(structure.limits) - linear.holding).clip(0.0)
+        spare = spare - (weak := np.minimum(weak, spare))
         needs = [1.1 * linear.tube(gain, 4 * self._steps)[1] for gain in gains]
         shares = np.array([(need / np.maximum(spare.min(axis=0), 1e-300)).max() for need in needs])
         if not shares.min() <= _MOST_RESERVE:
@@ -137,11 +159,14 @@ class Designer:
                 "the machine is too weak to hold the plant at rest against "
                 f"{others_in_words(structure)}"
             )
-        best = int(np.argmax(shares <= max(_USUAL_RESERVE, min(1.1 * shares.min(), _MOST_RESERVE))))
+        usual = _USUAL_RESERVE if ideal else min(_CALM_RESERVE + 1.3 * shares.min(), _USUAL_RESERVE)
+        best = int(np.argmax(shares <= max(usual, min(1.1 * shares.min(), _MOST_RESERVE))))
         # The stiffest may saturate under errors that grow with the motion, so gentler ones follow.
         reserve = np.maximum(needs[best], _RESERVE * spare)
         gentler = [k for k in range(best + 1, len(gains)) if (needs[k] <= reserve).all()]
-        return [gains[k] for k in (int(best), *gentler)], reserve
+        # No feedback at all is best where that will do, since it cannot be misled.
+        none = [] if ideal else [0 * gains[0]]
+        return [*none, *(gains[k] for k in (best, *gentler))], reserve + weak
 
     def _law(self, gain: Array, trim: Array | None = None, inverts: bool = False) -> Law:
         structure, n = self.structure, len(self.structure.rest)
@@ -157,7 +182,10 @@ class Designer:
         n, m, gains = gain.shape[2], gain.shape[1], law.gains.copy()
         gains[TRACKING] = self.linear.slopes[..., n : n + m] @ gain if law.inverts else gain
         alike = np.allclose(gains, gains[:, :1], rtol=1e-9, atol=1e-12 * np.abs(gains).max())
-        return law._replace(gains=gains[:, :1].copy() if alike else gains)
+        inputs = law.inputs.copy()
+        if not (gain.any() or self.structure.problem.is_ideal):  # nothing is kept in reserve
+            inputs[1:3] = self.structure.limits
+        return law._replace(gains=gains[:, :1].copy() if alike else gains, inputs=inputs)
 
     def given(self, backup: Backup) -> tuple[str, Law]:
         """A user's own controller, which keeps nothing in reserve."""
@@ -251,6 +279,8 @@ class Designer:
 def others_in_words(structure: Structure) -> str:
     """Who pushes the plant unseen, and what would help."""
     humans = structure.plant.n_human
+    if not np.ptp(structure.others, axis=0).any():
+        return "its delay and the errors of its sensors and its gain"
     if not np.ptp(structure.others, axis=0)[:humans].any():
         return "the disturbances; narrow disturbance_limits, or let them vanish at rest"
     return (

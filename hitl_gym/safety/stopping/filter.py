@@ -1,16 +1,19 @@
 """The filter that allows an input if, after it, the plant can still be brought safely to rest."""
 
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 
 import numpy as np
 
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.estimator import Estimate
+from hitl_gym.safety.estimate import bind_ahead
 from hitl_gym.safety.problem import (
     Certificate,
     FilterBuffers,
     NoGuaranteeError,
+    Prediction,
     SafetyProblem,
     in_words,
 )
@@ -18,10 +21,11 @@ from hitl_gym.safety.stopping.bounds import Bounds, usual_steps
 from hitl_gym.safety.stopping.correction import NOMINAL, Work, decide
 from hitl_gym.safety.stopping.design import Designer
 from hitl_gym.safety.stopping.paths import spare_for
-from hitl_gym.safety.stopping.rollout import Request
+from hitl_gym.safety.stopping.rollout import WIDEST, Request
 from hitl_gym.safety.stopping.steering import Steering
 from hitl_gym.safety.stopping.structure import Structure
 from hitl_gym.safety.stopping.trial import try_out
+from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, stage
 from hitl_gym.support.progress import progress_bar
 
@@ -48,14 +52,12 @@ class StoppingCertificate(Certificate):
             self._test = test = bounds.test()
             self._steering = Steering.of(test, bounds.designer.linear)
             limits = np.array([problem.plant.action_limits.low, problem.plant.action_limits.high])
-            request = Request(
-                spare_for(structure, test.loop.flow),
-                np.zeros((3, problem.plant.n_states)),
-                np.zeros(len(bounds.units)),
-            )
+            request = Request.of(spare_for(structure, test.loop.flow))
             self._scratch = request, structure.inputs(structure.trim), limits, structure.cancels
             bar.update()
             try_out(bounds, self.bind_in)
+        if problem.error is not None:
+            self.error = np.fmin(1.001 * problem.error, test.spread.states[WIDEST])
         self.clearance = bounds.clearance
         self.stopping_time = bounds.longest * problem.plant.dt
         self.backup = _described(structure, words, test.loop.law.inputs[0])
@@ -66,8 +68,16 @@ class StoppingCertificate(Certificate):
 
     def bind_in(self, batch: Batch, buffers: FilterBuffers) -> Stage:
         work = Work.of(self._test, *deepcopy(self._scratch))
-        memory = batch.memory(NOMINAL + len(buffers.state))
+        memory = batch.memory(NOMINAL + 2 * len(buffers.state))
         return stage(decide, self._test, self._steering, work, buffers, memory, batch.steps)
+
+    def prediction(self, batch: Batch, estimate: Estimate | None, status: Array) -> Prediction:
+        """Each state comes with its own error, however small, and no pending command is steered."""
+        assert estimate is not None
+        plain = copy(self)
+        plain.error = np.zeros(batch.plant.n_states)
+        plain._steering = Steering(self._steering.ways[:0].copy())
+        return bind_ahead(plain, batch, estimate, status)
 
 
 def _backup_for(problem: SafetyProblem, tick: Callable[[], object]) -> tuple[str, Bounds]:

@@ -20,9 +20,10 @@ from hitl_gym.support.kernel_cache import jit_cached
 from hitl_gym.support.kernels import OPTIONS, kernel
 
 # Rows of `Columns.states`. The last piece went from START by CHANGE, at first with the slope FIRST
-# and at last with LAST, both for the whole piece. After PATH come the plant's own substeps.
-STATE, START, CHANGE, PROBE, WORK, ERROR, FIRST, _SECOND, _THIRD, LAST, PATH = range(11)
-_MARGIN_ROWS = 4
+# and at last with LAST, both for the whole piece. WIDTH is what the plant's stated errors add to
+# the tube. After PATH come the plant's own substeps.
+STATE, START, CHANGE, PROBE, WORK, ERROR, FIRST, _SECOND, _THIRD, LAST, WIDTH, PATH = range(12)
+_MARGIN_ROWS = 8
 
 
 def internal(function: Callable[..., Any]) -> Any:

@@ -7,6 +7,7 @@ from hitl_gym.safety.stopping.flow import STATE, Columns
 from hitl_gym.safety.stopping.paths import Paths, spare_for
 from hitl_gym.safety.stopping.rollout import (
     DOWN,
+    FADED,
     HIGH,
     INDEX,
     LOW,
@@ -40,7 +41,7 @@ class Movers:
         self.structure, self.index = structure, np.flatnonzero(structure.obstacles)
         self.moved = np.asarray(structure.reads[:, self.index].any(axis=1))
         self.floors = np.full(len(self.moved), np.inf)
-        self._contacts: dict[int, Array] = {}
+        self.contacts: dict[int, Array] = {}
         self.table, self.lasting = np.zeros((0, 6)), self.index
         if not len(self.index):
             return
@@ -120,14 +121,47 @@ class Movers:
             self.floors[j] = at_rest[j, lowered].min() if lowered.any() else 0.0
             if self.floors[j] > 0:
                 at_speed = np.where(lowered, margin.each_at(x)[j], np.inf)
-                self._contacts[int(j)] = resting[at_speed.argmin()]
+                self.contacts[int(j)] = resting[at_speed.argmin()]
 
-    def waits(self, paths: Paths) -> Array:
-        """For each step and part, how many later steps pass until no obstacle can do harm."""
+    def away(self) -> Array:
+        """Far places (n,) at which the obstacles do least harm, with NaN for the other states."""
+        structure = self.structure
+        if not self.contacts:
+            return np.full(len(structure.rest), np.nan)
+        x = np.tile(structure.home, (_POINTS, 1))
+        sides = structure.rng.choice([-1e3, 1e3], x.shape) * structure.outer.half_widths
+        x[:, self.index] += sides[:, self.index]
+        far = x[structure.margin.each_at(x)[list(self.contacts)].min(axis=0).argmax()]
+        return np.where(structure.obstacles, far, np.nan)
+
+    def excuse(self, part: int, away: Array, unit: float) -> Array:
+        """Its contact (n,), with NaN for the regulated states.
+
+        The part must be at least the less of its values there and with the obstacles `away`.
+        """
+        structure, x = self.structure, self._edge
+        contact = np.where(structure.regulated, np.nan, self.contacts[part])
+        own, *others = (
+            structure.margin.each_at(np.where(np.isnan(given), x, given))[part]
+            for given in (x, contact, away)
+        )
+        if (np.minimum(*others) > np.maximum(own, 0.0) + FADED * unit).any():
+            raise NoGuaranteeError(
+                "the margin excuses a plant that stands still by more in some places than in "
+                "others, which cannot be told apart under errors; let the excuse depend on its "
+                "speeds alone, as max(distance, 0.02 - abs(speed)) does"
+            )
+        return contact
+
+    def waits(self, paths: Paths, needs: Array) -> Array:
+        """For each step and part, how many later steps pass until no obstacle can do harm.
+
+        The excuse must give what each step `needs` (steps, parts), and half of its floor.
+        """
         structure, waits = self.structure, np.zeros((len(paths.speeds), len(self.moved)))
-        for j, contact in self._contacts.items():
+        for j, contact in self.contacts.items():
             touching = structure.margin.each_at(contact + structure.errors(paths.states))[j]
-            exposed = touching < self.floors[j] / 2
+            exposed = touching < np.maximum(needs[:, j], self.floors[j] / 2)
             exposed |= paths.remaining(exposed) > 0
             waits[:, j] = paths.remaining(exposed) + exposed
         return waits
@@ -151,14 +185,13 @@ class Movers:
         worst = np.array([self._lowest(x, low, high, j) for j in moved]).T
         worst *= scale[self.moved]
         columns = Columns.of(test.loop.flow, structure.inputs(structure.trim), parts, 1)
-        spare = spare_for(structure, test.loop.flow)
-        request = Request(spare, np.zeros((3, x.shape[1])), np.zeros(parts))
+        request = Request.of(spare_for(structure, test.loop.flow))
         for method in _METHODS:
             tried, bounds = test._replace(obstacles=Obstacles(table, *method)), np.empty_like(worst)
             for k, state in enumerate(x):
-                request.vectors[ORIGIN] = columns.states[STATE, :, 0] = state
+                request.vectors[ORIGIN, : len(state)] = columns.states[STATE, :, 0] = state
                 ahead = int(steps[k, 0]) + method[1]
-                measure(tried, state, columns, 1, ahead)
+                measure(tried, request.vectors[ORIGIN], columns, 1, ahead)
                 search_obstacles(tried, request, columns, 1, ahead)
                 bounds[k] = columns.margins[NOW, :parts, 0][self.moved]
             if not ((bounds > np.maximum(worst, 0.0) + 0.1) & (worst < 32)).any():

@@ -80,15 +80,19 @@ def _turning_steps(linear: Linearisation, ahead: Array, way: Array) -> int:
 
 @internal
 def _look(
-    test: Test, steering: Steering, origin: Array, columns: Columns, count: int, sample: int
+    test: Test, steering: Steering, request: Request, columns: Columns, count: int, sample: int
 ) -> None:
     """Hold the columns' inputs up to a sample, and write the margins there."""
+    origin = request.vectors[ORIGIN]
     for i in range(count if sample == 0 else 0):
         for r in range(columns.states.shape[1]):
             columns.states[STATE, r, i] = origin[r]
     for _ in range(steering.moves):
         move(test.loop.flow, columns, count, steering.stride)
     measure(test, origin, columns, count, np.int64(0))
+    for j in range(len(test.slopes)):
+        for i in range(count):
+            columns.margins[NOW, j, i] -= request.opening[1, j]
 
 
 @embedded
@@ -112,11 +116,11 @@ def steer(
     limits: Array,
 ) -> bool:
     """Turn the input `u`, and return whether it was. `ahead` (SAMPLES + 1, parts) is scratch."""
-    first, opening, lacks, turned = test.loop.flow.humans, request.opening, False, False
+    first, opening, lacks, turned = test.loop.flow.humans, request.opening[0], False, False
     for r in range(len(u)):
         one.inputs[first + r, 0] = u[r]
     for sample in range(SAMPLES):
-        _look(test, steering, request.vectors[ORIGIN], one, np.int64(1), sample)
+        _look(test, steering, request, one, np.int64(1), sample)
         for j in range(len(opening)):
             ahead[sample, j] = one.margins[NOW, j, 0]
             lacks |= _lacking(opening[j], ahead[sample, j], sample) > 0.0
@@ -128,7 +132,7 @@ def steer(
                 several.inputs[first + r, i] = clamp(nudged, limits[0, r], limits[1, r])
         sides[:] = 0.0
         for sample in range(SAMPLES):
-            _look(test, steering, request.vectors[ORIGIN], several, np.int64(2), sample)
+            _look(test, steering, request, several, np.int64(2), sample)
             for j in range(len(opening)):
                 margin, tried = ahead[sample, j], several.margins[NOW, j]
                 lacking, side = (

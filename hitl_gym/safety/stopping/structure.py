@@ -33,7 +33,8 @@ class Structure:
 
     `rest` is a state that the input `trim` holds, and `home` one such with much room. The others
     are the human's input and the disturbances. If the machine `cancels` the human's input, `limits`
-    bound the sum of the two that it can always bring about, and the human's counts as 0.
+    bound the sum of the two that it can always bring about, and the human's counts as what the
+    errors of their two gains leave of it.
     """
 
     def __init__(self, problem: SafetyProblem, whole: bool) -> None:
@@ -41,11 +42,15 @@ class Structure:
         plant, (human, machine, disturbance) = problem.plant, problem.input_limits
         self.cancels = problem.human_first and shares_channels(plant)
         self.cancels = self.cancels and bool((machine.half_widths >= human.half_widths).all())
+        self.sees_human = problem.sees_pending and not self.cancels  # and gains by it
         self.others = np.array([[*human.low, *disturbance.low], [*human.high, *disturbance.high]])
         self.limits = np.array([machine.low, machine.high])
+        humans = self.others[:, : plant.n_human]
         if self.cancels:
             self.limits += [human.high, human.low]
-            self.others[:, : plant.n_human] = 0.0
+            humans[:] = 2 * plant.gain_error * np.abs(humans).max(axis=0) * [[-1], [1]] + 0.0
+        else:
+            humans += plant.gain_error * np.abs(humans) * [[-1], [1]]
         self.margin, self.centres = _margin_of(problem), centres(problem.safe_set, plant)
         self.flow = Flow.of(problem, self.centres, 1, np.full(plant.n_states, np.inf))
         self.box, self.outer = self._box(), problem.known_bounds
@@ -150,6 +155,12 @@ class Structure:
             x[:count, r] = x[np.arange(count), like] + off * self.box.half_widths[like]
         return self.plant.state_limits.clip(x)
 
+    @cached_property
+    def noise(self) -> Array:
+        """The most (n,) that an estimate of the robot's present state is off."""
+        exact = self.problem.error is None
+        return self.robot * (0.0 if exact else self.problem.estimator.bound)
+
     def slopes(self, x: Array, u: Array) -> Array:
         """Of `change` (..., n, n + m + others), at the states (..., n)."""
         n, m = self.plant.n_states, self.plant.n_machine
@@ -200,6 +211,16 @@ class Structure:
             f"the plant can rest at {self.in_words(self.rest, self.robot)}, but no state of rest "
             "was found that is inside the safe set with room to spare"
         )
+
+    def holding(self) -> Array:
+        """The size (m,) of the largest input that holds the plant at rest in a safe place."""
+        n, m, x = len(self.rest), len(self.trim), self.places(_PROBES)
+        x, units = np.vstack([self.home, x[self.margin.at(x) >= 0]]), self.scale[self.robot, None]
+        effects = self.slopes(x, self.trim)[:, self.robot, n : n + m] / units
+        drifts = np.nan_to_num(self.change(x, self.trim)[:, self.robot, None] / units)
+        inputs = (self.trim - (np.linalg.pinv(effects, 1e-6) @ drifts)[..., 0]).clip(*self.limits)
+        sizes = np.abs(inputs).max(axis=0)
+        return sizes * (sizes > 1e-6 * self.spans(self.limits))
 
     def _outweighed(self) -> str:
         return ", once the person's is cancelled" if self.cancels else ""

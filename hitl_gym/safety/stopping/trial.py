@@ -1,7 +1,7 @@
 """The last check of a found backup: hostile episodes through the filter itself.
 
 They use the plant's own integration and the safe set's own margin, so they do not share what the
-bounds were measured with.
+bounds were measured with. The sensors and the gains err by as much as they may, but act at once.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.integrator import at_points
 from hitl_gym.safety.problem import INVALID, OUTSIDE, PASSED, FilterBuffers, NoGuaranteeError
 from hitl_gym.safety.stopping.bounds import Bounds
 from hitl_gym.support.kernels import Stage
@@ -20,8 +21,10 @@ def try_out(bounds: Bounds, bind: Callable[[Batch, FilterBuffers], Stage]) -> No
     """Refuse a filter that accepts no start, or that loses one from near the safe set's edge."""
     structure, plant, rng = bounds.structure, bounds.structure.plant, bounds.structure.rng
 
+    error = None if structure.problem.is_ideal else structure.noise
+
     def bound(states: np.ndarray) -> tuple[Batch, FilterBuffers, Stage]:
-        batch, buffers = Batch(plant, len(states)), FilterBuffers.of(plant, states.T.copy())
+        batch, buffers = Batch(plant, len(states)), FilterBuffers.of(plant, states.T.copy(), error)
         buffers.human[:] = plant.human_limits.center[:, None]
         return batch, buffers, bind(batch, buffers)
 
@@ -38,17 +41,23 @@ def try_out(bounds: Bounds, bind: Callable[[Batch, FilterBuffers], Stage]) -> No
         raise _no_start(bounds)
     (batch, buffers, decide), starts, last = bound(x), x, np.zeros(len(x))
     ends = np.hstack([[box.low, box.high] for box in structure.problem.input_limits])
-    inputs = structure.corners(ends, len(x))
+    inputs, (n, humans, machines) = structure.corners(ends, len(x)), plant.sizes[:3]
+    errors = np.append(structure.noise, np.full(humans + machines, plant.gain_error))
+    misread, slips = np.split(off := np.zeros((len(x), len(errors))), [n], axis=1)
     for _ in range(_STEPS):
         # Everyone goes on as they are for as long as that brings the plant closer to the edge.
         now = clearance(x)
         anew, last = (now >= last) & (rng.random(len(x)) < 0.3), now
         inputs[anew] = structure.corners(ends, int(anew.sum()))
         human, wanted, disturbance = np.split(inputs, np.cumsum(plant.sizes[1:3]), axis=1)
-        buffers.state[:], buffers.machine[:], buffers.human[:] = x.T, wanted.T, human.T
+        buffers.state[:], buffers.machine[:], buffers.human[:] = (x + misread).T, wanted.T, human.T
         buffers.status[:] = PASSED
         decide()
-        path = plant.wrap(plant.path(x, human, buffers.machine.T, disturbance), structure.centres)
+        acting = np.hsplit(np.hstack([human, buffers.machine.T]) * (1 + slips), [humans])
+        path = at_points(plant.model, [x, *acting, disturbance], plant.substeps)
+        path = plant.wrap(path, structure.centres)
+        if error is not None:
+            off[anew] = structure.corners(np.array([-errors, errors]), int(anew.sum()))
         for k in np.flatnonzero(structure.margin.along(path.transpose(0, 2, 1)) < 0):
             raise NoGuaranteeError(
                 "the best controller failed its trial, in which the plant left the safe set from "

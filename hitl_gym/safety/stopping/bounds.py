@@ -24,11 +24,12 @@ from hitl_gym.safety.stopping.rollout import (
     FLOOR,
     FREE_SLIP,
     NEAR,
+    NORM,
     SLOWEST,
     UP,
     WAIT,
+    Gauge,
     Obstacles,
-    Spread,
     Test,
 )
 from hitl_gym.safety.stopping.spread import Trial, Widths, widest_error
@@ -160,7 +161,8 @@ class Bounds:
         floors = np.where(movers.floors > 0, movers.floors, np.inf)
         self.units = np.minimum(self.units, np.minimum(structure.room / 50, floors / 4))
         values, slopes = values / self.units, _STEEPER * np.abs(slopes) / self.units[:, None]
-        self._far = (slopes * (values > -4)[..., None]).max(axis=0)
+        self._sampled = slopes * (values > -4)[..., None]
+        self._far = self._sampled.max(axis=0)
         near = (slopes * ((values > -4) & (values < NEAR))[..., None]).max(axis=0)
         self._near = np.where(near.any(axis=1, keepdims=True), near, self._far)
         reach = movers.table[:, UP] - movers.table[:, DOWN]
@@ -194,13 +196,19 @@ class Bounds:
         # What even the finest pieces leave is paid for by a larger unit.
         coarser = max(worst / _CURVE_ERROR, 1.0) if plant.continuous else 1.0
         self.units = self.units * coarser
-        self._near, self._far, self._creep = (
-            a / coarser for a in (self._near, self._far, self._creep)
+        self._near, self._far, self._creep, self._sampled = (
+            a / coarser for a in (self._near, self._far, self._creep, self._sampled)
         )
         return flow
 
     def _errors(
-        self, law: Law, starts: Array, first: Array, steps: int, finer: int, offsets: Array,
+        self,
+        law: Law,
+        starts: Array,
+        first: Array,
+        steps: int,
+        finer: int,
+        offsets: Array,
         alone: bool = False,
     ) -> Trial:
         """The real plant's errors, as the others, the gains and the sensors hold a limit or swing
@@ -217,7 +225,9 @@ class Bounds:
         phases = np.arange(steps)[:, None] / periods + rng.integers(4, size=shape) / 4 + 0.01
         waves = np.zeros((len(starts), steps, others + m + plant.n_states))
         waves[..., : shape[2]] = ends.mean(axis=0) if alone else np.where(phases % 1 < 0.5, *ends)
-        waves[..., : others + m] = structure.inputs(waves[..., others:][..., :m], waves[..., :others])
+        waves[..., : others + m] = structure.inputs(
+            waves[..., others:][..., :m], waves[..., :others]
+        )
         flow = structure.flow._replace(smooth=False)
         flow = flow._replace(substeps=plant.substeps * (finer if structure.flow.smooth else 1))
         real, slowest = Real(flow, np.array(first), waves), SLOWEST
@@ -226,7 +236,9 @@ class Bounds:
             real, slowest = Real(*real[:3], np.array(offsets), plant.delay, seen), _STILL
         misled = law.gains[TRACKING].any() and structure.noise.any()
         restless = (self.designer.pushed or misled) and not alone
-        paths = follow(structure, self.loop._replace(law=law), starts, steps, slowest * (not restless), real)
+        paths = follow(
+            structure, self.loop._replace(law=law), starts, steps, slowest * (not restless), real
+        )
         paths.changes[:] = np.nan_to_num(paths.changes * structure.robot, nan=_FAR).clip(max=_FAR)
         return Trial(starts, offsets, paths)
 
@@ -235,7 +247,9 @@ class Bounds:
         structure, rng = self.structure, self.structure.rng
         starts = starts[np.arange(count) % len(starts)]
         starts[::3] -= structure.errors(starts[::3])
-        first = structure.corners(self.loop.law.inputs[1:3] if self._ideal else structure.limits, count)
+        first = structure.corners(
+            self.loop.law.inputs[1:3] if self._ideal else structure.limits, count
+        )
         if not self._ideal:  # a gain's error has to be told apart for each input and kind of motion
             gentle = np.minimum(10 ** rng.uniform(-2.5, 2, first.shape), 1.0)
             first = structure.trim + gentle * (first - structure.trim)
@@ -299,7 +313,9 @@ class Bounds:
         for (_, _, paths), half in zip(runs, halves, strict=True):
             still = ~moving[half][paths.owners]
             np.maximum.at(tube, paths.ages[still], wider * paths.changes[still])
-            self._held(paths, steps, (still & (pushed or not ideal)) | (paths.changes == _FAR).any(axis=1))
+            self._held(
+                paths, steps, (still & (pushed or not ideal)) | (paths.changes == _FAR).any(axis=1)
+            )
         tube = np.maximum.accumulate(tube) * structure.robot
         for _, _, paths in runs if ideal else ():
             distances = paths.totals(paths.speeds)[paths.owners] - paths.remaining(paths.speeds)
@@ -324,14 +340,17 @@ class Bounds:
             self.widths, self._slip, tube = widths, slip, widths.cover(at_once, tube)
         grown = np.flatnonzero((tube < 0.99 * tube[-1]).any(axis=1))
         self._tube = np.vstack([tube[: 1 + grown.max(initial=-1)], tube[-1]])
-        width = self._tube[-1] + (0.0 if self.widths is None else self.widths.carried @ structure.noise)
+        width = self._tube[-1] + (
+            0.0 if self.widths is None else self.widths.carried @ structure.noise
+        )
         large = (self._near @ width > NEAR / 2)[:, None]
         self._tube_slopes = np.where(large, self._far, self._near)
         self.clearance = self.units * (1 + FREE_SLIP + self._tube_slopes @ width)
 
-    def _spread(self, widths: Widths) -> Spread:
+    def _spread(self, widths: Widths, parts: Array) -> Array:
+        """The `Gauge.spread`. It also writes its rows of the `parts`."""
         structure, movers, slopes = self.structure, self.movers, self._tube_slopes
-        contacts, parts, away = np.zeros_like(slopes), np.zeros((3, len(slopes))), movers.away()
+        contacts, away = np.zeros_like(slopes), movers.away()
         for j in movers.contacts:
             contacts[j] = movers.excuse(j, away, self.units[j])
             parts[CREDIT, j] = (slopes[j] * ~structure.regulated) @ self._tube[-1]
@@ -346,12 +365,25 @@ class Bounds:
                 )
         widest = np.where(structure.robot, widths.widest, np.inf)
         states = [widths.fade, widths.course, widest, widths.turned @ widths.widest, away]
-        return Spread(widths.matrices, np.array(states), np.array([slopes, contacts]), parts)
+        shares = self._sampled / np.where(slopes > 0, slopes, np.inf) * ~np.isnan(contacts)
+        parts[NORM] = np.linalg.norm(shares, axis=2).max(axis=0).clip(1.0)
+        return np.vstack([states, *widths.matrices, *np.stack([slopes, contacts], axis=1)])
 
     def _standing(self, widths: Array) -> Array:
         """The least (..., parts) that a margin's excuse has to give, under widths (..., n)."""
         errors = (widths + self._tube[-1]) * self.structure.regulated @ self._tube_slopes.T
         return self.units * (1 + FREE_SLIP + FADED + errors)
+
+    def _waits(self, paths: Paths) -> Array:
+        """A rollout knows the widths so far, so only those that are still to come make it wait."""
+        if self.widths is None or not self.movers.contacts:
+            return self.movers.waits(paths, np.zeros((1, len(self.units))))
+        added = np.nan_to_num(paths.changes).clip(max=1e6) @ self.widths.most_slipped.T
+        longest, any_ = (
+            self.movers.waits(paths, self._standing(widths))
+            for widths in (self.widths.running(added, paths), paths.remaining(added))
+        )
+        return longest * (any_ > 0)
 
     def _measure_drops(self, starts: Array) -> None:
         """The fall still to come, for each unit of speed, is the most at that or a lower speed.
@@ -381,12 +413,9 @@ class Bounds:
             falls = np.nan_to_num(left) @ np.vstack([steepest.T, slip]) / speeds[:, None]
             falls[~stopped] = 0.0
             falls[~stopped & (paths.ages < self.steps // 4) & (bins > BINS // 6)] = np.inf
-            needs = np.zeros((1, len(self.units)))
-            if widths is not None and self.movers.contacts:
-                needs = self._standing(widths.from_motion(paths))
             for table, values in (
                 (ratios, falls),
-                (waits, self.movers.waits(paths, needs) * stopped[:, None]),
+                (waits, self._waits(paths) * stopped[:, None]),
             ):
                 for b in np.unique(bins):
                     table[b] = np.maximum(table[b], values[bins == b].max(axis=0, initial=0.0))
@@ -415,21 +444,19 @@ class Bounds:
             self._drops[tops > 0.03] = np.inf
 
     def test(self) -> Test:
-        slopes = self._tube_slopes
-        spread = Spread() if self.widths is None else self._spread(self.widths)
+        slopes, parts = self._tube_slopes, np.zeros((WAIT + 1, len(self.units)))
+        parts[:NORM] = 1 / self.units, slopes @ self._slip, self._creep
+        spread = slopes[:0] if self.widths is None else self._spread(self.widths, parts)
         insets = self._tube @ slopes.T + FREE_SLIP
-        if self.widths is not None:  # an excuse has one credit for all ages
-            insets = np.where(spread.parts[FLOOR] > 0, insets[-1], insets)
         tables = (
-            [1 / self.units, slopes @ self._slip, self._creep],
             [self._near.max(axis=0, initial=0.0), self._slip],
             self._near,
             self._tube,
-            insets,
+            np.where(parts[FLOOR] > 0, insets[-1], insets),  # an excuse has one credit for all ages
             self._drops,
         )
         arrays = [np.array(table, float, order="C") for table in tables]
-        ends = 2 * self.steps, 3 * max(self.fastest, 1.0)
         obstacles = Obstacles(np.array(self.movers.table, order="C"))
-        test = Test._make([self.loop, self.structure.margin, obstacles, *arrays, *ends, spread])
-        return test._replace(obstacles=self.movers.checked(test, self.longest))
+        gauge = Gauge(self.structure.margin, obstacles, parts, np.array(spread, order="C"))
+        gauge = gauge._replace(obstacles=self.movers.checked(gauge, self.loop.flow, self.longest))
+        return Test._make([self.loop, gauge, *arrays, 2 * self.steps, 3 * max(self.fastest, 1.0)])

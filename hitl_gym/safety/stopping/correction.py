@@ -14,8 +14,8 @@ import numpy as np
 
 from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, FilterBuffers
 from hitl_gym.safety.projection import Constraints, project, workspace
-from hitl_gym.safety.stopping.flow import ERROR, STATE, WIDTH, Columns, embedded, internal, move
-from hitl_gym.safety.stopping.law import BRAKING, TRACKING, feedback
+from hitl_gym.safety.stopping.flow import ERROR, STATE, WIDTH, Columns, embedded, move
+from hitl_gym.safety.stopping.law import BRAKING, TRIM, feedback
 from hitl_gym.safety.stopping.paths import speed_of, write_error
 from hitl_gym.safety.stopping.rollout import (
     AFTER,
@@ -29,14 +29,15 @@ from hitl_gym.safety.stopping.rollout import (
     LEAST,
     LOW,
     LOWEST,
+    MATRICES,
     NOW,
     ORIGIN,
     STATE_SLIP,
     TURNED,
     UP,
     WIDEST,
+    Gauge,
     Request,
-    Spread,
     Test,
     allow_for_errors,
     measure,
@@ -47,7 +48,7 @@ from hitl_gym.safety.stopping.rollout import (
 from hitl_gym.safety.stopping.steering import SAMPLES, Steering, steer
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import kernel
+from hitl_gym.support.kernels import inlined, kernel
 
 # Rows of `Work.inputs`, and of `Work.values`, which has the rollouts' margins for the first three.
 _GOOD, _BAD, _POINT, _WANTED, _BEST, _TRIAL, _SCALED, _LOW, _HIGH, _SCALE = range(10)
@@ -59,6 +60,15 @@ _INSIDE = 0.1  # how far past a target a projection aims
 _EXACT = 0.25  # the `share` of a rollout whose values are used
 
 
+class Program(NamedTuple):
+    """The arguments of `project`."""
+
+    faces: Constraints
+    room: Array
+    listed: Array
+    factors: Array
+
+
 class Work(NamedTuple):
     request: Request
     one: Columns
@@ -66,10 +76,7 @@ class Work(NamedTuple):
     inputs: Array
     values: Array
     slopes: Array  # (parts, m), for inputs as shares of their scale
-    faces: Constraints
-    room: Array
-    listed: Array
-    factors: Array
+    program: Program
     limits: Array  # (2, m), of the machine's own input
     cancels: bool
 
@@ -83,18 +90,18 @@ class Work(NamedTuple):
         vectors[_SCALE] = np.maximum(np.abs(limits).max(axis=0), 1e-300)
         normals = np.vstack([np.eye(m), -np.eye(m), np.zeros((parts, m))])
         values = np.zeros((_AHEAD + SAMPLES + 1, parts + 1)), np.zeros((parts, m))
-        program = Constraints(normals, (np.arange(faces) >= 2 * m) * 1.0), np.zeros(faces)
-        scratch = np.arange(faces), workspace(m)
-        return cls._make([request, *columns, vectors, *values, *program, *scratch, limits, cancels])
+        sides = Constraints(normals, (np.arange(faces) >= 2 * m) * 1.0)
+        program = Program(sides, np.zeros(faces), np.arange(faces), workspace(m))
+        return cls._make([request, *columns, vectors, *values, program, limits, cancels])
 
 
-@internal
+@kernel
 def _copy(source: Array, target: Array) -> None:
     for r in range(len(target)):
         target[r] = source[r]
 
 
-@internal
+@kernel
 def _least(values: Array) -> float:
     least = math.inf
     for value in values:
@@ -102,19 +109,7 @@ def _least(values: Array) -> float:
     return least
 
 
-@embedded
-def _try(test: Test, work: Work, row: int, share: float, floor: float) -> tuple[float, float]:
-    """Roll out an input. Returns by how much its worst part passes, and its first step's speed."""
-    one, slack = work.one, math.inf
-    for r in range(work.inputs.shape[1]):
-        one.inputs[test.loop.flow.humans + r, 0] = work.inputs[row, r]
-    speed = roll_out(test, work.request, one, np.int64(1), share, floor)
-    for j in range(work.values.shape[1]):
-        slack = min(slack, one.margins[LOWEST, j, 0] - work.values[_TARGET, j])
-    return slack, speed
-
-
-@internal
+@kernel
 def _record(inputs: Array, values: Array, margins: Array, source: int, row: int) -> None:
     """Put the input that was last tried, and its margins, in a row."""
     _copy(inputs[source], inputs[row])
@@ -122,7 +117,7 @@ def _record(inputs: Array, values: Array, margins: Array, source: int, row: int)
         values[row, j] = margins[LOWEST, j, 0]
 
 
-@internal
+@kernel
 def _apart(a: Array, b: Array, scale: Array) -> float:
     square = 0.0
     for r in range(len(a)):
@@ -130,7 +125,7 @@ def _apart(a: Array, b: Array, scale: Array) -> float:
     return math.sqrt(square)
 
 
-@internal
+@kernel
 def _between(inputs: Array, values: Array, row: int, halve: bool) -> None:
     """The input on the line from the good one to the bad at which a secant puts the edge."""
     share = 1.0
@@ -143,166 +138,170 @@ def _between(inputs: Array, values: Array, row: int, halve: bool) -> None:
         inputs[row, r] = inputs[_GOOD, r] + share * (inputs[_BAD, r] - inputs[_GOOD, r])
 
 
-@embedded
-def _linearise(test: Test, work: Work) -> None:
-    """At `_POINT`. Each input is nudged towards the wanted one, since safety ends that way."""
-    inputs, columns, m = work.inputs, work.several, work.inputs.shape[1]
-    tried = columns.inputs[test.loop.flow.humans :]
-    for r in range(m):
+@kernel
+def _slack(margins: Array, targets: Array) -> float:
+    """By how much the worst part of the last rollout passes."""
+    slack = math.inf
+    for j in range(len(targets)):
+        slack = min(slack, margins[LOWEST, j, 0] - targets[j])
+    return slack
+
+
+@kernel
+def _load(command: Array, tried: Array) -> None:
+    for r in range(len(command)):
+        tried[r, 0] = command[r]
+
+
+@kernel
+def _nudge(inputs: Array, tried: Array) -> None:
+    """From `_POINT`, each input is nudged towards the wanted one, since safety ends that way."""
+    for r in range(inputs.shape[1]):
         point, nudge = inputs[_POINT, r], _NUDGE * inputs[_SCALE, r]
         nudge = math.copysign(nudge, inputs[_WANTED, r] - point)
-        inputs[_TRIAL, r] = (
-            nudge if inputs[_LOW, r] <= point + nudge <= inputs[_HIGH, r] else -nudge
-        )
-        for c in range(m + 1):
-            tried[r, c] = point + (inputs[_TRIAL, r] if c == r + 1 else 0.0)
-    roll_out(test, work.request, columns, m + 1, _EXACT, _least(work.values[_TARGET]))
-    for j in range(len(work.slopes)):
-        work.values[_POINT, j] = value = columns.margins[LOWEST, j, 0]
-        for r in range(m):
-            rise = columns.margins[LOWEST, j, r + 1] - value
-            work.slopes[j, r] = rise / inputs[_TRIAL, r] * inputs[_SCALE, r]
+        nudge = nudge if inputs[_LOW, r] <= point + nudge <= inputs[_HIGH, r] else -nudge
+        inputs[_TRIAL, r] = nudge
+        for c in range(inputs.shape[1] + 1):
+            tried[r, c] = point + (nudge if c == r + 1 else 0.0)
 
 
-@embedded
-def _project(work: Work, caution: float) -> None:
+@kernel
+def _linearise(inputs: Array, values: Array, slopes: Array, margins: Array) -> None:
+    """Take in the rollouts of the nudged inputs."""
+    for j in range(len(slopes)):
+        values[_POINT, j] = value = margins[LOWEST, j, 0]
+        for r in range(inputs.shape[1]):
+            rise = margins[LOWEST, j, r + 1] - value
+            slopes[j, r] = rise / inputs[_TRIAL, r] * inputs[_SCALE, r]
+
+
+@kernel
+def _project(inputs: Array, values: Array, slopes: Array, program: Program, caution: float) -> None:
     """Write to `_TRIAL` the nearest input to the wanted one that the tangents at `_POINT` allow."""
-    inputs, values, room, m = work.inputs, work.values, work.room, work.inputs.shape[1]
-    count = 2 * m
+    (faces, room, listed, factors), m = program, inputs.shape[1]
+    count, normals = 2 * m, faces.normals
     for r in range(m):
         scale = inputs[_SCALE, r]
         room[r], room[m + r] = inputs[_HIGH, r] / scale, -inputs[_LOW, r] / scale
         inputs[_SCALED, r] = inputs[_WANTED, r] / scale
-    for j in range(len(work.slopes)):
+    for j in range(len(slopes)):
         square = along = 0.0
         for r in range(m):
-            square += work.slopes[j, r] ** 2
-            along += work.slopes[j, r] * inputs[_POINT, r] / inputs[_SCALE, r]
+            square += slopes[j, r] ** 2
+            along += slopes[j, r] * inputs[_POINT, r] / inputs[_SCALE, r]
         length, slack = math.sqrt(square), values[_POINT, j] - values[_TARGET, j]
         if 1e-9 < length < 1e20 and abs(slack) < 2.0 * m * length:
             inside = caution * (min(_INSIDE, _RESOLUTION * length) + 0.03 * max(-slack, 0.0))
             for r in range(m):
-                work.faces.normals[count, r] = -work.slopes[j, r] / length
+                normals[count, r] = -slopes[j, r] / length
             room[count], count = (slack - inside - along) / length, count + 1
     trial = inputs[_TRIAL]
-    project(work.faces, work.listed[:count], room, 0.0, inputs[_SCALED], trial, work.factors)
+    project(faces, listed[:count], room, 0.0, inputs[_SCALED], trial, factors)
     for r in range(m):
         value = trial[r] * inputs[_SCALE, r] if math.isfinite(trial[r]) else inputs[_GOOD, r]
         trial[r] = clamp(value, inputs[_LOW, r], inputs[_HIGH, r])
 
 
-@embedded
-def _update(work: Work, comparable: bool) -> None:
+@kernel
+def _update(inputs: Array, values: Array, slopes: Array, margins: Array, comparable: bool) -> None:
     """Broyden's update by the last trial, for the parts near their targets.
 
     It is weighted by the slopes, so that an input which does no harm is not blamed. The
     values that came with the slopes are rougher than a trial's, so they are not `comparable`.
     """
-    inputs, values, slopes, step = work.inputs, work.values, work.slopes, work.inputs[_SCALED]
+    step = inputs[_SCALED]
     for r in range(len(step)):
         step[r] = (inputs[_TRIAL, r] - inputs[_POINT, r]) / inputs[_SCALE, r]
     for j in range(len(slopes)):
-        value, square = work.one.margins[LOWEST, j, 0], 0.0
+        value, square = margins[LOWEST, j, 0], 0.0
         missed = value - values[_POINT, j]
-        for r in range(
-            len(step) if min(value, values[_POINT, j]) < values[_TARGET, j] + 2.0 else 0
-        ):
+        is_near = min(value, values[_POINT, j]) < values[_TARGET, j] + 2.0
+        for r in range(len(step) if is_near else 0):
             missed, square = missed - slopes[j, r] * step[r], square + (slopes[j, r] * step[r]) ** 2
         for r in range(len(step) if comparable and square > 1e-6 else 0):
             slopes[j, r] *= clamp(1.0 + missed * slopes[j, r] * step[r] / square, 0.1, 10.0)
-    _record(inputs, work.values, work.one.margins, np.int64(_TRIAL), np.int64(_POINT))
+    _record(inputs, values, margins, np.int64(_TRIAL), np.int64(_POINT))
 
 
 @embedded
-def _correct(test: Test, work: Work, bracketed: bool) -> float:
+def _correct(test: Test, work: Work, humans: int, bracketed: bool) -> float:
     """Look for an input nearer than `_BEST`. Returns its first step's speed, or NaN for none.
 
     If `bracketed`, the good input passes, so the line from it to the bad one crosses the edge.
     """
-    inputs, found, floor = work.inputs, math.nan, _least(work.values[_TARGET])
-    nearest = _apart(inputs[_BEST], inputs[_WANTED], inputs[_SCALE]) if bracketed else math.inf
+    request, one, several, inputs, values, slopes, program, _, _ = work
+    (_, tried, margins), vectors, scale = one, request.vectors, inputs[_SCALE]
+    found, floor, trial_row = math.nan, _least(values[_TARGET]), np.int64(_TRIAL)
+    nearest = _apart(inputs[_BEST], inputs[_WANTED], scale) if bracketed else math.inf
     for attempt in range(_ATTEMPTS):
-        if attempt or work.values[_BAD, -1] > 0.0:
-            _between(inputs, work.values, np.int64(_POINT), np.bool_(False))
-            _linearise(test, work)
-        passed, trials = False, 0 if attempt or work.values[_BAD, -1] > 0.0 else _PROJECTIONS
+        passed, trials = False, 0 if attempt or values[_BAD, -1] > 0.0 else _PROJECTIONS
+        if not trials:
+            _between(inputs, values, np.int64(_POINT), np.bool_(False))
+            _nudge(inputs, several.inputs[humans:])
+            roll_out(test, request, several, len(scale) + 1, _EXACT, floor)
+            _linearise(inputs, values, slopes, several.margins)
         for trial in range(trials, _PROJECTIONS + _HALVINGS * (bracketed and attempt == 0)):
             projects = trial < _PROJECTIONS
             if projects:
-                _project(work, 1.0 if passed else 1.0 + 2.0 * trial)
-                if (
-                    passed
-                    and _apart(inputs[_TRIAL], inputs[_WANTED], inputs[_SCALE])
-                    > nearest - 2 * _RESOLUTION
-                ):
-                    return found
-                if (
-                    _apart(inputs[_TRIAL], inputs[_WANTED], inputs[_SCALE]) < 1e-9
-                ):  # the tangents see nothing wrong
-                    continue
+                _project(inputs, values, slopes, program, 1.0 if passed else 1.0 + 2.0 * trial)
             elif passed:
                 return found
             else:
-                _between(inputs, work.values, np.int64(_TRIAL), trial != _PROJECTIONS + 1)
-            slack, speed = _try(test, work, np.int64(_TRIAL), _EXACT, floor)
+                _between(inputs, values, trial_row, trial != _PROJECTIONS + 1)
+            apart = _apart(inputs[_TRIAL], inputs[_WANTED], scale)
+            if projects and passed and apart > nearest - 2 * _RESOLUTION:
+                return found
+            if projects and apart < 1e-9:  # the tangents see nothing wrong
+                continue
+            _load(inputs[_TRIAL], tried[humans:])
+            speed = roll_out(test, request, one, np.int64(1), _EXACT, floor)
+            slack = _slack(margins, values[_TARGET])
             if projects:
-                _update(work, trial > 0)
+                _update(inputs, values, slopes, margins, trial > 0)
             if slack < 0.0 or not projects:
-                _record(
-                    inputs,
-                    work.values,
-                    work.one.margins,
-                    np.int64(_TRIAL),
-                    np.int64(_BAD if slack < 0.0 else _GOOD),
-                )
-            if slack >= 0.0 and _apart(inputs[_TRIAL], inputs[_WANTED], inputs[_SCALE]) < nearest:
-                found, nearest, passed = (
-                    speed,
-                    _apart(inputs[_TRIAL], inputs[_WANTED], inputs[_SCALE]),
-                    projects,
-                )
+                row = np.int64(_BAD if slack < 0.0 else _GOOD)
+                _record(inputs, values, margins, trial_row, row)
+            if slack >= 0.0 and apart < nearest:
+                found, nearest, passed = speed, apart, projects
                 _copy(inputs[_TRIAL], inputs[_BEST])
-                _copy(work.request.vectors[AFTER], work.request.vectors[KEPT])
+                _copy(vectors[AFTER], vectors[KEPT])
     return found
 
 
-@internal
-def _take_error(spread: Spread, vectors: Array, states: Array, error: Array, i: int) -> bool:
-    """Start the widths from column `i` of `error`. Returns whether they hold for one so large."""
+@inlined
+def _take_in(spread: Array, vectors: Array, state: Array, error: Array, i: int) -> bool:
+    """Start from column `i`. Returns whether the widths hold for so large an error."""
     n, known = len(error), True
+    for r in range(len(state)):
+        vectors[ORIGIN, r] = state[r, i]
     for r in range(n):
         first = growth = 0.0
         for c in range(n):
-            first += spread.matrices[CARRIED, r, c] * error[c, i]
-            growth += spread.matrices[TURNED, r, c] * error[c, i]
-        vectors[ORIGIN, n + r], vectors[GROWTH, n + r] = error[r, i], growth
-        vectors[GROWTH, r] = states[WIDTH, r, 0] = first
-        known &= error[r, i] <= spread.states[WIDEST, r]
+            first += spread[MATRICES + CARRIED * n + r, c] * error[c, i]
+            growth += spread[MATRICES + TURNED * n + r, c] * error[c, i]
+        vectors[GROWTH, r], vectors[GROWTH, n + r] = first, growth
+        vectors[ORIGIN, n + r] = error[r, i]
+        known &= error[r, i] <= spread[WIDEST, r]
     return known
 
 
-@embedded
-def _open(test: Test, work: Work, buffers: FilterBuffers, i: int) -> bool:
-    """Take in column `i`. Returns whether its obstacles may be within their bounds."""
-    request, one, inputs, table = work.request, work.one, work.inputs, test.obstacles.table
-    n, origin = len(buffers.state), request.vectors[ORIGIN]
+@inlined
+def _open(gauge: Gauge, insets: Array, request: Request, one: Columns) -> bool:
+    """Write the opening margins. Returns whether the obstacles may be within their bounds."""
+    (spare, vectors, opening), (states, _, margins) = request, one
+    (table, searches, lead), origin, n = gauge.obstacles, vectors[ORIGIN], states.shape[1]
     for r in range(n):
-        request.vectors[ORIGIN, r] = one.states[STATE, r, 0] = buffers.state[r, i]
-    for r in range(inputs.shape[1]):
-        human = buffers.human[0, r, i] if work.cancels else 0.0
-        inputs[_WANTED, r] = buffers.machine[r, i] + human
-        inputs[_LOW, r], inputs[_HIGH, r] = work.limits[0, r] + human, work.limits[1, r] + human
-    measure(test, request.vectors[ORIGIN], one, np.int64(1), 1 + test.obstacles.lead)
-    if test.obstacles.searches:
-        search_obstacles(test, request, one, np.int64(1), 1 + test.obstacles.lead)
-    for j in range(len(test.slopes)):
-        request.opening[1, j] = one.margins[NOW, j, 0]
-    if len(test.spread.states):
-        allow_for_errors(test, request.vectors[GROWTH], one, np.int64(1))
-    for j in range(len(test.slopes)):
-        request.opening[0, j] = one.margins[NOW, j, 0] - test.insets[0, j]
-        request.opening[1, j] -= one.margins[NOW, j, 0]
-    work.values[_TARGET] = 1.0
+        states[STATE, r, 0], states[WIDTH, r, 0] = origin[r], vectors[GROWTH, r]
+    measure(gauge, origin, one, np.int64(1), 1 + lead)
+    if searches:
+        search_obstacles(gauge, origin, one, spare.columns, np.int64(1), 1 + lead)
+    for j in range(len(insets)):
+        opening[1, j] = margins[NOW, j, 0]
+    if len(gauge.spread):
+        allow_for_errors(gauge, vectors, one, np.int64(1))
+    for j in range(len(insets)):
+        opening[0, j] = margins[NOW, j, 0] - insets[j]
+        opening[1, j] -= margins[NOW, j, 0]
     within = True
     for k in range(len(table)):
         r = int(table[k, INDEX])
@@ -310,61 +309,40 @@ def _open(test: Test, work: Work, buffers: FilterBuffers, i: int) -> bool:
     return within
 
 
-@embedded
-def _is_covered(test: Test, work: Work, buffers: FilterBuffers, memory: Array, i: int) -> bool:
+@kernel
+def _is_covered(
+    known: tuple[Array, Array, Array, Array], errors: Array, states: Array, memory: Array, i: int
+) -> bool:
     """Whether the plant may be in the remembered tube, with no obstacle further than it can go."""
-    states, table, covered = work.one.states, test.obstacles.table, memory[AGE, i] > 0.0
-    n = len(buffers.state)
-    for r in range(n):
-        states[WIDTH, r, 0] = memory[NOMINAL + n + r, i] + work.request.vectors[ORIGIN, n + r]
-        states[STATE, r, 0] = memory[NOMINAL + r, i]
-    write_error(test.loop.flow, buffers.state, i, states)
+    (table, tubes, slip, weights), covered = known, memory[AGE, i] > 0.0
+    off, widths = states[ERROR], states[WIDTH]
     for k in range(len(table)):
         r = int(table[k, INDEX])
-        doubt = 1e-3 * (table[k, UP] - table[k, DOWN]) + states[WIDTH, r, 0]
-        covered &= table[k, DOWN] - doubt <= states[ERROR, r, 0] <= table[k, UP] + doubt
-    tube = test.tube[max(min(int(memory[AGE, i]), len(test.tube)) - 1, 0)]
+        doubt = 1e-3 * (table[k, UP] - table[k, DOWN]) + widths[r, 0] + errors[r]
+        covered &= table[k, DOWN] - doubt <= off[r, 0] <= table[k, UP] + doubt
+    tube = tubes[max(min(int(memory[AGE, i]), len(tubes)) - 1, 0)]
     for r in range(len(tube)):
-        width = tube[r] + memory[DISTANCE, i] * test.states[STATE_SLIP, r] + states[WIDTH, r, 0]
-        covered &= test.loop.weights[r] == 0.0 or abs(states[ERROR, r, 0]) <= width + 1e-12
+        width = tube[r] + memory[DISTANCE, i] * slip[r] + widths[r, 0] + errors[r]
+        covered &= weights[r] == 0.0 or abs(off[r, 0]) <= width + 1e-12
     return covered
 
 
-@embedded
-def _follow(test: Test, work: Work, buffers: FilterBuffers, memory: Array, i: int) -> float:
-    """Take the remembered rollout's next step. Returns the distance that it has then gone."""
-    (flow, law, weights), one, spare = test.loop, work.one, work.request.spare
-    u, count = one.inputs[flow.humans : flow.humans + flow.machines, 0], np.int64(1)
-    speed, n = memory[DISTANCE, i], len(weights)
-    for r in range(n):
-        one.states[STATE, r, 0] = memory[NOMINAL + r, i]
-        one.states[WIDTH, r, 0] = memory[NOMINAL + n + r, i]
-    feedback(flow, law, one, spare, count, np.int64(BRAKING))
-    write_error(flow, buffers.state, i, one.states)
-    for r in range(len(u)):
-        work.inputs[_TRIAL, r] = u[r]
-    feedback(flow, law, one, spare, count, np.int64(TRACKING))
-    for r in range(len(u)):
-        work.inputs[_BEST, r], u[r] = u[r], work.inputs[_TRIAL, r]
-    for piece in range(flow.pieces):
-        move(flow, one, count, 0.0)
-        speed += speed_of(weights, one.states, np.int64(0))
-        if len(test.spread.states):
-            widen(test.spread, test.spread.states[FASTEST_GROWTH], one.states, count, piece == 0)
-    for r in range(n):
-        work.request.vectors[KEPT, r] = one.states[STATE, r, 0]
-        work.request.vectors[KEPT, n + r] = one.states[WIDTH, r, 0]
-    return speed
+@kernel
+def _recall(centres: Array, state: Array, memory: Array, i: int, states: Array) -> None:
+    """Write the remembered rollout's state and widths, and how far column `i` is from it."""
+    for r in range(len(state)):
+        states[STATE, r, 0] = memory[NOMINAL + r, i]
+        states[WIDTH, r, 0] = memory[NOMINAL + len(state) + r, i]
+    write_error(centres, state, i, states)
 
 
-@embedded
-def _remember(test: Test, work: Work, memory: Array, i: int, row: int) -> None:
+@inlined
+def _remember(table: Array, vectors: Array, memory: Array, i: int, row: int) -> None:
     """The state in `row`, but with the obstacles where they now are."""
-    vectors, table = work.request.vectors, test.obstacles.table
     for r in range(vectors.shape[1]):
         memory[NOMINAL + r, i] = vectors[row, r]
     for k in range(len(table)):
-        for r in (int(table[k, INDEX]), int(table[k, INDEX]) + vectors.shape[1] // 2):
+        for r in range(int(table[k, INDEX]), vectors.shape[1], vectors.shape[1] // 2):
             memory[NOMINAL + r, i] = vectors[ORIGIN, r]
 
 
@@ -372,56 +350,85 @@ def _remember(test: Test, work: Work, memory: Array, i: int, row: int) -> None:
 def decide(
     test: Test, steering: Steering, work: Work, buffers: FilterBuffers, memory: Array, steps: Array
 ) -> None:
-    (flow, law, _), request, one = test.loop, work.request, work.one
-    inputs, values, status = work.inputs, work.values, buffers.status
+    (flow, law, weights), gauge, by_state, _, tubes, insets, _, _, _ = test
+    request, one, several, inputs, values, _, _, limits, cancels = work
+    (state, humans, machine, status, error), (spare, vectors, _) = buffers, request
+    (states, tried, margins), table, spread = one, gauge.obstacles.table, gauge.spread
+    n, first, count, centres = len(state), flow.humans, np.int64(1), flow.centres
+    u, targets, trim, steers = tried[first:], values[_TARGET], law.inputs[TRIM], len(steering.ways)
     for i in range(len(status)):
         if status[i] < 0:
             continue
-        known = _take_error(test.spread, request.vectors, one.states, buffers.error, i)
+        known = _take_in(spread, vectors, state, error, i)
         status[i] = status[i] if known else INVALID
-        within, asked, changed = _open(test, work, buffers, i), status[i] != INVALID, False
-        if asked and len(steering.ways):
-            wanted, limits = inputs[_WANTED], inputs[_LOW : _HIGH + 1]
-            changed = steer(
-                test, steering, request, one, work.several, values[_AHEAD:], wanted, limits
-            )
-        slack, speed = _try(test, work, np.int64(_WANTED), 1.0, 1.0) if asked else (-1.0, 0.0)
+        within, asked, changed = _open(gauge, insets[0], request, one), status[i] != INVALID, False
+        for r in range(len(machine)):
+            human = humans[0, r, i] if cancels else 0.0
+            inputs[_WANTED, r] = machine[r, i] + human
+            inputs[_LOW, r], inputs[_HIGH, r] = limits[0, r] + human, limits[1, r] + human
+        for j in range(len(targets)):
+            targets[j] = 1.0
+        slack, speed, wanted = -1.0, 0.0, inputs[_WANTED]
+        if asked and steers:
+            ahead, ends = values[_AHEAD:], inputs[_LOW : _HIGH + 1]
+            changed = steer(flow, gauge, steering, request, one, several, ahead, wanted, ends)
+        if asked:
+            _load(wanted, u)
+            speed = roll_out(test, request, one, count, 1.0, 1.0)
+            slack = _slack(margins, targets)
         age, answer, kept = 1.0, np.int64(_WANTED), np.int64(AFTER)
         if slack < 0.0:
-            _record(inputs, work.values, work.one.margins, np.int64(_WANTED), np.int64(_BAD))
-            for r in range(len(buffers.state)):
-                one.states[STATE, r, 0] = request.vectors[ORIGIN, r]
-            feedback(flow, law, one, request.spare, np.int64(1), np.int64(BRAKING))
-            for r in range(inputs.shape[1]):
-                own = one.inputs[flow.humans + r, 0]
-                inputs[_BEST, r] = own if math.isfinite(own) else law.inputs[0, r]
-            slack, speed = _try(test, work, np.int64(_BEST), _EXACT, -math.inf)
-            _record(inputs, work.values, work.one.margins, np.int64(_BEST), np.int64(_GOOD))
-            _copy(request.vectors[AFTER], request.vectors[KEPT])
-            fresh, answer, kept = known and slack >= LEAST - 1.0, np.int64(_BEST), np.int64(KEPT)
-            covered = not fresh and steps[i] != 0 and _is_covered(test, work, buffers, memory, i)
+            _record(inputs, values, margins, answer, np.int64(_BAD))
+            for r in range(n):
+                states[STATE, r, 0] = vectors[ORIGIN, r]
+            feedback(flow, law, one, spare, count, np.int64(BRAKING))
+            for r in range(len(machine)):
+                inputs[_BEST, r] = u[r, 0] = u[r, 0] if math.isfinite(u[r, 0]) else trim[r]
+            speed = roll_out(test, request, one, count, _EXACT, -math.inf)
+            fresh = known and _slack(margins, targets) >= LEAST - 1.0
+            answer, kept = np.int64(_BEST), np.int64(KEPT)
+            _record(inputs, values, margins, answer, np.int64(_GOOD))
+            _copy(vectors[AFTER], vectors[KEPT])
+            _recall(centres, state, memory, i, states)
+            tube, errors = (table, tubes, by_state[STATE_SLIP], weights), vectors[ORIGIN, n:]
+            covered = not fresh and steps[i] != 0 and _is_covered(tube, errors, states, memory, i)
             # With no promise left to keep, an input may still pass that makes nothing worse.
-            for j in range(values.shape[1]):
-                values[_TARGET, j] = clamp(values[_GOOD, j], LEAST if covered else -1e31, 1.0)
-            found, stops = math.nan, values[_GOOD, -1] > 0.0
-            values[_TARGET, -1] = 1.0
-            eased = asked
-            for j in range(values.shape[1]):
-                eased &= values[_BAD, j] >= values[_TARGET, j]
+            for j in range(len(targets) - 1):
+                targets[j] = clamp(values[_GOOD, j], LEAST if covered else -1e31, 1.0)
+            found, eased = math.nan, asked
+            for j in range(len(targets)):
+                eased &= values[_BAD, j] >= targets[j]
             if eased:
-                slack, first = _try(test, work, np.int64(_WANTED), _EXACT, _least(values[_TARGET]))
-                if slack >= 0.0:
-                    found, answer, kept = first, np.int64(_WANTED), np.int64(AFTER)
+                _load(wanted, u)
+                pace = roll_out(test, request, one, count, _EXACT, _least(targets))
+                if _slack(margins, targets) >= 0.0:
+                    found, answer, kept = pace, np.int64(_WANTED), np.int64(AFTER)
             if asked and math.isnan(found):
-                found = _correct(test, work, stops and not covered)
+                found = _correct(test, work, first, values[_GOOD, -1] > 0.0 and not covered)
             if not math.isnan(found):
                 speed = found
-            elif covered:
-                age, speed = memory[AGE, i] + 1.0, _follow(test, work, buffers, memory, i)
+            elif covered:  # take the remembered rollout's next step
+                age, speed = memory[AGE, i] + 1.0, memory[DISTANCE, i]
+                for job in range(2):
+                    _recall(centres, state, memory, i, states)
+                    feedback(flow, law, one, spare, count, job)
+                    for r in range(len(machine)):
+                        inputs[_TRIAL if job == BRAKING else _BEST, r] = u[r, 0]
+                _load(inputs[_TRIAL], u)
+                for piece in range(flow.pieces):
+                    move(flow, one, count, 0.0)
+                    speed += speed_of(weights, states, np.int64(0))
+                    if len(spread):
+                        widen(spread, spread[FASTEST_GROWTH], states, count, piece == 0)
+                for r in range(n):
+                    vectors[KEPT, r], vectors[KEPT, n + r] = (
+                        states[STATE, r, 0],
+                        states[WIDTH, r, 0],
+                    )
             age, changed = age if fresh or covered else 0.0, changed | (answer != _WANTED)
         memory[AGE, i], memory[DISTANCE, i] = age if within else 0.0, speed
-        _remember(test, work, memory, i, kept)
+        _remember(table, vectors, memory, i, kept)
         status[i] = max(status[i], CORRECTED * changed if within and age else OUTSIDE)
-        for r in range(inputs.shape[1] if changed else 0):
-            own = inputs[answer, r] - (buffers.human[0, r, i] if work.cancels else 0.0)
-            buffers.machine[r, i] = clamp(own, work.limits[0, r], work.limits[1, r])
+        for r in range(len(machine) if changed else 0):
+            own = inputs[answer, r] - (humans[0, r, i] if cancels else 0.0)
+            machine[r, i] = clamp(own, limits[0, r], limits[1, r])

@@ -110,7 +110,9 @@ class Linearisation:
             unseen = push * late if step < plant.delay else None
             push = push if unseen is None else push - unseen
             inputs += np.abs(gain @ push).sum(axis=2)
-            push = np.clip(closed @ push + (0.0 if unseen is None else self.A @ unseen), -1e30, 1e30)
+            push = np.clip(
+                closed @ push + (0.0 if unseen is None else self.A @ unseen), -1e30, 1e30
+            )
         return states[1:].max(axis=1), inputs.max(axis=0)
 
 

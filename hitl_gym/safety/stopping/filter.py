@@ -57,7 +57,7 @@ class StoppingCertificate(Certificate):
             bar.update()
             try_out(bounds, self.bind_in)
         if problem.error is not None:
-            self.error = np.fmin(1.001 * problem.error, test.spread.states[WIDEST])
+            self.error = np.fmin(1.001 * problem.error, test.gauge.spread[WIDEST])
         self.clearance = bounds.clearance
         self.stopping_time = bounds.longest * problem.plant.dt
         self.backup = _described(structure, words, test.loop.law.inputs[0])

@@ -16,7 +16,6 @@ from hitl_gym.safety.problem import SafetyProblem
 from hitl_gym.support.angles import wrap_one
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernel_cache import jit_cached
 from hitl_gym.support.kernels import OPTIONS, kernel
 
 # Rows of `Columns.states`. The last piece went from START by CHANGE, at first with the slope FIRST
@@ -26,14 +25,12 @@ STATE, START, CHANGE, PROBE, WORK, ERROR, FIRST, _SECOND, _THIRD, LAST, WIDTH, P
 _MARGIN_ROWS = 8
 
 
-def internal(function: Callable[..., Any]) -> Any:
-    """A `kernel` that only other kernels call, which compiles in half the time."""
-    return jit_cached(function, _nrt=False, no_cpython_wrapper=True, **OPTIONS)
-
-
 def embedded(function: Callable[..., Any]) -> Any:
     """Part of its caller's text. A call would copy its tables' addresses, and compiling it apart
-    would optimise all that it calls once more."""
+    would optimise all that it calls once more.
+
+    Each mention of a large tuple compiles to a copy of it, so kernels name its fields only once.
+    """
     return numba.njit(inline="always", **OPTIONS)(function)
 
 
@@ -112,7 +109,7 @@ def _runge_kutta(flow: Flow, columns: Columns, count: int, h: float) -> bool:
 @kernel
 def move(flow: Flow, columns: Columns, count: int, stride: float) -> None:
     """Move the columns on by one piece, or by a rough `stride` of seconds if that is not 0."""
-    states, inputs, n = columns.states, columns.inputs, len(flow.centres)
+    (states, inputs, _), centres, n = columns, flow.centres, len(flow.centres)
     for i in range(count):
         for r in range(n):
             states[START, r, i] = states[STATE, r, i]
@@ -128,23 +125,24 @@ def move(flow: Flow, columns: Columns, count: int, stride: float) -> None:
     for i in range(count):
         for r in range(n):
             change = states[STATE, r, i] - states[START, r, i]
-            if not math.isnan(flow.centres[r]):
+            if not math.isnan(centres[r]):
                 change = change if flow.continuous else wrap_one(change, 0.0)
-                states[STATE, r, i] = wrap_one(states[STATE, r, i], flow.centres[r])
+                states[STATE, r, i] = wrap_one(states[STATE, r, i], centres[r])
             states[CHANGE, r, i] = change
             if not done:
                 first = states[FIRST, r, i] if flow.smooth else change
                 states[FIRST, r, i], states[LAST, r, i] = first, 2.0 * change - first
 
 
-@internal
-def interpolate(flow: Flow, states: Array, out: Array, pieces: int) -> None:
+@kernel
+def interpolate(flow: Flow, states: Array, cuts: Array, pieces: int) -> None:
     """Write the states that cut column 0's last piece into so many, on Hermite's cubic."""
-    for r in range(len(flow.centres)):
+    centres, low, high = flow.centres, flow.plant.low, flow.plant.high
+    for r in range(len(centres)):
         first, last, change = states[FIRST, r, 0], states[LAST, r, 0], states[CHANGE, r, 0]
         square, cube = 3.0 * change - 2.0 * first - last, first + last - 2.0 * change
         for k in range(pieces - 1):
             t = (k + 1) / pieces
             x = states[START, r, 0] + t * (first + t * (square + t * cube))
-            x = clamp(x, flow.plant.low[r], flow.plant.high[r])
-            out[r, k] = x if math.isnan(flow.centres[r]) else wrap_one(x, flow.centres[r])
+            x, cuts[WIDTH, r, k] = clamp(x, low[r], high[r]), states[WIDTH, r, 0]
+            cuts[STATE, r, k] = x if math.isnan(centres[r]) else wrap_one(x, centres[r])

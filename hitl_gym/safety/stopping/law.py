@@ -13,12 +13,12 @@ from hitl_gym.safety.stopping.flow import (
     Columns,
     Flow,
     embedded,
-    internal,
     write_rate,
 )
 from hitl_gym.support.angles import wrap_one
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
+from hitl_gym.support.kernels import kernel
 
 BRAKING, TRACKING = range(2)
 REST, CAP, WEIGHT = range(3)  # rows of `Law.states`
@@ -105,7 +105,7 @@ def _invert(flow: Flow, law: Law, columns: Columns, spare: Spare, i: int) -> Non
             system[a, c] /= system[a, a]
 
 
-@internal
+@kernel
 def feedback(flow: Flow, law: Law, columns: Columns, spare: Spare, count: int, job: int) -> None:
     """Write the input for `BRAKING`, or add to it that for `TRACKING`, given the row `ERROR`."""
     x, error, work = columns.states[STATE], columns.states[ERROR], columns.states[WORK]

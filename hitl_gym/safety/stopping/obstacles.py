@@ -3,7 +3,7 @@
 import numpy as np
 
 from hitl_gym.safety.problem import NoGuaranteeError
-from hitl_gym.safety.stopping.flow import STATE, Columns
+from hitl_gym.safety.stopping.flow import STATE, Columns, Flow
 from hitl_gym.safety.stopping.paths import Paths, spare_for
 from hitl_gym.safety.stopping.rollout import (
     DOWN,
@@ -12,12 +12,10 @@ from hitl_gym.safety.stopping.rollout import (
     INDEX,
     LOW,
     NOW,
-    ORIGIN,
     SCALE,
     UP,
+    Gauge,
     Obstacles,
-    Request,
-    Test,
     measure,
     search_obstacles,
 )
@@ -166,12 +164,12 @@ class Movers:
             waits[:, j] = paths.remaining(exposed) + exposed
         return waits
 
-    def checked(self, test: Test, longest: int) -> Obstacles:
+    def checked(self, gauge: Gauge, flow: Flow, longest: int) -> Obstacles:
         """The cheapest way to bound the parts that a random search of the boxes cannot beat."""
         if not len(self.index):
-            return test.obstacles
+            return gauge.obstacles
         structure, rng, table, index = self.structure, self.structure.rng, self.table, self.index
-        scale, parts = test.parts[SCALE], len(self.moved)
+        scale, parts = gauge.parts[SCALE], len(self.moved)
         off = np.abs(structure.margin.each_at(self._edge).T * scale)[:, self.moved].min(axis=1)
         near = np.argsort(off)[: len(off) // 2]
         x, steps = self._edge[rng.choice(near, _CHECKS)], rng.integers(1, longest + 2, (_CHECKS, 1))
@@ -184,15 +182,18 @@ class Movers:
         moved = np.flatnonzero(self.moved).tolist()
         worst = np.array([self._lowest(x, low, high, j) for j in moved]).T
         worst *= scale[self.moved]
-        columns = Columns.of(test.loop.flow, structure.inputs(structure.trim), parts, 1)
-        request = Request.of(spare_for(structure, test.loop.flow))
+        columns = Columns.of(flow, structure.inputs(structure.trim), parts, 1)
+        spare, origin = spare_for(structure, flow).columns, np.zeros(2 * x.shape[1])
         for method in _METHODS:
-            tried, bounds = test._replace(obstacles=Obstacles(table, *method)), np.empty_like(worst)
+            tried, bounds = (
+                gauge._replace(obstacles=Obstacles(table, *method)),
+                np.empty_like(worst),
+            )
             for k, state in enumerate(x):
-                request.vectors[ORIGIN, : len(state)] = columns.states[STATE, :, 0] = state
+                origin[: len(state)] = columns.states[STATE, :, 0] = state
                 ahead = int(steps[k, 0]) + method[1]
-                measure(tried, request.vectors[ORIGIN], columns, 1, ahead)
-                search_obstacles(tried, request, columns, 1, ahead)
+                measure(tried, origin, columns, 1, ahead)
+                search_obstacles(tried, origin, columns, spare, 1, ahead)
                 bounds[k] = columns.margins[NOW, :parts, 0][self.moved]
             if not ((bounds > np.maximum(worst, 0.0) + 0.1) & (worst < 32)).any():
                 return tried.obstacles._replace(lead=2 * method[1])

@@ -11,8 +11,6 @@ from hitl_gym.safety.stopping.flow import (
     STATE,
     Columns,
     Flow,
-    embedded,
-    internal,
     move,
 )
 from hitl_gym.safety.stopping.law import BRAKING, TRACKING, Law, Spare, feedback
@@ -20,7 +18,7 @@ from hitl_gym.safety.stopping.structure import Structure
 from hitl_gym.support.angles import wrap_one
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
-from hitl_gym.support.kernels import kernel
+from hitl_gym.support.kernels import inlined, kernel
 
 PIECES = 16  # into which a step is cut at most, to look between its samples
 _LOST = 1e3  # a speed
@@ -111,7 +109,7 @@ def follow(
     return Paths._make([*(rows[: paths.ends[-1]] for rows in paths[:3]), paths.ends])
 
 
-@embedded
+@inlined
 def speed_of(weights: Array, states: Array, i: int) -> float:
     """In column `i`'s last piece. It is infinite where the dynamics have given NaN."""
     speed = 0.0
@@ -121,24 +119,12 @@ def speed_of(weights: Array, states: Array, i: int) -> float:
     return speed
 
 
-@internal
-def write_error(flow: Flow, real: Array, i: int, states: Array) -> None:
+@kernel
+def write_error(centres: Array, real: Array, i: int, states: Array) -> None:
     """Write how far column `i` of the `real` states is from column 0 of a rollout's."""
     for r in range(len(real)):
         error = real[r, i] - states[STATE, r, 0]
-        states[ERROR, r, 0] = error if math.isnan(flow.centres[r]) else wrap_one(error, 0.0)
-
-
-@embedded
-def _predict(flow: Flow, real: Real, given: Array, ahead: Columns, inputs: Array) -> None:
-    """Move on the predictions from the last readings, by the machine's `inputs`."""
-    for i in range(real.delay + 1):
-        for r in range(flow.humans if real.seen else 0):
-            ahead.inputs[r, i] = real.seen * given[r]
-        for r in range(flow.humans, flow.humans + flow.machines):
-            ahead.inputs[r, i] = inputs[r, 0]
-    for _ in range(flow.pieces if real.delay else 0):
-        move(flow, ahead, real.delay + 1, 0.0)
+        states[ERROR, r, 0] = error if math.isnan(centres[r]) else wrap_one(error, 0.0)
 
 
 @kernel
@@ -152,57 +138,59 @@ def _follow(
     slowest: float,
     paths: Paths,
 ) -> None:
+    """The columns are the rollout, the real plant, and the predictions from its last readings."""
     (flow, law, weights), (ours, theirs, ahead), row, one = loop, columns, 0, np.int64(1)
-    n, machine = len(weights), range(flow.humans, flow.humans + flow.machines)
+    (own, first, others, offsets, delay, seen), (states, changes, speeds, ends) = real, paths
+    (x, u, _), (true, acting, _), (guesses, sent, _) = ours, theirs, ahead
+    centres, low, high, humans = flow.centres, flow.plant.low, flow.plant.high, flow.humans
+    n, machine, pieces = len(weights), range(humans, humans + flow.machines), flow.pieces
     for k in range(len(starts)):
         for r in range(n):
-            ours.states[STATE, r, 0] = theirs.states[STATE, r, 0] = starts[k, r]
-            for i in range(real.delay + 1):
-                ahead.states[STATE, r, i] = starts[k, r]
-            if len(real.offsets):
-                start = starts[k, r] + real.offsets[k, r]
-                theirs.states[STATE, r, 0] = clamp(start, flow.plant.low[r], flow.plant.high[r])
+            x[STATE, r, 0] = true[STATE, r, 0] = starts[k, r]
+            for i in range(delay + 1):
+                guesses[STATE, r, i] = starts[k, r]
+            if len(offsets):
+                true[STATE, r, 0] = clamp(starts[k, r] + offsets[k, r], low[r], high[r])
         slow = 0
         for step in range(steps):
             feedback(flow, law, ours, spare, one, np.int64(BRAKING))
-            if len(real.first):
-                given, newest = real.others[k, step], step % (real.delay + 1)
-                for r in range(len(theirs.inputs)):
-                    theirs.inputs[r, 0] = given[r]
+            if len(first):
+                given = others[k, step]
+                for r in range(len(acting)):
+                    acting[r, 0] = given[r]
                 for r in range(n):
-                    reading = theirs.states[STATE, r, 0] + given[len(theirs.inputs) + r]
-                    reading = clamp(reading, flow.plant.low[r], flow.plant.high[r])
-                    ahead.states[STATE, r, newest] = reading
+                    reading = true[STATE, r, 0] + given[len(acting) + r]
+                    guesses[STATE, r, step % (delay + 1)] = clamp(reading, low[r], high[r])
                 for r in machine:
-                    ours.inputs[r, 0] = (
-                        ours.inputs[r, 0] if step else real.first[k, r - flow.humans]
-                    )
-                    theirs.inputs[r, 0] = ours.inputs[r, 0]
-                write_error(flow, ahead.states[STATE], (step + 1) % (real.delay + 1), ours.states)
+                    u[r, 0] = acting[r, 0] = u[r, 0] if step else first[k, r - humans]
+                write_error(centres, guesses[STATE], (step + 1) % (delay + 1), x)
                 if step:
                     feedback(flow, law, ours, spare, one, np.int64(TRACKING))
-                _predict(flow, real, given, ahead, ours.inputs)
+                for i in range(delay + 1):
+                    for r in range(0 if seen else humans, machine.stop):
+                        sent[r, i] = seen * given[r] if r < humans else u[r, 0]
                 for r in machine:
-                    acting = ours.inputs[r, 0] + given[r] * abs(ours.inputs[r, 0])
-                    theirs.inputs[r, 0], ours.inputs[r, 0] = acting, theirs.inputs[r, 0]
-                move(real.flow, theirs, one, 0.0)
+                    acting[r, 0], u[r, 0] = u[r, 0] + given[r] * abs(u[r, 0]), acting[r, 0]
+                move(own, theirs, one, 0.0)
+                for _ in range(pieces if delay else 0):
+                    move(flow, ahead, delay + 1, 0.0)
             speed = 0.0
             for r in range(n):
-                paths.changes[row, r] = 0.0
-            for _ in range(flow.pieces):
+                changes[row, r] = 0.0
+            for _ in range(pieces):
                 move(flow, ours, one, 0.0)
-                speed += speed_of(weights, ours.states, np.int64(0))
+                speed += speed_of(weights, x, np.int64(0))
                 for r in range(n):
-                    paths.changes[row, r] += abs(ours.states[CHANGE, r, 0])
-            write_error(flow, theirs.states[STATE], np.int64(0), ours.states)
+                    changes[row, r] += abs(x[CHANGE, r, 0])
+            write_error(centres, true[STATE], np.int64(0), x)
             for r in range(n):
-                paths.states[row, r] = ours.states[STATE, r, 0]
-                if len(real.first):
-                    paths.changes[row, r] = abs(ours.states[ERROR, r, 0])
+                states[row, r] = x[STATE, r, 0]
+                if len(first):
+                    changes[row, r] = abs(x[ERROR, r, 0])
             still = speed < slowest
-            if len(real.offsets):
-                still &= step > real.delay and speed_of(weights, theirs.states, 0) < slowest
-            paths.speeds[row], row, slow = speed, row + 1, slow + 1 if still else 0
+            if len(offsets):
+                still &= step > delay and speed_of(weights, true, np.int64(0)) < slowest
+            speeds[row], row, slow = speed, row + 1, slow + 1 if still else 0
             if slow == 2 or speed > _LOST:
                 break
-        paths.ends[k] = row
+        ends[k] = row

@@ -5,7 +5,7 @@ its worst case over the tube and over where obstacles may have gone. An input pa
 falls below 1. The backup itself may go down to `LEAST`, and the rest covers what is not followed:
 the motion after the last step, and the error of the curve between samples.
 
-A plant's delay, sensor error and gain error widen the tube further, by its `Spread`.
+A plant's delay, sensor error and gain error widen the tube further; see `Gauge`.
 """
 
 import math
@@ -25,7 +25,6 @@ from hitl_gym.safety.stopping.flow import (
     WORK,
     Columns,
     embedded,
-    internal,
     interpolate,
     move,
 )
@@ -47,11 +46,9 @@ FADED = 0.4  # the most that the errors of the regulated states may cost a part 
 
 # Rows of `Columns.margins`.
 NOW, BEFORE, LOWEST, _TRAVEL, _INSET, _FADING, _EXCUSED, _OTHER = range(8)
-SCALE, SLIP, CREEP = range(3)  # rows of `Test.parts`
-CARRIED, TURNED, SLIPPED = range(3)  # of `Spread.matrices`
-FADE, COURSE, WIDEST, FASTEST_GROWTH, AWAY = range(5)  # rows of `Spread.states`
-SLOPES, CONTACT = range(2)  # of `Spread.tables`
-FLOOR, CREDIT, WAIT = range(3)  # rows of `Spread.parts`
+SCALE, SLIP, CREEP, NORM, FLOOR, CREDIT, WAIT = range(7)  # rows of `Gauge.parts`
+FADE, COURSE, WIDEST, FASTEST_GROWTH, AWAY, MATRICES = range(6)  # rows of `Gauge.spread`
+CARRIED, TURNED, SLIPPED = range(3)  # its matrices
 STEEPEST, STATE_SLIP = range(2)  # rows of `Test.states`
 INDEX, PAIR, DOWN, UP, LOW, HIGH = range(6)  # columns of `Obstacles.table`
 
@@ -68,24 +65,25 @@ class Obstacles(NamedTuple):
     lead: int = 0
 
 
-class Spread(NamedTuple):
-    """How far errors take the real plant from a rollout, whose start is known to within e (n,):
+class Gauge(NamedTuple):
+    """Bounds the margin's parts wherever obstacles and errors may have taken the plant.
+
+    The `spread` has no rows for an ideal plant. For a start that is known to within e (n,), up to
+    the `WIDEST` that was measured, it widens the tube by
 
         w₀ = CARRIED·e,    w⁺ = FADE·w + SLIPPED·|Δx| + TURNED·e·max(COURSE·|Δx|).
 
-    So a wrong gain costs in proportion to the motion, and a wrong heading to the way covered. It
-    was measured up to the `WIDEST` e, and has no rows for an ideal plant.
+    So a wrong gain costs in proportion to the motion, and a wrong heading to the way covered.
 
-    A part with a `FLOOR` excuses a plant that stands still, wherever the plant and the obstacles
-    are. It is then read twice more, with NaN for the plant's own states: at a `CONTACT`, where only
-    the errors of the regulated states count, and with the obstacles `AWAY`. Obstacles come `WAIT`
-    closer while the former errors fade by a factor of e.
+    A part with a `FLOOR` excuses a plant that stands still. It is then read twice more, with NaN
+    for the plant's own states: at a contact, where only the errors of the regulated states count,
+    and with the obstacles `AWAY`. They come `WAIT` closer while those errors fade by a factor of e.
     """
 
-    matrices: Array = np.zeros((0, 0, 0))
-    states: Array = np.zeros((0, 0))
-    tables: Array = np.zeros((0, 0, 0))  # (2, parts, n)
-    parts: Array = np.zeros((0, 0))
+    margin: Margin
+    obstacles: Obstacles
+    parts: Array
+    spread: Array  # (rows, n). After the three matrices come each part's slopes and its contact.
 
 
 class Test(NamedTuple):
@@ -93,9 +91,7 @@ class Test(NamedTuple):
     of its speeds so far. That costs each part insets[age], and any slip past `FREE_SLIP`."""
 
     loop: Loop
-    margin: Margin
-    obstacles: Obstacles
-    parts: Array
+    gauge: Gauge
     states: Array
     slopes: Array  # (parts, n): Lipschitz constants
     tube: Array  # (ages, n)
@@ -103,7 +99,6 @@ class Test(NamedTuple):
     drops: Array  # (BINS, parts): the most that each part can still fall, by the backup's speed
     steps: int  # the most that a recovery may take
     fastest: float  # the greatest speed at which all this was measured
-    spread: Spread
 
 
 class Request(NamedTuple):
@@ -124,21 +119,19 @@ class Request(NamedTuple):
 ORIGIN, AFTER, KEPT, GROWTH = range(4)
 
 
-@embedded
-def _read(test: Test, columns: Columns, count: int, row: int) -> None:
-    """Write the margins of the states in `PROBE` to a row, in their units."""
-    out, parts = columns.margins[row], len(test.slopes)
+@inlined
+def _read(margin: Margin, scales: Array, states: Array, out: Array, count: int) -> None:
+    """Write the margins of the states in `PROBE`, in their units."""
     for i in range(count):
-        for j in range(parts):
+        for j in range(len(scales)):
             out[j, i] = math.inf
-    path = columns.states[PROBE : PROBE + 1]
-    lower_each_part(test.margin, path, columns.states[WORK], out, count)
+    lower_each_part(margin, states[PROBE : PROBE + 1], states[WORK], out, count)
     for i in range(count):
-        for j in range(parts):
-            out[j, i] = clamp(out[j, i] * test.parts[SCALE, j], -1e30, 1e30)
+        for j in range(len(scales)):
+            out[j, i] = clamp(out[j, i] * scales[j], -1e30, 1e30)
 
 
-@embedded
+@inlined
 def _reach(table: Array, k: int, origin: Array, steps: int) -> tuple[float, float]:
     start, error = origin[int(table[k, INDEX])], origin[len(origin) // 2 + int(table[k, INDEX])]
     low, high = start - error + steps * table[k, DOWN], start + error + steps * table[k, UP]
@@ -146,20 +139,20 @@ def _reach(table: Array, k: int, origin: Array, steps: int) -> tuple[float, floa
 
 
 @embedded
-def _search(test: Test, request: Request, j: int, steps: int) -> float:
+def _search(gauge: Gauge, origin: Array, spare: Columns, j: int, steps: int) -> float:
     """A lower bound on part `j` wherever the obstacles are, from the state in the spare `PROBE`.
 
     A convex part lies above each of its tangents. Polyak's steps lead to where the tangent is
     tight, and to the branch of a max() that is active in the worst case.
     """
-    table, columns, origin = test.obstacles.table, request.spare.columns, request.vectors[ORIGIN]
-    x, out, bound = columns.states[PROBE], columns.margins[NOW], -1e30
-    for _ in range(test.obstacles.searches):
+    (margin, (table, searches, _), parts, _), (states, _, margins) = gauge, spare
+    x, out, bound = states[PROBE], margins[NOW], -1e30
+    for _ in range(searches):
         for k in range(len(table)):
             for r in range(len(x)):
                 x[r, k + 1] = x[r, 0]
             x[int(table[k, INDEX]), k + 1] += 1e-3 * min(table[k, UP] - table[k, DOWN], 1.0)
-        _read(test, columns, len(table) + 1, NOW)
+        _read(margin, parts[SCALE], states, out, len(table) + 1)
         value = tangent = out[j, 0]
         square = 0.0
         for k in range(len(table)):
@@ -180,9 +173,10 @@ def _search(test: Test, request: Request, j: int, steps: int) -> float:
 
 
 @inlined
-def measure(test: Test, origin: Array, columns: Columns, count: int, steps: int) -> None:
+def measure(gauge: Gauge, origin: Array, columns: Columns, count: int, steps: int) -> None:
     """Write the margins `NOW` of the columns' states, with obstacles as near as in `steps`."""
-    x, probe, table = columns.states[STATE], columns.states[PROBE], test.obstacles.table
+    (margin, (table, _, _), parts, _), (states, _, margins) = gauge, columns
+    x, probe = states[STATE], states[PROBE]
     for i in range(count):
         for r in range(len(x)):
             probe[r, i] = x[r, i]
@@ -190,93 +184,109 @@ def measure(test: Test, origin: Array, columns: Columns, count: int, steps: int)
         low, high = _reach(table, k, origin, steps)
         for i in range(count):
             probe[int(table[k, INDEX]), i] = clamp(x[int(table[k, PAIR]), i], low, high)
-    _read(test, columns, count, NOW)
+    _read(margin, parts[SCALE], states, margins[NOW], count)
 
 
 @kernel
 def search_obstacles(
-    test: Test, request: Request, columns: Columns, count: int, steps: int
+    gauge: Gauge, origin: Array, columns: Columns, spare: Columns, count: int, steps: int
 ) -> None:
     """After `measure`, lower the margins to their bounds for wherever the obstacles may be."""
-    probe, table, doubt = columns.states[PROBE], test.obstacles.table, 0.0
+    probe, now, tried = columns.states[PROBE], columns.margins[NOW], spare.states[PROBE]
+    (table, searches, _), creep, doubt = gauge.obstacles, gauge.parts[CREEP], 0.0
     for k in range(len(table)):  # their errors, in steps
-        error = request.vectors[ORIGIN, len(probe) + int(table[k, INDEX])]
+        error = origin[len(probe) + int(table[k, INDEX])]
         doubt = max(doubt, 2.0 * error / max(table[k, UP] - table[k, DOWN], 1e-100))
-    for j in range(len(test.slopes) if test.obstacles.searches else 0):
-        for i in range(count if test.parts[CREEP, j] > 0.0 else 0):
-            bound = columns.margins[NOW, j, i] - (steps + doubt) * test.parts[CREEP, j]
+    for j in range(len(creep) if searches else 0):
+        for i in range(count if creep[j] > 0.0 else 0):
+            bound = now[j, i] - (steps + doubt) * creep[j]
             if bound < NEAR:
                 for r in range(len(probe)):
-                    request.spare.columns.states[PROBE, r, 0] = probe[r, i]
-                bound = max(bound, _search(test, request, j, steps))
-            columns.margins[NOW, j, i] = bound
+                    tried[r, 0] = probe[r, i]
+                bound = max(bound, _search(gauge, origin, spare, j, steps))
+            now[j, i] = bound
 
 
-@internal
-def widen(spread: Spread, growth: Array, states: Array, count: int, fades: bool) -> None:
+@kernel
+def widen(spread: Array, growth: Array, states: Array, count: int, fades: bool) -> None:
     """Move the columns' widths on by their last piece. They fade once in a step."""
+    n = len(growth)
     for i in range(count):
-        way = speed_of(spread.states[COURSE], states, i)
-        for r in range(len(growth)):
-            width = states[WIDTH, r, i] * (spread.states[FADE, r] if fades else 1.0)
-            for c in range(len(growth)):
-                width += spread.matrices[SLIPPED, r, c] * abs(states[CHANGE, c, i])
+        way = speed_of(spread[COURSE], states, i)
+        for r in range(n):
+            width = states[WIDTH, r, i] * (spread[FADE, r] if fades else 1.0)
+            for c in range(n):
+                width += spread[MATRICES + SLIPPED * n + r, c] * abs(states[CHANGE, c, i])
             states[WIDTH, r, i] = width + growth[r] * way
 
 
-@internal
-def allow_for_errors(test: Test, first: Array, columns: Columns, count: int) -> None:
-    """Lower the margins `NOW` by their worst case over the widths, which began as `first`."""
-    spread, states, margins = test.spread, columns.states, columns.margins
-    for j in range(len(test.slopes)):
-        slopes, contact, floor = spread.tables[SLOPES, j], spread.tables[CONTACT, j], 0.0
+@inlined
+def _cost(slopes: Array, contact: Array, norm: float, widths: Array, i: int) -> tuple[float, float]:
+    """What column `i`'s widths cost a part: those of the states that an excuse reads, and the rest.
+
+    A margin is seldom steepest along all axes at once, as a distance never is.
+    """
+    fading = total = square = 0.0
+    for r in range(len(slopes)):
+        share = slopes[r] * widths[r, i]
+        if math.isnan(contact[r]):
+            fading += share
+        else:
+            total, square = total + share, square + share * share
+    return fading, min(total, norm * math.sqrt(square))
+
+
+@kernel
+def allow_for_errors(gauge: Gauge, vectors: Array, columns: Columns, count: int) -> None:
+    """Lower the margins `NOW` by their worst case over the widths."""
+    (margin, _, parts, spread), (states, _, margins) = gauge, columns
+    tables, first = spread[MATRICES + 3 * spread.shape[1] :], vectors[GROWTH:].T
+    for j in range(parts.shape[1]):
+        slopes, contact, is_near = tables[2 * j], tables[2 * j + 1], False
+        opening = _cost(slopes, contact, parts[NORM, j], first, 0)[1]
         for i in range(count):
-            fading = lasting = opening = 0.0
-            for r in range(len(slopes)):
-                if math.isnan(contact[r]):
-                    fading += slopes[r] * states[WIDTH, r, i]
-                elif slopes[r] > 0.0:
-                    lasting += slopes[r] * states[WIDTH, r, i]
-                    opening += slopes[r] * first[r]
+            fading, lasting = _cost(slopes, contact, parts[NORM, j], states[WIDTH], i)
             margins[_INSET, j, i] = inset = fading + max(lasting - FREE_SLIP, opening)
             margins[_FADING, j, i], margins[_EXCUSED, j, i] = fading, math.inf
             margins[NOW, j, i] -= inset
-            if margins[NOW, j, i] < spread.parts[FLOOR, j]:
-                floor = spread.parts[FLOOR, j]
-        for side in range(2 if floor > 0.0 else 0):
-            given = spread.states[AWAY] if side else contact
+            is_near |= margins[NOW, j, i] < parts[FLOOR, j]
+        for side in range(2 if is_near and parts[FLOOR, j] > 0.0 else 0):
+            given = spread[AWAY] if side else contact
             for r in range(len(given)):
                 for i in range(count):
                     states[PROBE, r, i] = states[STATE, r, i] if math.isnan(given[r]) else given[r]
-            _read(test, columns, count, _OTHER)
+            _read(margin, parts[SCALE], states, margins[_OTHER], count)
             for i in range(count):
-                inset = margins[_FADING, j, i] - spread.parts[CREDIT, j]
+                inset = margins[_FADING, j, i] - parts[CREDIT, j]
                 value = margins[_OTHER, j, i] - (margins[_INSET, j, i] if side else inset)
                 margins[_EXCUSED, j, i] = value = min(margins[_EXCUSED, j, i], value)
                 if side:
                     margins[NOW, j, i] = max(margins[NOW, j, i], value)
 
 
-@embedded
-def _bound_between(test: Test, columns: Columns, i: int) -> int:
+@inlined
+def _bound_between(
+    slopes: Array, steepest: Array, searched: Array, states: Array, margins: Array, i: int
+) -> int:
     """Lower `LOWEST` by Lipschitz's bound on the last piece, as if each part were linear along it.
 
-    Returns into how many pieces it has to be cut to confirm that, or 0.
+    Returns into how many pieces it has to be cut to confirm that, or 0. That is not tried for the
+    parts that are `searched`.
     """
-    states, margins, most, pieces = columns.states, columns.margins, 0.0, 0
+    most, pieces = 0.0, 0
     for r in range(states.shape[1]):
         first, last = states[FIRST, r, i], states[LAST, r, i]
         pace = max(abs(first), abs(last), abs(3.0 * states[CHANGE, r, i] - first - last))
-        states[ERROR, r, i], most = pace, most + pace * test.states[STEEPEST, r]
-    for j in range(len(test.slopes)):
+        states[ERROR, r, i], most = pace, most + pace * steepest[r]
+    for j in range(len(slopes)):
         a, b = min(margins[BEFORE, j, i], NEAR), min(margins[NOW, j, i], NEAR)
         margins[_TRAVEL, j, i] = travel = 0.0
         if a + b - most >= 2.0 * (1.0 - DIP):
             continue
         for r in range(states.shape[1]):
-            travel += test.slopes[j, r] * states[ERROR, r, i]
+            travel += slopes[j, r] * states[ERROR, r, i]
         bound = (a + b - travel) / 2
-        if bound < 1.0 - DIP and not (test.obstacles.searches and test.parts[CREEP, j] > 0.0):
+        if bound < 1.0 - DIP and not (len(searched) and searched[j] > 0.0):
             bound = min(a, b) + (abs(a - b) - travel) / (2 * PIECES)
             needed = travel / (2.0 * max(min(a, b) - 1.0 + DIP, 1e-9))
             margins[_TRAVEL, j, i], pieces = travel, max(pieces, int(min(needed + 2.0, PIECES)))
@@ -285,66 +295,57 @@ def _bound_between(test: Test, columns: Columns, i: int) -> int:
     return pieces
 
 
-@embedded
-def _look_between(
-    test: Test, request: Request, columns: Columns, pieces: int, age: int, distance: float
-) -> None:
-    """Lower column 0's `LOWEST` by the margins at the cuts, and by the bound between those."""
-    spare, margins = request.spare.columns, columns.margins
-    insets = test.insets[min(age, len(test.insets) - 1)]
-    while pieces:
-        interpolate(test.loop.flow, columns.states, spare.states[STATE], pieces)
-        measure(test, request.vectors[ORIGIN], spare, pieces - 1, age + 1)
-        if len(test.spread.states):
-            for r in range(spare.states.shape[1]):
-                for k in range(pieces - 1):
-                    spare.states[WIDTH, r, k] = columns.states[WIDTH, r, 0]
-            allow_for_errors(test, request.vectors[GROWTH], spare, pieces - 1)
-        again = 0
-        for j in range(len(insets)):
-            if margins[_TRAVEL, j, 0] == 0.0:
-                continue
-            inset = insets[j] + max(distance * test.parts[SLIP, j] - FREE_SLIP, 0.0)
-            a, bound = min(margins[BEFORE, j, 0], NEAR), math.inf
-            for k in range(pieces):
-                b = spare.margins[NOW, j, k] - inset if k < pieces - 1 else margins[NOW, j, 0]
-                margins[LOWEST, j, 0] = min(margins[LOWEST, j, 0], b)
-                a, bound = min(b, NEAR), min(bound, a + min(b, NEAR))
-            bound = (bound - margins[_TRAVEL, j, 0] / pieces) / 2 + DIP
-            if bound < 1.0 and pieces < PIECES:
-                again = PIECES
-            elif bound < 1.0:
-                margins[LOWEST, j, 0] = min(margins[LOWEST, j, 0], bound)
-        pieces = again
+@inlined
+def _lower_at_cuts(
+    insets: Array, slips: Array, margins: Array, cuts: Array, pieces: int, distance: float
+) -> int:
+    """Lower column 0's `LOWEST` by the margins at the `cuts`, and by the bound between those.
+
+    Returns the pieces for a closer look, or 0.
+    """
+    again = 0
+    for j in range(len(insets)):
+        if margins[_TRAVEL, j, 0] == 0.0:
+            continue
+        inset = insets[j] + max(distance * slips[j] - FREE_SLIP, 0.0)
+        a, bound = min(margins[BEFORE, j, 0], NEAR), math.inf
+        for k in range(pieces):
+            b = cuts[j, k] - inset if k < pieces - 1 else margins[NOW, j, 0]
+            margins[LOWEST, j, 0] = min(margins[LOWEST, j, 0], b)
+            a, bound = min(b, NEAR), min(bound, a + min(b, NEAR))
+        bound = (bound - margins[_TRAVEL, j, 0] / pieces) / 2 + DIP
+        if bound < 1.0 and pieces < PIECES:
+            again = PIECES
+        elif bound < 1.0:
+            margins[LOWEST, j, 0] = min(margins[LOWEST, j, 0], bound)
+    return again
 
 
-@embedded
+@inlined
 def _is_settled(
-    test: Test, margins: Array, count: int, age: int, speed: float, share: float
+    drops: Array, waits: Array, insets: Array, last: Array, margins: Array, count: int, share: float
 ) -> bool:
-    """Whether no part can fall to a new low by more than a `share` of its distance from 1."""
-    place = BINS_AN_OCTAVE * math.log2(max(speed, SLOWEST) / SLOWEST)
-    drops, last = test.drops[min(int(place), BINS - 1)], len(test.insets) - 1
+    """Whether no part can fall to a new low by more than a `share` of its distance from 1.
+
+    The `insets` will yet grow to the `last`.
+    """
     tail = _TAIL if count == 1 else _ROUGH_TAIL
     for i in range(count):
         for j in range(len(drops)):
-            end = margins[NOW, j, i] + test.insets[min(age, last), j] - test.insets[last, j]
-            allowed = tail + max(share * (end - 1.0), 0.25 * (1.0 - end))
-            drop = drops[j]
+            end, drop = margins[NOW, j, i] + insets[j] - last[j], drops[j]
             if margins[_FADING, j, i] > FADED:
-                drop += test.spread.parts[WAIT, j] * math.log(margins[_FADING, j, i] / FADED)
-                if end - drop < 1.0 <= end:  # however little is left to wait
-                    return False
+                drop += waits[j] * math.log(margins[_FADING, j, i] / FADED)
+            allowed = tail + max(share * (end - 1.0), 0.25 * (1.0 - end))
             if drop > allowed and end - drop < margins[LOWEST, j, i]:
                 return False
     for i in range(count):
         for j in range(len(drops)):
-            end = margins[NOW, j, i] + test.insets[min(age, last), j] - test.insets[last, j]
+            end = margins[NOW, j, i] + insets[j] - last[j]
             margins[LOWEST, j, i] = min(margins[LOWEST, j, i], end)
     return True
 
 
-@internal
+@kernel
 def roll_out(
     test: Test, request: Request, columns: Columns, count: int, share: float, floor: float
 ) -> float:
@@ -354,52 +355,66 @@ def roll_out(
     and a smaller one their values too. A rollout ends far below `floor`. One column is a whole
     test; several give slopes. Returns the speed of the first step.
     """
-    (flow, law, weights), states, margins = test.loop, columns.states, columns.margins
-    parts, distance, first, worst, settled = len(test.slopes), 0.0, 0.0, math.inf, False
-    between = flow.continuous or test.margin.address != 0  # a discrete plant's line meets obstacles
-    n, growth = len(weights), request.vectors[GROWTH]
+    (flow, law, weights), gauge, by_state, slopes, _, by_age, drops, steps, fastest = test
+    (margin, (_, searches, lead), by_part, spread), (states, _, margins) = gauge, columns
+    (spare, vectors, opening), continuous, cuts = request, flow.continuous, request.spare.columns
+    parts, distance, first, worst, settled = len(slopes), 0.0, 0.0, math.inf, False
+    between = continuous or margin.address != 0  # a discrete plant's line meets obstacles
+    n, origin, cut = len(weights), vectors[ORIGIN], cuts.states
+    searched = by_part[CREEP, : parts if searches else 0]
     for i in range(count):
         for r in range(n):
-            states[STATE, r, i], states[WIDTH, r, i] = request.vectors[ORIGIN, r], growth[r]
+            states[STATE, r, i], states[WIDTH, r, i] = origin[r], vectors[GROWTH, r]
         for j in range(parts):
-            margins[NOW, j, i] = opening = request.opening[0, j]
-            margins[LOWEST, j, i] = opening if opening < 0.0 and not flow.continuous else 1e30
-    for step in range(test.steps):
+            margins[NOW, j, i] = value = opening[0, j]
+            margins[LOWEST, j, i] = value if value < 0.0 and not continuous else 1e30
+    for step in range(steps):
         if step:
-            feedback(flow, law, columns, request.spare, count, np.int64(BRAKING))
-        speed, insets = 0.0, test.insets[min(step + 1, len(test.insets) - 1)]
+            feedback(flow, law, columns, spare, count, np.int64(BRAKING))
+        speed, insets = 0.0, by_age[min(step + 1, len(by_age) - 1)]
         for piece in range(flow.pieces):
             move(flow, columns, count, 0.0)
-            pace, pieces = 0.0, 0
+            pace, pieces = 0.0, np.int64(0)
             for i in range(count):
                 pace = max(pace, speed_of(weights, states, i))
                 for j in range(parts):
                     margins[BEFORE, j, i] = margins[NOW, j, i]
             speed, distance = speed + pace, distance + min(pace, 1e6)
-            ahead = step + 2 + test.obstacles.lead
-            measure(test, request.vectors[ORIGIN], columns, count, ahead)
-            if test.obstacles.searches:
-                search_obstacles(test, request, columns, count, ahead)
-            if len(test.spread.states):
-                widen(test.spread, growth[n:], states, count, piece == 0)
-                allow_for_errors(test, growth, columns, count)
+            measure(gauge, origin, columns, count, step + 2 + lead)
+            if searches:
+                search_obstacles(gauge, origin, columns, cuts, count, step + 2 + lead)
+            if len(spread):
+                widen(spread, vectors[GROWTH, n:], states, count, piece == 0)
+                allow_for_errors(gauge, vectors, columns, count)
             for i in range(count):
                 for j in range(parts):
-                    slip = max(distance * test.parts[SLIP, j] - FREE_SLIP, 0.0)
+                    slip = max(distance * by_part[SLIP, j] - FREE_SLIP, 0.0)
                     margins[NOW, j, i] -= insets[j] + slip
                     margins[LOWEST, j, i] = min(margins[LOWEST, j, i], margins[NOW, j, i])
                     worst = min(worst, margins[LOWEST, j, i])
-                pieces = _bound_between(test, columns, i) if between else 0
-            if pieces and count == 1 and worst >= LEAST:
-                _look_between(test, request, columns, pieces, step + 1, distance)
+                if between:
+                    pieces = _bound_between(
+                        slopes, by_state[STEEPEST], searched, states, margins, i
+                    )
+            while pieces and count == 1 and worst >= LEAST:
+                interpolate(flow, states, cut, pieces)
+                measure(gauge, origin, cuts, pieces - 1, step + 2)
+                if len(spread):
+                    allow_for_errors(gauge, vectors, cuts, pieces - 1)
+                found = cuts.margins[NOW]
+                pieces = _lower_at_cuts(insets, by_part[SLIP], margins, found, pieces, distance)
         if step == 0:
             first = speed
             for r in range(n):
-                request.vectors[AFTER, r] = states[STATE, r, 0]
-                request.vectors[AFTER, n + r] = states[WIDTH, r, 0]
-        elif speed > test.fastest:
+                vectors[AFTER, r], vectors[AFTER, n + r] = states[STATE, r, 0], states[WIDTH, r, 0]
+            continue
+        if speed > fastest:
             break
-        elif worst < floor - _HOPELESS or _is_settled(test, margins, count, step + 1, speed, share):
+        place = BINS_AN_OCTAVE * math.log2(max(speed, SLOWEST) / SLOWEST)
+        falls, last = drops[min(int(place), BINS - 1)], by_age[len(by_age) - 1]
+        if worst < floor - _HOPELESS or _is_settled(
+            falls, by_part[WAIT], insets, last, margins, count, share
+        ):
             settled = True
             break
     for i in range(count):

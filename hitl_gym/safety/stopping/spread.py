@@ -119,7 +119,9 @@ class Widths:
             _, self.fade[r], (slip, *others) = min(fitted(r, fade) for fade in fades)
             first, growth, constant = np.transpose(others)
             self.slipped[r], self.constant[r] = slip[:-1], slip[-1] + constant.sum()
-            self.carried[r, robot], self.turned[r, robot] = np.array([first, growth]) / widest[robot]
+            self.carried[r, robot], self.turned[r, robot] = (
+                np.array([first, growth]) / widest[robot]
+            )
             self.carried[r, r] = max(self.carried[r, r], 1.0)
 
     def _travel(self, trial: Trial) -> Array:
@@ -127,7 +129,8 @@ class Widths:
         before[trial.paths.begins] = trial.starts
         return np.abs(self.structure.plant.wrap(trial.paths.states - before)) * self.structure.robot
 
-    def _running(self, added: Array, paths: Paths) -> Array:
+    def running(self, added: Array, paths: Paths) -> Array:
+        """The widths (steps, n) along paths, from what each step has `added`."""
         return np.hstack([faded(added[:, [r]], paths, fade) for r, fade in enumerate(self.fade)])
 
     def cover(self, trial: Trial, tube: Array) -> Array:
@@ -136,7 +139,7 @@ class Widths:
         way = (travel * self.course).max(axis=1, keepdims=True)
         added = travel @ self.slipped.T + way * (offsets @ self.turned.T)[paths.owners]
         added[paths.begins] += offsets @ self.carried.T * self.fade
-        widths = self._running(added, paths) + _at_ages(tube := tube + self.constant, paths)
+        widths = self.running(added, paths) + _at_ages(tube := tube + self.constant, paths)
         shares = _errors(trial) / np.maximum(widths, 1e-300) * self.structure.robot
         self.short = factors = np.maximum(1.05 * shares.max(axis=0), 1.0)
         self.matrices *= factors[:, None]
@@ -146,10 +149,6 @@ class Widths:
     def most_slipped(self) -> Array:
         """(n, n): at most this times |Δx| is added to the widths, whatever the first error."""
         return self.slipped + np.outer(self.turned @ self.widest, self.course)
-
-    def from_motion(self, paths: Paths) -> Array:
-        """The most (steps, n) that the motion of recoveries adds to the widths."""
-        return self._running(np.nan_to_num(paths.changes).clip(max=1e6) @ self.most_slipped.T, paths)
 
 
 def _errors(trial: Trial) -> Array:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.safety.stopping.design import Linearisation
-from hitl_gym.safety.stopping.flow import STATE, Columns, embedded, internal, move
-from hitl_gym.safety.stopping.rollout import NOW, ORIGIN, Request, Test, measure
+from hitl_gym.safety.stopping.flow import STATE, Columns, Flow, embedded, move
+from hitl_gym.safety.stopping.rollout import NOW, ORIGIN, Gauge, Request, Test, measure
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
+from hitl_gym.support.kernels import inlined, kernel
 
 SAMPLES = 3  # along the way ahead
 _TURN, _AHEAD = 0.6, 0.85  # radians, and the share of the time for that turn which it looks ahead
@@ -78,24 +79,24 @@ def _turning_steps(linear: Linearisation, ahead: Array, way: Array) -> int:
     return next((k for k in range(most) if 0 < course() @ straight < math.cos(_TURN)), most) + 1
 
 
-@internal
+@kernel
 def _look(
-    test: Test, steering: Steering, request: Request, columns: Columns, count: int, sample: int
+    view: tuple[Flow, Gauge, int, float, Array, Array], columns: Columns, count: int, sample: int
 ) -> None:
-    """Hold the columns' inputs up to a sample, and write the margins there."""
-    origin = request.vectors[ORIGIN]
+    """Hold the columns' inputs up to a sample, and write the margins there, less the errors'."""
+    (flow, gauge, moves, stride, origin, taken), (states, _, margins) = view, columns
     for i in range(count if sample == 0 else 0):
-        for r in range(columns.states.shape[1]):
-            columns.states[STATE, r, i] = origin[r]
-    for _ in range(steering.moves):
-        move(test.loop.flow, columns, count, steering.stride)
-    measure(test, origin, columns, count, np.int64(0))
-    for j in range(len(test.slopes)):
+        for r in range(states.shape[1]):
+            states[STATE, r, i] = origin[r]
+    for _ in range(moves):
+        move(flow, columns, count, stride)
+    measure(gauge, origin, columns, count, np.int64(0))
+    for j in range(len(taken)):
         for i in range(count):
-            columns.margins[NOW, j, i] -= request.opening[1, j]
+            margins[NOW, j, i] -= taken[j]
 
 
-@embedded
+@inlined
 def _lacking(opening: float, margin: float, sample: int) -> float:
     """The gap to the clearance may close only in part, so that the turn tapers off and the plant
     does not bounce. From closer than the clearance, it is led out."""
@@ -106,7 +107,8 @@ def _lacking(opening: float, margin: float, sample: int) -> float:
 
 @embedded
 def steer(
-    test: Test,
+    flow: Flow,
+    gauge: Gauge,
     steering: Steering,
     request: Request,
     one: Columns,
@@ -116,25 +118,28 @@ def steer(
     limits: Array,
 ) -> bool:
     """Turn the input `u`, and return whether it was. `ahead` (SAMPLES + 1, parts) is scratch."""
-    first, opening, lacks, turned = test.loop.flow.humans, request.opening[0], False, False
+    (ways, moves, stride), (_, vectors, openings) = steering, request
+    (_, held, reached), (_, nudges, nudged), opening = one, several, openings[0]
+    view = flow, gauge, moves, stride, vectors[ORIGIN], openings[1]
+    first, lacks, turned = flow.humans, False, False
     for r in range(len(u)):
-        one.inputs[first + r, 0] = u[r]
+        held[first + r, 0] = u[r]
     for sample in range(SAMPLES):
-        _look(test, steering, request, one, np.int64(1), sample)
+        _look(view, one, np.int64(1), sample)
         for j in range(len(opening)):
-            ahead[sample, j] = one.margins[NOW, j, 0]
+            ahead[sample, j] = reached[NOW, j, 0]
             lacks |= _lacking(opening[j], ahead[sample, j], sample) > 0.0
-    for k in range(len(steering.ways) if lacks else 0):
-        way, sides, left, right = steering.ways[k], ahead[SAMPLES], 0.0, 0.0
+    for k in range(len(ways) if lacks else 0):
+        way, sides, left, right = ways[k], ahead[SAMPLES], 0.0, 0.0
         for r in range(len(u)):
             for i in range(2):
-                nudged = u[r] + (1 - 2 * i) * _NUDGE * way[r]
-                several.inputs[first + r, i] = clamp(nudged, limits[0, r], limits[1, r])
+                moved = u[r] + (1 - 2 * i) * _NUDGE * way[r]
+                nudges[first + r, i] = clamp(moved, limits[0, r], limits[1, r])
         sides[:] = 0.0
         for sample in range(SAMPLES):
-            _look(test, steering, request, several, np.int64(2), sample)
+            _look(view, several, np.int64(2), sample)
             for j in range(len(opening)):
-                margin, tried = ahead[sample, j], several.margins[NOW, j]
+                margin, tried = ahead[sample, j], nudged[NOW, j]
                 lacking, side = (
                     _lacking(opening[j], margin, sample),
                     1.0 - 2.0 * (tried[1] > tried[0]),

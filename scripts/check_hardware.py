@@ -311,7 +311,7 @@ def filtered(system, plant, sharing, count):
 
 
 def start(envs, x, spare):
-    """Whether each start is accepted. A reset refuses one in an obstacle, so that gets a `spare`."""
+    """Whether each start is accepted. One in an obstacle, which a reset refuses, gets a spare."""
     safe = envs.unwrapped.safe_set.contains(x)
     info = envs.reset(seed=0, options={"state": np.where(safe[:, None], x, spare)})[1]
     return safe & (info["filter_status"] < OUTSIDE)

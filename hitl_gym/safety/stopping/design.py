@@ -156,6 +156,8 @@ class Designer:
         spare = spare - (weak := np.minimum(weak, spare))
         needs = [1.1 * linear.tube(gain, 4 * self._steps)[1] for gain in gains]
         shares = np.array([(need / np.maximum(spare.min(axis=0), 1e-300)).max() for need in needs])
+        if not (shares.min() <= _MOST_RESERVE or self.pushed):  # as where an input rests at a limit
+            return [0 * gains[0], *gains[1::2]], _RESERVE * spare + weak
         if not shares.min() <= _MOST_RESERVE:
             raise NoGuaranteeError(
                 "the machine is too weak to hold the plant at rest against "

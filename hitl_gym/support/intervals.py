@@ -44,8 +44,6 @@ class Proportion(NamedTuple):
     @classmethod
     def over(cls, hits: Array, groups: Array) -> "Proportion":
         """Wilson's interval, at the sample size that the spread between groups implies."""
-        from scipy.special import stdtrit
-
         share, labels = float(hits.mean()), np.unique(groups, return_inverse=True)[1]
         count = labels.max() + 1
         spread = np.bincount(labels, hits - share) / len(hits)

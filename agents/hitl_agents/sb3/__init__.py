@@ -15,8 +15,8 @@ holds a run with another agent, seed, setting, filter or human is refused.
 
 A Stable-Baselines3 model of your own is run with the `VecNormalize` and the wrappers of
 `model.get_env()`. Its file holds neither, so call `model.set_env` after loading it. Without that, a
-model is refused if its spaces or its last observations show that it was trained on other scales.
-`SAC.load(path, env)` erases that evidence, so that `env` is taken on trust.
+model is refused if its spaces, its last observations or its optimiser show that it was trained on
+other scales.
 """
 
 from hitl_gym.support.extras import require

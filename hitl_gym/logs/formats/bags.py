@@ -24,7 +24,10 @@ def read_bag(path: Path, wanted: Wanted) -> tuple[list[Table], list[str]]:
     """The topics that hold wanted columns, and a description of each topic for messages."""
     highlevel, typesys = (require(f"rosbags.{part}", "ros") for part in ("highlevel", "typesys"))
     with _blaming(path):
-        standard = typesys.get_typestore(typesys.Stores.LATEST) if path.suffix != ".bag" else None
+        # Later releases write each type's definition into the bag, and have changed some.
+        standard = (
+            typesys.get_typestore(typesys.Stores.ROS2_HUMBLE) if path.suffix != ".bag" else None
+        )
         reader = highlevel.AnyReader([path], default_typestore=standard)
         reader.open()
     try:

@@ -18,8 +18,9 @@ takes it like any disturbance.
 cos, tan, abs, sqrt and tanh. Angles enter only by their sines and cosines. Sparse regression on
 smoothed rates makes a short list of terms. The gains then minimise the prediction errors of an
 extended Kalman filter, and a term stays if it is 4 standard errors from 0 and explains 0.5% of what
-is left. The equations are in continuous time, unless whole steps describe the logs better. They
-need about 30 rows for each state and input.
+is left. Where an angle changes what the inputs do, the terms of a linkage are tried as a whole. The
+equations are in continuous time, unless whole steps describe the logs better. They need about 30
+rows for each state and input.
 
 **Bounds from the logs** are widened for trials that were not logged, by an exponential tail through
 the groups' own extremes. With 24 groups of normal or exponential values, a new group passes such a

@@ -1,4 +1,4 @@
-"""Whether a continuous plant left the safe set between its samples.
+"""Whether a plant left the safe set between its samples.
 
 A linear path is followed exactly, to a millionth of how far it bulges in the step. A nonlinear
 substep that turns near a face is integrated again in 32 parts. Near an obstacle, a step is checked

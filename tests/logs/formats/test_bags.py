@@ -35,13 +35,17 @@ def messages(store, steps, ros1):
         yield "/joints", time, joints
         image = make("sensor_msgs/CompressedImage", header, "png", np.zeros(999, np.uint8))
         yield "/camera", time, image
+        if not ros1:
+            kind = store.types["sensor_msgs/msg/Range"]
+            fields = len(store.fielddefs[kind.__msgtype__][1])
+            yield "/sonar", time, kind(header, 0, *[x] * (fields - 2))
         joy = make("sensor_msgs/Joy", header, np.float32([0, u]), np.int32([1]))
         yield "/joy", time + 13 * 10**6, joy
 
 
-def record(path, steps, storage="SQLITE3"):
+def record(path, steps, storage="SQLITE3", release=Stores.LATEST):
     ros1 = path.suffix == ".bag"
-    store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.LATEST)
+    store = get_typestore(Stores.ROS1_NOETIC if ros1 else release)
     if ros1:
         definition = "geometry_msgs/TransformStamped[] transforms"
         store.register(get_types_from_msg(definition, "tf2_msgs/msg/TFMessage"))
@@ -95,12 +99,13 @@ def test_each_way_to_name_a_field_gives_the_same_logs(steps, gives_steps, tmp_pa
         gives_steps(bag, columns=COLUMNS | columns)
 
 
-def test_a_bag_that_defines_no_types_has_the_standard_ones(steps, gives_steps, tmp_path):
-    bag = record(tmp_path / "run", steps)
+def test_a_bag_that_defines_no_types_has_those_of_humble(steps, gives_steps, tmp_path):
+    bag = record(tmp_path / "run", steps, release=Stores.ROS2_HUMBLE)
     with closing(sqlite3.connect(next(bag.glob("*.db3")))) as database, database:
         database.execute("DROP TABLE message_definitions")
         database.execute("UPDATE schema SET schema_version = 3")
     gives_steps(bag, columns=COLUMNS)
+    gives_steps(bag, columns=COLUMNS | {"x": "/sonar.range"})
 
 
 def test_a_folder_of_bags_is_many_trials(steps, gives_steps, tmp_path):

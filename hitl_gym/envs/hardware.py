@@ -52,6 +52,11 @@ class Hardware:
 
     def bind_actuators(self, batch: Batch, command: Command) -> Command:
         """`command`, with the true delay and gains."""
+        earlier, command = len(batch.memories), self._actuated(batch, command)
+        batch.unseen += batch.memories[earlier:]
+        return command
+
+    def _actuated(self, batch: Batch, command: Command) -> Command:
         plant, (stages, human, machine) = batch.plant, command
         if self.delay not in (None, plant.delay):
             rest = np.zeros(plant.n_human)
@@ -95,6 +100,7 @@ class Hardware:
         if self.sensor is None and plant.reads_exactly:
             return []
         n, rows = plant.n_states, np.array([plant.states.index(name) for name in plant.measured])
+        earlier = len(batch.memories)
         batch.reading, batch.measurement = batch.memory(n), batch.memory(n, "measurement")
         batch.previous_measurement, errors = batch.memory(n), batch.memory(len(rows))
         if isinstance(self.sensor, Human):
@@ -105,6 +111,7 @@ class Hardware:
             bound, slot = as_state_error(noise, plant, "sensor")[rows], batch.noise_slots(n)
             stages = [stage(_draw_errors, bound, slot, batch.keys, errors)]
         stages += [stage(_read, rows, centres, batch.steps, batch.state, errors, batch.reading)]
+        batch.unseen += batch.memories[earlier:]
         estimate = None
         if plant.unmeasured.any():
             seen = batch.commanded() if plant.sharing == "residual" else batch

@@ -54,7 +54,7 @@ class Simulation:
         *disturbance, human = (bound.stage for bound in self.bound_humans)
         self.may_differ = scenario.hardware is not None  # from the plant that was stated
         hardware = scenario.hardware or Hardware()
-        observers = hardware.bind_sensors(batch, lambda: _region(scenario), self._centres)
+        observers = hardware.bind_sensors(batch, lambda: region_of(scenario), self._centres)
         observers += [observer(batch.as_measured()) for observer in scenario.observers]
         success = [] if scenario.success is None else [bind_success(batch, scenario.success)]
         reward = scenario.reward(batch)
@@ -176,7 +176,7 @@ class Simulation:
         return np.broadcast_to(states, (size, len(names)))
 
 
-def _region(scenario: Scenario) -> Box:
+def region_of(scenario: Scenario) -> Box:
     """The box around the safe states; where that is open, the plant's range or its starts'."""
     plant, safe, starts = scenario.plant, scenario.safe_set.bounding_box(), scenario.starts
     reach = starts.spread + np.where(plant.periodic, np.pi, 1.0)

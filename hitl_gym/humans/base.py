@@ -12,11 +12,11 @@ from hitl_gym.geometry.box import Box
 from hitl_gym.humans.closures import copyable
 from hitl_gym.humans.fitted.prediction import InputBelief
 from hitl_gym.humans.hidden_memory import watched
+from hitl_gym.humans.normals import Normals, draw_row, normals_of
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array, as_choice, as_count, as_points
 from hitl_gym.support.kernels import Stage, compiled, stage
-from hitl_gym.support.noise import normal
 from hitl_gym.support.snapshot import installed_as
 
 
@@ -52,8 +52,7 @@ class InputChannel:
 
         They follow the episode's seed, and are drawn afresh in each of a monitor's futures.
         """
-        slot = self.batch.noise_slots(as_count(rows, "rows"))
-        return stage(_draw, self.batch.keys, slot, rows)
+        return stage(_draw, normals_of(self.batch, as_count(rows, "rows")))
 
     def context(self, name: str) -> Array:
         """An array (rows, batch) of the task: a column of its context, or such as "preview"."""
@@ -69,11 +68,10 @@ class InputChannel:
 
 
 @compiled
-def _draw(keys: Array, slot: int, rows: int) -> Array:
-    draws = np.empty((rows, len(keys)))
-    for r in range(rows):
-        for i in range(len(keys)):
-            draws[r, i] = normal(keys[i], slot + r)
+def _draw(normals: Normals) -> Array:
+    draws = np.empty((len(normals[2]), len(normals[0])))
+    for r in range(len(draws)):
+        draw_row(normals, r, draws[r])
     return draws
 
 

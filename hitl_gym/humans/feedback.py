@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.humans.modifiers import kept_by_lag
+from hitl_gym.humans.normals import Normals, draw_row, normals_of
 from hitl_gym.plants.base import Plant
 from hitl_gym.plants.integrator import add_product
 from hitl_gym.support.angles import wrap_one
@@ -14,7 +15,6 @@ from hitl_gym.support.checks import Array, as_array, as_positive, frozen
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
 from hitl_gym.support.labels import unlabel
-from hitl_gym.support.noise import normal
 
 # The numbers of the plant's angles, and their columns of the gain and of each target.
 Turns = tuple[Array, Array, Array]
@@ -70,7 +70,7 @@ class FeedbackHuman(Immutable, Human):
             (np.hstack([-gain, preview_gain]), gain @ target),
             (batch.state, ahead),
             (self._noise_labels.arrange(self.noise, names), kept, batch.memory(m)),
-            (batch.steps, batch.keys, batch.noise_slots(m)),
+            (batch.steps, normals_of(batch, m)),
             seat.out,
         )
         if not plant.angles:
@@ -124,15 +124,16 @@ def _respond(
     law: tuple[Array, Array],
     seen: tuple[Array, Array],
     noise: tuple[Array, float, Array],
-    clock: tuple[Array, Array, int],
+    clock: tuple[Array, Normals],
     out: Array,
 ) -> None:
     (gains, offset), (state, ahead) = law, seen
-    (deviation, kept, remnant), (steps, keys, slot) = noise, clock
+    (deviation, kept, remnant), (steps, normals) = noise, clock
     count, renewed = len(steps), math.sqrt(1.0 - kept * kept)
     for r in range(len(out)):
+        draw_row(normals, r, out[r])
         for i in range(count):
-            draw = deviation[r] * normal(keys[i], slot + r)
+            draw = deviation[r] * out[r, i]
             remnant[r, i] = kept * remnant[r, i] + renewed * draw if steps[i] > 0 else draw
             out[r, i] = offset[r] + remnant[r, i]
     add_product(gains, add_product(gains, 0, state, out, count), ahead, out, count)

@@ -20,13 +20,14 @@ from hitl_gym.humans.feedback import (
     turns_of,
     whole_turns,
 )
+from hitl_gym.humans.normals import Normals, draw_row, normals_of
 from hitl_gym.plants.batch import Batch
 from hitl_gym.plants.integrator import add_product
 from hitl_gym.support.checks import Array, as_array, as_positive, by_name
 from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 from hitl_gym.support.labels import unlabel
-from hitl_gym.support.noise import normal, uniform
+from hitl_gym.support.noise import uniform
 
 
 class GoalHuman(Immutable, Human):
@@ -80,7 +81,7 @@ class GoalHuman(Immutable, Human):
         goal, draw = bind_goal(self.prior, batch)
         feedback, offsets, seen = self._law(batch, seat.names)
         deviations = self._noise_labels.arrange(self.noise, seat.names)
-        noise = (deviations, batch.keys, batch.noise_slots(len(seat.out)))
+        noise = (deviations, normals_of(batch, len(seat.out)))
         law = np.hstack([feedback, offsets.T])
         stages = [draw, stage(_pursue, law, (*seen, goal), noise, seat.out)]
         if batch.plant.angles:
@@ -170,16 +171,15 @@ def _draw_goal(thresholds: Array, clock: tuple[Array, Array, int], goal: Array) 
 
 
 @kernel
-def _pursue(
-    law: Array, seen: tuple[Array, ...], noise: tuple[Array, Array, int], out: Array
-) -> None:
-    deviation, keys, slot = noise
+def _pursue(law: Array, seen: tuple[Array, ...], noise: tuple[Array, Normals], out: Array) -> None:
+    deviation, normals = noise
     for r in range(len(out)):
-        for i in range(len(keys)):
-            out[r, i] = deviation[r] * normal(keys[i], slot + r)
+        draw_row(normals, r, out[r])
+        for i in range(out.shape[1]):
+            out[r, i] *= deviation[r]
     column = int64(0)
     for rows in seen:
-        column = add_product(law, column, rows, out, len(keys))
+        column = add_product(law, column, rows, out, out.shape[1])
 
 
 @kernel

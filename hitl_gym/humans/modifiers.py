@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hitl_gym.humans.base import Human, InputChannel, as_human, bind_human
+from hitl_gym.humans.normals import Normals, draw_row, normals_of
 from hitl_gym.humans.scripted import ConstantHuman
 from hitl_gym.support.checks import Array, as_array, as_choice, as_count, as_positive
 from hitl_gym.support.elementary import clamp
@@ -20,7 +21,7 @@ from hitl_gym.support.immutable import Immutable
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 from hitl_gym.support.labels import unlabel
 from hitl_gym.support.limits import MAX_HORIZON
-from hitl_gym.support.noise import normal, uniform
+from hitl_gym.support.noise import uniform
 
 # The wrapped human's input (inputs, batch), and its lower and upper limits.
 Intent = tuple[Array, Array, Array]
@@ -79,8 +80,7 @@ class Noisy(Modifier):
 
     def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
         std = self._for(channel, self.std)
-        slot = channel.batch.noise_slots(len(std))
-        return stage(_add_noise, intent, std, channel.batch.keys, slot, channel.out)
+        return stage(_add_noise, intent, std, normals_of(channel.batch, len(std)), channel.out)
 
 
 class Biased(Modifier):
@@ -174,12 +174,13 @@ class Distracted(Modifier):
 
 
 @kernel
-def _add_noise(intent: Intent, std: Array, keys: Array, slot: int, out: Array) -> None:
+def _add_noise(intent: Intent, std: Array, normals: Normals, out: Array) -> None:
     meant, lows, highs = intent
     for r in range(len(out)):
         low, high, scale = lows[r], highs[r], std[r]
-        for i in range(len(keys)):
-            out[r, i] = clamp(meant[r, i], low, high) + scale * normal(keys[i], slot + r)
+        draw_row(normals, r, out[r])
+        for i in range(out.shape[1]):
+            out[r, i] = clamp(meant[r, i], low, high) + scale * out[r, i]
 
 
 @kernel

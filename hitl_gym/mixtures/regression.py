@@ -145,15 +145,13 @@ def _condition(
         for i in range(count):
             square[i] = 0.0
         for r in range(known):
-            _affine(whitening[k, r], given, r + 1, count, value)
-            for i in range(count):
-                square[i] += value[i] * value[i]
+            _affine(whitening[k, r], given, r + 1, count, value, square)
         for i in range(count):
             nearest[i] = min(nearest[i], square[i])
             square[i] = log_scale - 0.5 * min(square[i], 1e300)
             top[i] = max(top[i], square[i])
         for r in range(slopes.shape[1]):
-            _affine(slopes[k, r], given, known, count, means[k, r])
+            _affine(slopes[k, r], given, known, count, means[k, r], value[:0])
     for i in range(count):
         value[i] = 0.0
     for k in range(len(log_scales)):
@@ -168,25 +166,35 @@ def _condition(
 
 
 @inlined
-def _affine(row: Array, given: Array, terms: int, count: int, out: Array) -> None:
-    """out = row · (1, the first `terms` of given), summed in one order however it is looped."""
-    if count < _FEW:
+def _affine(row: Array, given: Array, terms: int, count: int, out: Array, sums: Array) -> None:
+    """out = row · (1, the first `terms` of given), summed in one order however it is looped.
+
+    Unless `sums` is empty, it gains the square instead, and `out` is scratch.
+    """
+    if count < _FEW or terms == 0:
         for i in range(count):
             total = row[0]
             for c in range(terms):
                 total += row[c + 1] * given[c, i]
-            out[i] = total
+            if len(sums):
+                sums[i] += total * total
+            else:
+                out[i] = total
         return
-    constant = row[0]
-    for i in range(count):
-        out[i] = constant
-    for quad in range(terms // 4):  # four terms a pass, since storing is what costs
-        c = 4 * quad
-        w0, w1, w2, w3 = row[c + 1], row[c + 2], row[c + 3], row[c + 4]
-        g0, g1, g2, g3 = given[c], given[c + 1], given[c + 2], given[c + 3]
-        for i in range(count):
-            out[i] = out[i] + w0 * g0[i] + w1 * g1[i] + w2 * g2[i] + w3 * g3[i]
-    for c in range(terms - terms % 4, terms):
-        weight, column = row[c + 1], given[c]
-        for i in range(count):
-            out[i] += weight * column[i]
+    constant, last = row[0], terms - 1
+    for c in range(0, terms, 4):  # four terms a pass, since passes are what costs
+        w0, w1 = row[c + 1], row[c + 2] if c + 1 < terms else 0.0
+        w2, w3 = row[c + 3] if c + 2 < terms else 0.0, row[c + 4] if c + 3 < terms else 0.0
+        g0, g1 = given[c], given[min(c + 1, last)]
+        g2, g3 = given[min(c + 2, last)], given[min(c + 3, last)]
+        if c + 4 >= terms and len(sums):
+            for i in range(count):
+                total = (
+                    (out[i] if c else constant) + w0 * g0[i] + w1 * g1[i] + w2 * g2[i] + w3 * g3[i]
+                )
+                sums[i] += total * total
+        else:
+            for i in range(count):
+                out[i] = (
+                    (out[i] if c else constant) + w0 * g0[i] + w1 * g1[i] + w2 * g2[i] + w3 * g3[i]
+                )

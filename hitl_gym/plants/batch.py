@@ -59,6 +59,11 @@ class Batch:
         self.cost = np.zeros(size)  # 1.0 where the last step left the safe set
         self.terminated = np.zeros(size, np.bool_)
         self.idle = np.zeros(size, np.bool_)  # where a stage's result will be thrown away
+        self.unseen: list[Array] = []  # the memories of sensors and actuators as they truly are
+        # In guided futures: the arrays of `normal_draws`, and which futures are to take the mean
+        # over a human's other chances.
+        self.normals: list[Array] = []
+        self.scouts = np.zeros(0, np.bool_)
 
     def memory(
         self, rows: int | tuple[int, ...], name: str | None = None, dtype: DTypeLike = np.float64
@@ -98,6 +103,11 @@ class Batch:
         """The first of `count` slots of noise that nobody else draws from."""
         self._taken["slots"] += count
         return self._taken["slots"] - count
+
+    def normal_draws(self, rows: int) -> Array:
+        """Where a sampler gives each step's draws from N(0, 1), (rows, size). Else it is empty."""
+        self.normals.append(np.zeros((rows, len(self.scouts))))
+        return self.normals[-1]
 
     def as_measured(self) -> "Batch":
         """The same arrays, with the measurement in place of the state: what the machine knows."""

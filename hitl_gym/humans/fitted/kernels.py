@@ -7,6 +7,7 @@ from numba import int64  # a bare 0 would compile each callee once more, for tha
 
 from hitl_gym.humans.base import Forecast, InputChannel
 from hitl_gym.humans.fitted.senses import Senses
+from hitl_gym.humans.normals import Normals
 from hitl_gym.mixtures.regression import Regression, condition_batch
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array
@@ -43,7 +44,8 @@ class MixtureStages:
         batch, size = channel.batch, len(channel.out)
         pairs, width = (size + 1) // 2, min(batch.size, _WIDTH)
         noise, chosen = np.zeros((2 * pairs + 1, width)), np.zeros(width, np.uint64)
-        drawing = (batch.keys, batch.noise_slots(1 + pairs), noise, chosen)
+        slot, given = batch.noise_slots(1 + pairs), batch.normal_draws(size)
+        drawing = ((batch.keys, slot, given), batch.scouts, noise, chosen)
         roots = np.linalg.cholesky(self._covariances).transpose(0, 2, 3, 1).copy()
         arguments = self._arguments(batch, senses, channel.out)
         return in_order(*senses.stages, stage(_act, *arguments, drawing, roots, limits))
@@ -126,7 +128,7 @@ def _fraction(bits: np.uint64) -> float:
 
 
 @inlined
-def _draw_noise(keys: Array, slot: int, count: int, noise: Array) -> None:
+def draw_noise(keys: Array, slot: int, count: int, noise: Array) -> None:
     """Normal draws in all rows but the last, by Box and Muller's map."""
     for pair in range(len(noise) // 2):
         first, second = noise[2 * pair], noise[2 * pair + 1]
@@ -155,23 +157,39 @@ def _pick(
             weights[k + 1, i] += weights[k, i]
 
 
+@inlined
+def _blend(scratch: Scratch, roots: Array, r: int, noise: Array, i: int, column: int) -> float:
+    """Input r of copy i as a mean over the components, whose weights are running sums."""
+    weights, means, total, before = scratch[1], scratch[2], 0.0, 0.0
+    for k in range(len(weights)):
+        value = means[k, r, column]
+        for c in range(r + 1):
+            value += roots[c, k] * noise[c, i]
+        total, before = total + (weights[k, column] - before) * value, weights[k, column]
+    return total
+
+
 @kernel
 def _act(
     model: Model,
     sources: Sources,
     scratch: Scratch,
-    drawing: tuple[Array, int, Array, Array],
+    drawing: tuple[Normals, Array, Array, Array],
     roots: Array,
     limits: Array,
 ) -> None:
     out, past = sources[3], sources[4]
     weights, means = scratch[1], scratch[2]
-    keys, slot, noise, chosen = drawing
+    (keys, slot, given), scouts, noise, chosen = drawing
     _remember(out, past)
     start, value = int64(0), noise[len(noise) - 1]
     while start < len(keys):
         count, level, filled = _condition_run(model, sources, scratch, start)
-        _draw_noise(keys[start:], slot, count, noise)
+        if given.size:
+            for r in range(len(given)):
+                _spread(given[r, start:], int64(0), count, noise[r])
+        else:
+            draw_noise(keys[start:], slot, count, noise)
         _pick(keys[start:], slot, count, weights, filled, value, chosen)
         for r in range(len(out)):
             for i in range(count):
@@ -180,6 +198,11 @@ def _act(
                 root = roots[level, r, c]
                 for i in range(count):
                     value[i] += root[chosen[i]] * noise[c, i]
+            for i in range(count if given.size else 0):
+                if scouts[start + i]:
+                    value[i] = _blend(
+                        scratch, roots[level, r], r, noise, i, 0 if filled == 1 else i
+                    )
             row, low, high = out[r, start:], limits[0, r], limits[1, r]
             for i in range(count):
                 row[i] = clamp(value[i], low, high)

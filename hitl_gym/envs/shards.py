@@ -7,6 +7,8 @@ threads can step them at once, and each is small enough to stay in the cache thr
 import itertools
 import math
 import time
+import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -95,9 +97,9 @@ class ShardedWork(Work):
         self._parts, self._names, self._threads, self._check = parts, names, threads, check
         ends = list(itertools.accumulate((part.size for part in parts), initial=0))
         self._spans, self._size = list(itertools.starmap(slice, itertools.pairwise(ends))), ends[-1]
-        self._kinds = [((self._size, *a.shape[1:]), a.dtype, "C") for a in parts[0].by_copy]
-        self._kinds += [((self._size, len(a)), a.dtype, "F") for a in parts[0].by_row]
-        self._addresses, self._seconds = np.zeros(len(self._kinds), np.int64), 0.0
+        self._stores = [_Store((self._size, *a.shape[1:]), a.dtype, "C") for a in parts[0].by_copy]
+        self._stores += [_Store((self._size, len(a)), a.dtype, "F") for a in parts[0].by_row]
+        self._addresses, self._seconds = np.zeros(len(self._stores), np.int64), 0.0
         self._chains = list(map(self._chain_of, parts, ends))
 
     def _chain_of(self, part: Part, first: int) -> Chain:
@@ -123,7 +125,7 @@ class ShardedWork(Work):
         return self.after(lambda k, span: np.copyto(self._parts[k].actions, actions[span]))  # type: ignore[arg-type]
 
     def after(self, task: Task) -> list[Array]:
-        results = [np.empty(*kind) for kind in self._kinds]  # type: ignore[call-overload]
+        results = [store.array() for store in self._stores]
         addresses = np.array([array.ctypes.data for array in results], np.int64)
         seconds = [0.0] * len(self._spans)
 
@@ -138,6 +140,27 @@ class ShardedWork(Work):
         self._threads.run(run, len(seconds), int(self._seconds / _WORTH_A_THREAD))
         self._seconds = sum(seconds)
         return results
+
+
+class _Store:
+    """Gives arrays of one kind, in the memory of an earlier one if nothing refers to that any more.
+
+    The system would clear every page of a large new array, which takes a fifth of a step.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], order: Any) -> None:
+        self._kind, self._free = (shape, dtype, order), deque[Array](maxlen=2)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Store, self._kind
+
+    def array(self) -> Array:
+        shape, dtype, order = self._kind
+        memory = self._free.pop() if self._free else np.empty(math.prod(shape), dtype)
+        # Past a memoryview, views refer to this array and not to `memory`. So it outlives them all.
+        lent = np.frombuffer(memory.data, dtype)
+        weakref.finalize(lent, self._free.append, memory)
+        return lent.reshape(shape, order=order)
 
 
 def bind_work(

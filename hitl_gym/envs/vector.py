@@ -102,7 +102,7 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
         vars(self).pop("simulation", None)
         self.simulations[:] = map(self._simulation_of, sizes)
         for simulation in self.simulations:
-            simulation.batch.count_as(self.num_envs)
+            simulation.batch.whole_size = self.num_envs
         self.present_as(shown)
         self._bind()
         return True

@@ -24,12 +24,13 @@ class Batch:
     def __init__(self, plant: Plant, size: int) -> None:
         self.plant = plant
         self.size = size
+        self.whole_size = size  # of the vector that this is a shard of, which the limits count
         self.memories: list[Array] = []
         self.named: dict[str, Array] = {}
         # The task's context, if it has one: what writes the array "context", and its rows' names.
         self.context: Any = None
         self.context_columns: tuple[str, ...] = ()
-        self._taken = {"slots": 0, "numbers": 0, "copies": size}  # which views of the batch share
+        self._taken = {"slots": 0, "numbers": 0}  # which views of the batch share
         self.state = self.memory(plant.n_states, "state")
         self.previous_state = self.memory(plant.n_states)
         # What the sensors gave, with NaN where they gave nothing; and what the machine takes for
@@ -76,19 +77,15 @@ class Batch:
         return array
 
     def _zeros(self, rows: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
-        numbers, copies = self._taken["numbers"] + math.prod(map(int, rows)), self._taken["copies"]
-        if numbers * copies > MAX_BATCH_NUMBERS:
+        numbers = self._taken["numbers"] + math.prod(map(int, rows))
+        if numbers * self.whole_size > MAX_BATCH_NUMBERS:
             raise ValueError(
-                f"{copies:,} copies of {numbers:,} numbers or more each pass the limit of "
+                f"{self.whole_size:,} copies of {numbers:,} numbers or more each pass the limit of "
                 f"{MAX_BATCH_NUMBERS:,} numbers; use fewer copies or samples, fewer substeps, or "
                 "a human who remembers less"
             )
         self._taken["numbers"] = numbers
         return np.zeros((*rows, self.size), dtype)
-
-    def count_as(self, copies: int) -> None:
-        """Hold later memory to the limit for this many copies, of which the batch is a shard."""
-        self._taken["copies"] = copies
 
     def context_by_name(self) -> dict[str, Array]:
         """A copy of each column of the context, (size,), and of any "preview", (size, rows)."""

@@ -93,7 +93,7 @@ def parts_of(stage: Stage) -> tuple[Stage, ...]:
 
 
 @contextmanager
-def joined_by(join: Callable[[tuple[Stage, ...]], Stage] | None) -> Iterator[None]:
+def joined_by(join: Callable[[tuple[Stage, ...]], Stage]) -> Iterator[None]:
     """Meanwhile, `stage` and `in_order` give what `join` makes of their parts."""
     token = _JOIN.set(join)
     try:

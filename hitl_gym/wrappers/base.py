@@ -145,7 +145,7 @@ class VectorLayerWrapper(_Settled, VectorWrapper):
         threaded = self._threaded and len(sizes) > 1
         for number in range(len(sizes)):
             env = self.env if len(sizes) == 1 else _shard_of(self.env, number)
-            with joined_by(partial(Chain, release=True) if threaded else None):
+            with joined_by(partial(Chain, release=threaded)):
                 layers.append(layer := self._make(env, **built))
             built = layer.built
             overlays.append(cast(Any, env.unwrapped).overlays)
@@ -322,7 +322,8 @@ class LayerWrapper(_Settled, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
 
     def __init__(self, env: Any, *arguments: Any, **options: Any) -> None:
         given = self._by_name(arguments, options)
-        layer = self._layer_on(env, **given)
+        with joined_by(partial(Chain, release=False)):
+            layer = self._layer_on(env, **given)
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **given)
         gymnasium.Wrapper.__init__(self, env)
         self._settle(layer, partial(type(self), **given), env.unwrapped)

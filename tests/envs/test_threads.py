@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import threading
+from functools import partial
 
 import gymnasium as gym
 import joblib
@@ -134,13 +135,8 @@ def test_users_python_runs_on_the_calling_thread():
     human = hg.ScriptedHuman(script)
     agree(*pair(human=human), count=1)
     for made in ({"model": human}, {"policy": policy}):
-        agree(
-            *pair(
-                wrap=lambda envs: hg.ReachabilityMonitor(
-                    hg.SafetyFilter(envs), 2, samples=4, **made
-                )
-            )
-        )  # noqa: B023
+        monitor = partial(hg.ReachabilityMonitor, horizon=2, samples=4, **made)
+        agree(*map(monitor, pair(wrap=hg.SafetyFilter)))
     assert callers == {threading.get_ident()}
 
 

@@ -107,7 +107,7 @@ def bind_watch(batch: Batch, safe_set: SafeSet, watcher: Watcher) -> OnlineRisk:
     plant, features, regression = forecaster.plant, forecaster.features, forecaster.regression
     horizon, frame = forecaster.horizon, forecaster.frame
     outputs, m, size = forecaster.held_model.outputs, plant.n_human, batch.size
-    numbers = size * (horizon * len(outputs) + int(features.edges[-1]) * m)
+    numbers = batch.whole_size * (horizon * len(outputs) + int(features.edges[-1]) * m)
     as_count(numbers, "copies × (horizon × outputs + past inputs)", 1, MAX_PATH_NUMBERS)
     safe_set = on_circle(safe_set, batch.plant)
     whole = _bounding(safe_set, plant, outputs)

@@ -1,7 +1,7 @@
 """A large vector is stepped in shards: separate simulations, each of a run of its copies.
 
-Copies are independent, so the split changes no result. Shards share no array that they write, so
-threads can step them at once, and each is small enough to stay in the cache through its stages.
+Copies are independent, so the split changes no result. Threads step different shards at once, and
+each shard is small enough to stay in the cache through its stages.
 """
 
 import itertools
@@ -23,17 +23,37 @@ from hitl_gym.support.kernels import Stage, kernel, parts_of, stage
 from hitl_gym.support.threads import Threads
 
 _LARGEST = 16_384  # copies in a shard
+_LARGEST_GROUP = 16  # shards
+_REUSED_BYTES = 1 << 20
 _WORTH_A_THREAD = 1e-4  # seconds of work, which is a few times what waking one takes
 
 Task = Callable[[int, slice], None]
 """Something to do for a shard, given its number and its copies."""
 
 
-def shard_sizes(copies: int, smallest: int, threads: Threads) -> list[int]:
-    """Equally many shards for each thread that can be given the `smallest` that is worth it."""
-    sharing = 1 if copies < 2 * smallest else min(threads.count, copies // smallest)
-    count = sharing * math.ceil(copies / (sharing * _LARGEST))
-    return [(copies + k) // count for k in range(count)]
+class Shards(NamedTuple):
+    """How a vector is split. A thread takes a `group` of shards in turn, which share scratch."""
+
+    sizes: tuple[int, ...]
+    group: int
+    threads: Threads
+
+    @classmethod
+    def of(cls, copies: int, smallest: int, threads: Threads) -> "Shards":
+        """Equally many for each thread that can be given the `smallest` that is worth it."""
+        sharing = 1 if copies < 2 * smallest else min(threads.count, copies // smallest)
+        groups = sharing * math.ceil(copies / (sharing * _LARGEST * _LARGEST_GROUP))
+        count = groups * math.ceil(copies / (groups * _LARGEST))
+        return cls(tuple((copies + k) // count for k in range(count)), count // groups, threads)
+
+    def bind(
+        self,
+        parts: Sequence["Part"],
+        names: Sequence[str],
+        check: Callable[[Array], None] | None = None,
+    ) -> "Work":
+        """`parts` has one for each shard, and `names` are those of an action's columns."""
+        return Work(parts[0], names) if len(parts) == 1 else ShardedWork(self, parts, names, check)
 
 
 def locate(sizes: Sequence[int], index: int) -> tuple[int, int]:
@@ -51,7 +71,6 @@ def within(rows: Array | None, span: slice) -> Array | None:
 class Part(NamedTuple):
     """One shard's stage, and the arrays that it reads and writes."""
 
-    size: int
     stage: Stage | None = None
     actions: Array | None = None  # (size, m)
     by_copy: Sequence[Array] = ()  # each (size, ...)
@@ -62,7 +81,7 @@ class Work:
     """Runs a stage, and returns fresh copies of what it wrote, each with the copies first."""
 
     def __init__(self, part: Part, names: Sequence[str]) -> None:
-        _, run, self._actions, self._by_copy, self._by_row = part
+        run, self._actions, self._by_copy, self._by_row = part
         self._chain, self._names = Chain(parts_of(run) if run else (), False), names
 
     def __call__(self, actions: Any = None) -> list[Array]:
@@ -82,34 +101,35 @@ class Work:
 
 
 class ShardedWork(Work):
-    """`Work` on several shards, with as many of the `threads` as its last call was worth.
+    """`Work` on several shards, with as many threads as its last call was worth.
 
     `check` may refuse the actions, before any shard has taken them.
     """
 
     def __init__(
         self,
+        shards: Shards,
         parts: Sequence[Part],
         names: Sequence[str],
-        threads: Threads,
         check: Callable[[Array], None] | None,
     ) -> None:
-        self._parts, self._names, self._threads, self._check = parts, names, threads, check
-        ends = list(itertools.accumulate((part.size for part in parts), initial=0))
+        self._shards, self._parts, self._names, self._check = shards, parts, names, check
+        ends = list(itertools.accumulate(shards.sizes, initial=0))
         self._spans, self._size = list(itertools.starmap(slice, itertools.pairwise(ends))), ends[-1]
         self._stores = [_Store((self._size, *a.shape[1:]), a.dtype, "C") for a in parts[0].by_copy]
         self._stores += [_Store((self._size, len(a)), a.dtype, "F") for a in parts[0].by_row]
         self._addresses, self._seconds = np.zeros(len(self._stores), np.int64), 0.0
-        self._chains = list(map(self._chain_of, parts, ends))
+        self._chains = list(map(self._chain_of, parts, self._spans))
 
-    def _chain_of(self, part: Part, first: int) -> Chain:
+    def _chain_of(self, part: Part, span: slice) -> Chain:
         """Its stage and then its copying, so that a shard gives up the GIL just once."""
         stages = list(parts_of(part.stage) if part.stage else ())
         rows = [1] * len(part.by_copy) + [len(array) for array in part.by_row]
         for k, array in enumerate((*part.by_copy, *part.by_row)):
             assert array.flags.c_contiguous
-            width = array.nbytes // (part.size * max(rows[k], 1))
-            place = (k, first * width, rows[k], part.size * width, self._size * width)
+            length = array.nbytes // max(rows[k], 1)
+            width = length // (span.stop - span.start)
+            place = (k, span.start * width, rows[k], length, self._size * width)
             stages.append(stage(_copy_out, array, self._addresses, place))
         return Chain(tuple(stages), True)
 
@@ -127,17 +147,19 @@ class ShardedWork(Work):
     def after(self, task: Task) -> list[Array]:
         results = [store.array() for store in self._stores]
         addresses = np.array([array.ctypes.data for array in results], np.int64)
-        seconds = [0.0] * len(self._spans)
+        _, group, threads = self._shards
+        seconds = [0.0] * (len(self._spans) // group)
 
         # The function holds the results, since a thread may outlast a call that is interrupted.
-        def run(shard: int, held: Any = results) -> None:
+        def run(number: int, held: Any = results) -> None:
             started = time.perf_counter()
             self._addresses[...] = addresses
-            task(shard, self._spans[shard])
-            self._chains[shard]()
-            seconds[shard] = time.perf_counter() - started
+            for shard in range(number * group, (number + 1) * group):
+                task(shard, self._spans[shard])
+                self._chains[shard]()
+            seconds[number] = time.perf_counter() - started
 
-        self._threads.run(run, len(seconds), int(self._seconds / _WORTH_A_THREAD))
+        threads.run(run, len(seconds), int(self._seconds / _WORTH_A_THREAD))
         self._seconds = sum(seconds)
         return results
 
@@ -156,21 +178,13 @@ class _Store:
 
     def array(self) -> Array:
         shape, dtype, order = self._kind
+        if math.prod(shape) * dtype.itemsize < _REUSED_BYTES:
+            return np.empty(shape, dtype, order)
         memory = self._free.pop() if self._free else np.empty(math.prod(shape), dtype)
         # Past a memoryview, views refer to this array and not to `memory`. So it outlives them all.
         lent = np.frombuffer(memory.data, dtype)
         weakref.finalize(lent, self._free.append, memory)
         return lent.reshape(shape, order=order)
-
-
-def bind_work(
-    parts: Sequence[Part],
-    names: Sequence[str],
-    threads: Threads,
-    check: Callable[[Array], None] | None = None,
-) -> Work:
-    """`names` are those of an action's columns."""
-    return Work(parts[0], names) if len(parts) == 1 else ShardedWork(parts, names, threads, check)
 
 
 @intrinsic

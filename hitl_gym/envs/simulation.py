@@ -15,7 +15,7 @@ from hitl_gym.envs.success import bind_success
 from hitl_gym.geometry.box import Box
 from hitl_gym.geometry.safe_set import SafeSet, split
 from hitl_gym.humans.base import bind_inputs
-from hitl_gym.plants.batch import Batch
+from hitl_gym.plants.batch import Batch, Siblings
 from hitl_gym.plants.circle import centres, wrap_states
 from hitl_gym.plants.command import Command, bind_command
 from hitl_gym.plants.step import bind_motion
@@ -36,12 +36,18 @@ class Simulation:
     next step on a reset. Without one, ending and resetting are the caller's business.
     """
 
-    def __init__(self, scenario: Scenario, size: int, time_limit: int | None = None) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        size: int,
+        time_limit: int | None = None,
+        siblings: Siblings | None = None,
+    ) -> None:
         self._centres = centres(scenario.safe_set, scenario.plant)
         if scenario.plant.equations:  # or else a simulator chooses its own
             _check_start(scenario, scenario.starts.states, scenario.starts.spread)
         self.scenario = scenario
-        self.batch = batch = Batch(scenario.plant, size)
+        self.batch = batch = Batch(scenario.plant, size, siblings)
         self.action_scale = ActionScale.of(scenario)
         self.actions = np.zeros((size, scenario.plant.n_machine))
         self.truncated = np.zeros(size, np.bool_)
@@ -76,7 +82,7 @@ class Simulation:
         if (succeeded := batch.named.get("success")) is None and prize:
             raise ValueError("success_reward needs a task that can succeed; give success= too")
         # Until the command runs, `machine_input` is the last one, which the human may feel.
-        machine_choice = np.zeros_like(batch.machine_input)
+        machine_choice = batch.scratch(scenario.plant.n_machine)
         command = hardware.bind_actuators(batch, bind_command(batch, machine_choice))
         stages = (
             self._bind_actions(machine_choice),

@@ -55,7 +55,7 @@ def bind_success(batch: Batch, success: Any) -> Stage:
     if hasattr(success, "bind"):
         return in_order(success.bind(batch), stage(_end, outcome))
     centres = bound_centres(success, batch.plant)
-    states = (batch.state, np.zeros((2, *batch.state.shape)), np.zeros(batch.size))
+    states = (batch.state, batch.scratch(2, len(batch.state)), np.zeros(batch.size))
     wrapped = None if np.isnan(centres).all() else centres
     return stage(_arrive, Margin.of(success), wrapped, states, earlier, outcome)
 

@@ -21,8 +21,9 @@ from hitl_gym.envs.base import (
     restart_ended,
 )
 from hitl_gym.envs.scenario import Scenario, build_scenario
-from hitl_gym.envs.shards import Part, bind_work, shard_sizes, within
+from hitl_gym.envs.shards import Part, Shards, within
 from hitl_gym.envs.simulation import NOT_FINITE, Simulation
+from hitl_gym.plants.batch import Siblings
 from hitl_gym.support.chain import is_compiled
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.limits import MAX_ENVIRONMENTS, MAX_WORKERS
@@ -57,14 +58,14 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
         threads: int | None = None,
         **arguments: Any,
     ) -> None:
-        self.pool = Threads(
-            threads if threads is None else as_count(threads, "threads", 1, MAX_WORKERS)
-        )
         self.num_envs = as_count(num_envs, "num_envs", 1, MAX_ENVIRONMENTS)
+        threads = None if threads is None else as_count(threads, "threads", 1, MAX_WORKERS)
+        self.shards = Shards((self.num_envs,), 1, Threads(threads))
         self.max_episode_steps = as_time_limit(max_episode_steps)
         self.autoreset_mode = mode = as_autoreset_mode(autoreset_mode)
         self._driven = build_scenario(scenario, arguments)
-        super().__init__(self._simulation_of(self.num_envs), render_mode)
+        self._limit = self.max_episode_steps or NO_TIME_LIMIT
+        super().__init__(self._simulate(self._driven, self.num_envs, self._limit), render_mode)
         self.metadata["autoreset_mode"] = mode
         self._same_step = mode is AutoresetMode.SAME_STEP
         self._disabled = mode is AutoresetMode.DISABLED
@@ -80,9 +81,6 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
         if not self.split(_SMALLEST_SHARD // (2 if self.plant.linear is None else 1)):
             self._bind()
 
-    def _simulation_of(self, size: int) -> Simulation:
-        return self._simulate(self._driven, size, self.max_episode_steps or NO_TIME_LIMIT)
-
     @cached_property
     def simulation(self) -> Simulation:  # type: ignore[override]
         raise AttributeError("a vector that is split into shards has several `simulations`")
@@ -90,19 +88,21 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
     @property
     def threads(self) -> int:
         """The most that a step may use."""
-        return self.pool.count
+        return self.shards.threads.count
 
     def split(self, smallest: int) -> bool:
         """Make more shards if that helps and no episode has begun. Layers must then bind anew."""
-        sizes = shard_sizes(self.num_envs, smallest, self.pool)
-        fresh = self._seeded_by is None and len(sizes) > len(self.simulations)
+        shards = Shards.of(self.num_envs, smallest, self.shards.threads)
+        fresh = self._seeded_by is None and len(shards.sizes) > len(self.simulations)
         if not (fresh and is_compiled(self.simulations[0].step)):
             return False
-        shown = self.scenario
+        shown, self.shards = self.scenario, shards
         vars(self).pop("simulation", None)
-        self.simulations[:] = map(self._simulation_of, sizes)
-        for simulation in self.simulations:
-            simulation.batch.whole_size = self.num_envs
+        self.simulations.clear()
+        for first in range(0, len(shards.sizes), shards.group):
+            siblings = Siblings(self.num_envs, {})
+            for size in shards.sizes[first : first + shards.group]:
+                self.simulations.append(Simulation(self._driven, size, self._limit, siblings))
         self.present_as(shown)
         self._bind()
         return True
@@ -121,10 +121,10 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
             ends = (batch.terminated, simulation.truncated)
             by_copy = (simulation.observations, batch.reward, *ends, batch.cost)
             by_row = [named[name] for name in self._names[1:]]
-            steps.append(Part(batch.size, simulation.step, simulation.actions, by_copy, by_row))
-        self._step = bind_work(steps, names, self.pool, _check_finite)
+            steps.append(Part(simulation.step, simulation.actions, by_copy, by_row))
+        self._step = self.shards.bind(steps, names, _check_finite)
         still = [part._replace(stage=None, actions=None) for part in steps]
-        self._show = bind_work(still, names, self.pool)
+        self._show = self.shards.bind(still, names)
 
     def reset(
         self,
@@ -195,7 +195,7 @@ class SharedControlVectorEnv(SimulationEnv, VectorEnv[Array, Array, Array]):
 
     def close_extras(self, **kwargs: Any) -> None:
         self._close_renderer()
-        self.pool.close()
+        self.shards.threads.close()
 
 
 class UnsplitVectorEnv(SharedControlVectorEnv):

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +13,13 @@ from hitl_gym.support.kernels import Stage
 from hitl_gym.support.limits import MAX_BATCH_NUMBERS
 
 
+class Siblings(NamedTuple):
+    """What a batch that is one shard of a vector knows of the others."""
+
+    copies: int  # in the whole vector, which is what limits of size count
+    scratch: dict[Any, Array]  # shared with those that never run at the same time as it
+
+
 class Batch:
     """`size` copies of `plant`. The last axis of every array runs over the copies.
 
@@ -21,10 +28,10 @@ class Batch:
     when it sees `steps == 0` there: that is the whole protocol for resets.
     """
 
-    def __init__(self, plant: Plant, size: int) -> None:
+    def __init__(self, plant: Plant, size: int, siblings: Siblings | None = None) -> None:
         self.plant = plant
         self.size = size
-        self.whole_size = size  # of the vector that this is a shard of, which the limits count
+        self.whole_size, self._scratch = siblings or (size, {})
         self.memories: list[Array] = []
         self.named: dict[str, Array] = {}
         # The task's context, if it has one: what writes the array "context", and its rows' names.
@@ -53,7 +60,7 @@ class Batch:
         # With one actuator they are all in the human's.
         self.pending_human = self.memory(plant.delay * plant.n_human, "pending_human")
         self.pending_machine = self.memory(plant.delay * plant.n_machine, "pending_machine")
-        self.path = self._zeros((plant.substeps, plant.n_states))  # of the last step
+        self.path = self.scratch(plant.substeps, plant.n_states)  # of the step under way
         self.steps = np.zeros(size, np.int64)  # taken in this episode
         self.keys = np.zeros(size, np.uint64)  # of this step's noise
         self.reward = np.zeros(size)
@@ -70,13 +77,18 @@ class Batch:
         self, rows: int | tuple[int, ...], name: str | None = None, dtype: DTypeLike = np.float64
     ) -> Array:
         """A new array of zeros, (*rows, size). With a name, observations and `info` can show it."""
-        array = self._zeros(rows if isinstance(rows, tuple) else (rows,), dtype)
+        array = np.zeros(self._counted(rows if isinstance(rows, tuple) else (rows,)), dtype)
         self.memories.append(array)
         if name is not None:
             self.named[name] = array
         return array
 
-    def _zeros(self, rows: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+    def scratch(self, *rows: int) -> Array:
+        """An array (*rows, size) that each step writes before it reads. Shards may share it."""
+        shape = self._counted(rows)
+        return self._scratch.setdefault((self._taken["numbers"], shape), np.zeros(shape))
+
+    def _counted(self, rows: tuple[int, ...]) -> tuple[int, ...]:
         numbers = self._taken["numbers"] + math.prod(map(int, rows))
         if numbers * self.whole_size > MAX_BATCH_NUMBERS:
             raise ValueError(
@@ -85,7 +97,7 @@ class Batch:
                 "a human who remembers less"
             )
         self._taken["numbers"] = numbers
-        return np.zeros((*rows, self.size), dtype)
+        return (*rows, self.size)
 
     def context_by_name(self) -> dict[str, Array]:
         """A copy of each column of the context, (size,), and of any "preview", (size, rows)."""

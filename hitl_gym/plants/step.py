@@ -50,10 +50,10 @@ def bind_motion(
     faces, between = (normals[free], offsets[free]), None
     margin, box = Margin.of_faces(faces, as_compared=True), np.zeros((3, plant.n_states, 0))
     if plant.continuous and (free.any() or curved):
-        box = np.zeros((3, plant.n_states, batch.size))
+        box = batch.scratch(3, plant.n_states)
         between = (plant.within_steps(), faces, screen_of(faces), box)
     after = [bind_exits(plant, safe_set, step, box, outcome, strict)] if curved else []
-    states = (batch.state, np.zeros_like(batch.state))
+    states = (batch.state, batch.scratch(plant.n_states))
     clock = (batch.steps, batch.epoch, batch.time, batch.keys)
     move = stage(_move, plant.model, step, states, margin, between, circle, clock, outcome)
     return in_order(*before, move, *after)

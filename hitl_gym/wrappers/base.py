@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_space
 
 from hitl_gym.envs.base import SimulationEnv, VectorStep, restart_ended
 from hitl_gym.envs.scenario import Scenario
-from hitl_gym.envs.shards import Part, bind_work, locate, within
+from hitl_gym.envs.shards import Part, locate, within
 from hitl_gym.geometry.safe_set import SafeSet
 from hitl_gym.plants.base import Plant
 from hitl_gym.safety.problem import Certificate
@@ -141,7 +141,7 @@ class VectorLayerWrapper(_Settled, VectorWrapper):
 
     def _bind(self, built: Mapping[str, Any], rewrap: Callable[[Any], Any]) -> None:
         bare, layers, overlays = cast(Any, self.env.unwrapped), [], []
-        self._sizes = sizes = [simulation.batch.size for simulation in bare.simulations]
+        self._sizes = sizes = bare.shards.sizes
         threaded = self._threaded and len(sizes) > 1
         for number in range(len(sizes)):
             env = self.env if len(sizes) == 1 else _shard_of(self.env, number)
@@ -157,17 +157,17 @@ class VectorLayerWrapper(_Settled, VectorWrapper):
                 partial(_on_copy, sizes, each) for each in zip(*overlays, strict=True)
             )
             self._export()
-        names, threads = bare.plant.machine_inputs, bare.pool if threaded else Threads(1)
-        before, after = [], []
-        for size, one in zip(sizes, layers, strict=True):
-            before += [Part(size, one.before, one.proposed, [one.executed])] if one.before else []
-            after += [
-                Part(size, one.after, None, (), [*one.numbers.values(), *one.vectors.values()])
-            ]
-        self._before = bind_work(before, names, threads) if before else None
-        self._after = bind_work(after, names, threads)
-        self._show = bind_work([part._replace(stage=None) for part in after], names, threads)
-        self._each = bind_work([Part(size) for size in sizes], names, threads)
+        shards = bare.shards if threaded else bare.shards._replace(threads=Threads(1))
+        bind = partial(shards.bind, names=bare.plant.machine_inputs)
+        shown = [[*one.numbers.values(), *one.vectors.values()] for one in layers]
+        self._before = layer.before and bind(
+            [Part(one.before, one.proposed, [one.executed]) for one in layers]
+        )
+        self._after = bind(
+            [Part(one.after, by_row=rows) for one, rows in zip(layers, shown, strict=True)]
+        )
+        self._show = bind([Part(by_row=rows) for rows in shown])
+        self._each = bind([Part()] * len(sizes))
 
     def _export(self) -> None:
         """What the layers hold for each copy, or answer for one, as if for the whole vector."""
@@ -250,7 +250,7 @@ def _shard_of(env: Any, number: int) -> Any:
 
 
 def _on_copy(
-    sizes: list[int],
+    sizes: Sequence[int],
     methods: Sequence[Callable[..., Any]],
     index: int = 0,
     *rest: Any,

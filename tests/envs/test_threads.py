@@ -192,11 +192,24 @@ def test_copies_and_forks_carry_on_and_closing_ends_the_threads():
 
 
 def test_one_thread_steps_a_large_vector_in_shards(monkeypatch):
-    whole = gym.make_vec(LINEAR, SIZE, threads=1)
-    monkeypatch.setattr(shards, "_LARGEST", 4)
-    before = threading.active_count()
-    agree(whole, gym.make_vec(LINEAR, SIZE, threads=1), count=4)
-    assert threading.active_count() <= before
+    make = partial(gym.make_vec, "hitl/Multirotor-v0", SIZE, max_episode_steps=5)
+    whole, before = make(threads=1), set(threading.enumerate())
+    monkeypatch.setattr(shards, "_LARGEST", 2)
+    monkeypatch.setattr(shards, "_REUSED_BYTES", 0)
+    agree(whole, make(threads=1), count=7)
+    assert set(threading.enumerate()) <= before
+    agree(whole, make(threads=2), count=8)
+
+
+def test_the_memory_of_a_result_is_not_used_again_while_a_view_of_it_is_left(monkeypatch):
+    monkeypatch.setattr(shards, "_REUSED_BYTES", 0)
+    _, envs = pair()
+    envs.reset(seed=0)
+    kept = envs.step(np.ones((SIZE, 2)))[-1]["state"][3:, 1]
+    expected = kept.copy()
+    for _ in range(6):
+        envs.step(np.ones((SIZE, 2)))
+    same(kept, expected)
 
 
 def test_tasks_run_side_by_side_and_the_first_error_is_raised_after_all():

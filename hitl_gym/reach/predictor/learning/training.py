@@ -1,6 +1,5 @@
 """Training a `MixtureNetwork`, by Adam on the mixture's likelihood."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from hitl_gym.reach.predictor.distribution import (
 from hitl_gym.reach.predictor.learning.regression import Examples, Split
 from hitl_gym.reach.predictor.mixture_network import MixtureNetwork
 from hitl_gym.support.checks import Array
+from hitl_gym.support.network import Adam
 
 _CHECKPOINTS = (0, 30, 60, 125, 250, 500, 1000, 1600)
 _WIDTH, _BATCH, _STEPS_A_BATCH = 64, 256, 4
@@ -121,46 +121,30 @@ class Trainer:
         self._basis = interpolation(len(examples.errors)).T.astype(np.float32)
         self._layout, self._likelihood = loss.start.shape, loss.likelihood
         sizes = [examples.signals.shape[1], _WIDTH, _WIDTH, loss.start.size]
-        self._shapes = [(1 + inputs, outputs) for inputs, outputs in itertools.pairwise(sizes)]
-        count = sum(rows * columns for rows, columns in self._shapes)
-        self._state = np.zeros((6, count), np.float32)
-        self._weights, self._gradient, self._mean, self._shrink = (
-            self._layers(self._state[row]) for row in (0, 1, 4, 5)
-        )
-        for layer, shrink in zip(self._weights, self._shrink, strict=True):
-            layer[1:] = self._rng.normal(size=layer[1:].shape) / np.sqrt(len(layer))
-            shrink[1:] = _DECAY
-        self._weights[-1] *= 0.02
-        self._weights[-1][0] = loss.start.ravel()
-        self._state[4] = self._state[0]
+        self._adam = adam = Adam(sizes, _DECAY, self._rng)
+        adam.weights[-1] *= 0.02
+        adam.weights[-1][0] = loss.start.ravel()
+        for mean, layer in zip(adam.mean, adam.weights, strict=True):
+            mean[:] = layer
         kept = self._rng.random((16 * _WIDTH, _BATCH)) > _DROPOUT
         self._masks = (kept / (1 - _DROPOUT)).astype(np.float32)
-        self.steps = 0
 
     def network(self) -> MixtureNetwork:
         basis = interpolation(len(self._basis))
-        return MixtureNetwork._make([*(layer.copy() for layer in self._mean), basis])
+        return MixtureNetwork._make([*(layer.copy() for layer in self._adam.mean), basis])
 
     def score(self, examples: Examples) -> float:
         """The mean log likelihood of other examples, at a few steps along the horizon."""
         steps = self._pick_steps(np.full(_STEPS_A_BATCH, 0.5))
-        shapes = self._forward(self._mean, examples.signals.T, steps, (1.0, 1.0))[-1]
+        shapes = self._forward(self._adam.mean, examples.signals.T, steps, (1.0, 1.0))[-1]
         errors = examples.errors[steps].transpose(2, 3, 0, 1)
         # One wild window must not decide when to stop.
         return float(np.maximum(self._likelihood(shapes, errors)[0], -30 * errors.shape[1]).mean())
 
     def train_to(self, steps: int) -> None:
-        weights, gradient, momentum, power, mean, shrink = self._state
-        while self.steps < steps:
-            self.steps += 1
+        while self._adam.steps < steps:
             self._find_gradient()
-            momentum += 0.1 * (gradient - momentum)
-            power += max(0.01, 1 / self.steps) * (gradient * gradient - power)
-            rate = _RATE * min(1.0, self.steps / 30)
-            weights -= rate * (momentum / (np.sqrt(power) + 1e-8) + shrink * weights)
-            mean += min(1.0, 5 / self.steps) * (weights - mean)
-            if self.steps % 50 == 0:  # as in _softmax
-                self._state[np.abs(self._state) < 1e-18] = 0.0
+            self._adam.step(_RATE)
 
     def _find_gradient(self) -> None:
         signals, errors, _ = self._examples
@@ -168,7 +152,7 @@ class Trainer:
         steps = self._pick_steps(self._rng.random(_STEPS_A_BATCH))
         firsts = self._rng.integers(len(self._masks) - _WIDTH, size=2)
         masks = [self._masks[first : first + _WIDTH] for first in firsts]
-        *inputs, shapes = self._forward(self._weights, signals[chosen].T, steps, masks)
+        *inputs, shapes = self._forward(self._adam.weights, signals[chosen].T, steps, masks)
         wanted = errors.reshape(-1, *errors.shape[2:]).take(
             steps[:, None] * len(signals) + chosen, 0
         )
@@ -177,10 +161,10 @@ class Trainer:
         pull *= _LARGEST_PULL / np.maximum(size, _LARGEST_PULL) / size.size
         pull = (self._basis[steps].T @ pull).reshape(-1, _BATCH)
         for depth in (2, 1, 0):
-            self._gradient[depth][0] = pull.sum(axis=1)
-            np.matmul(inputs[depth], pull.T, out=self._gradient[depth][1:])
+            self._adam.gradient[depth][0] = pull.sum(axis=1)
+            np.matmul(inputs[depth], pull.T, out=self._adam.gradient[depth][1:])
             if depth:
-                pull = self._weights[depth][1:] @ pull
+                pull = self._adam.weights[depth][1:] @ pull
                 pull *= (inputs[depth] > 0) * np.float32(1 / (1 - _DROPOUT))
 
     def _forward(
@@ -205,8 +189,3 @@ class Trainer:
         """One step from each stretch of the horizon. Late ones, whose sets are large, get more."""
         shares = (np.arange(len(offsets)) + offsets) / len(offsets)
         return (len(self._basis) * shares**0.75).astype(int).clip(max=len(self._basis) - 1)
-
-    def _layers(self, flat: Array) -> list[Array]:
-        ends = np.cumsum([rows * columns for rows, columns in self._shapes])
-        parts = np.split(flat, ends[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]

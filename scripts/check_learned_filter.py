@@ -1,12 +1,13 @@
 """Learn filters with the defaults, and count what they do on episodes that they have not met.
 
-    python scripts/check_learned_filter.py [TASK ...] [--seeds 0 1 2] [--episodes 1000]
+    python scripts/check_learned_filter.py [TASK ...] [--seeds 0 1 2] [--episodes 1000] [--out DIR]
 
 A change is a step on which the executed command is not the person's.
 """
 
 import argparse
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -41,6 +42,16 @@ def cart_pole():
     )
 
 
+def acrobot():
+    """An erratic person who swings it up. A violation is an elbow faster than 6.5 rad/s."""
+    return hg.WithHuman(
+        gym.make("Acrobot-v1"),
+        hg.Erratic(hg.PolicyHuman(lambda x: 2 if x[5] > 0 else 0), 0.2),
+        violation=lambda x, reward, terminated, info: abs(x[5]) > 6.5,
+        success=lambda x, reward, terminated, info: terminated,
+    )
+
+
 def mountain_car():
     """An erratic driver who swings as hard as they can. A violation is nearing the left wall."""
     return hg.WithHuman(
@@ -55,6 +66,7 @@ TASKS = {
     "lander": lander,
     "cart-pole": cart_pole,
     "mountain-car": mountain_car,
+    "acrobot": acrobot,
     "wheelchair": lambda: gym.make("hitl/Wheelchair-v0"),
 }
 
@@ -80,10 +92,11 @@ def measured(env, episodes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
+    parser.add_argument("tasks", nargs="*", default=list(TASKS)[:3], help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--episodes", type=int, default=1000)
     parser.add_argument("--risk", type=float, default=0.05)
+    parser.add_argument("--out", type=Path, help="a folder to save the filters in")
     arguments = parser.parse_args()
     print("| task | filter | violated | succeeded | steps changed | mean change | CPU seconds |")
     print("| --- " * 7 + "|")
@@ -93,11 +106,13 @@ def main():
         for seed in arguments.seeds:
             began = time.process_time()
             try:
-                certificate = hg.learn_filter(env, arguments.risk, seed=seed)
+                certificate = hg.learn_filter(env, arguments.risk, seed=seed, progress=False)
             except hg.NoGuaranteeError as refusal:
                 print(f"| {name} | seed {seed} | {refusal} |", flush=True)
                 continue
             spent = time.process_time() - began
+            if arguments.out:
+                certificate.save(arguments.out / f"{name}-{seed}.npz")
             row = measured(hg.SafetyFilter(env, certificate=certificate), arguments.episodes)
             print(f"| {name} | seed {seed} | {row} | {spent:.0f} |", flush=True)
 

@@ -15,6 +15,7 @@ from hitl_gym.cli.main import main
 from hitl_gym.evaluation.env_factory import vectorised
 from hitl_gym.evaluation.episodes import run_episodes
 from hitl_gym.evaluation.learning import learn
+from hitl_gym.safety.learned.critic import Commands, Critic
 from hitl_gym.safety.learned.filter import Count
 from hitl_gym.safety.learned.training import Steps, lambda_returns
 from hitl_gym.support.network import Adam, activations
@@ -253,6 +254,11 @@ def test_evaluate_the_audit_and_the_command_say_that_the_bound_is_counted(
     found = hg.audit(env, agent="idle", humans=["modelled"], episodes=50)
     assert said in str(found) and found["modelled"].stated_risk == 0.1
     assert not found["modelled"].broken and found["modelled"].intervention_rate > 0
+    assert found["modelled"].promised and "no promise" not in str(found)
+    for others in ({"agent": "idle", "humans": ["bang-bang"]}, {"humans": ["modelled"]}):
+        weak = hg.SafetyFilter(ledge(), certificate=replace(learned, threshold=9.0, risk=0.001))
+        (row,) = (found := hg.audit(weak, episodes=50, **others)).values()
+        assert row.low > 0.001 and "no promise" in str(found) and "broken" not in str(found)
     with pytest.raises(ValueError, match="dynamics"):
         hg.evaluate(ledge(pace=0.2), "human-alone", filters=learned)
 
@@ -270,16 +276,40 @@ def test_returns_stop_at_an_end_and_before_a_step_that_explored():
     def marks(*steps):
         return np.isin(np.arange(7), steps)[:, None]
 
-    steps = Steps(*[None] * 4, marks(4), marks(2), marks(2, 6), marks(6), marks(2, 6))
-    values, prices = np.full((7, 1), 0.5), np.full((7, 1), 0.1)
+    values, prices, rewards = np.full((7, 1, 2), 0.5), np.full((7, 1), 0.1), np.full((7, 1), 0.3)
+    steps = Steps(*[None] * 4, marks(4), marks(2), marks(2, 6), rewards, marks(6), marks(2, 6))
     targets, known = lambda_returns(steps, values, prices)
     assert np.flatnonzero(known).tolist() == [0, 1, 4, 5, 6]
 
     def back(onward):
         return 0.1 + 0.9 * 0.99 * onward
 
-    wanted = [back((0.5 + 1) / 2), 1.0, back((0.5 + back(0.2)) / 2), back(0.2), 0.2]
-    assert targets[known] == pytest.approx(wanted)
+    wanted = [back((0.5 + 1) / 2), 1.0, back((0.5 + back(0.0)) / 2), back(0.0), 0.0]
+    assert targets[known][:, 0] == pytest.approx(wanted)
+    late = -0.3 + 0.99 * -1.3
+    losses = [-0.3 + 0.99 * (0.5 + 0.7) / 2, 0.7, -0.3 + 0.99 * (0.5 + late) / 2, late, -1.3]
+    assert targets[known][:, 1] == pytest.approx(losses)
+
+
+@pytest.mark.parametrize(
+    ("danger", "loss", "chosen"), [(0.0, -1.0, 0), (-0.1, 0.0, 1), (-0.1, 1.0, 0), (-0.5, 1.0, 1)]
+)
+def test_the_return_counts_against_a_change_and_never_for_one(danger, loss, chosen, monkeypatch):
+    def costs(self, x, wanted, tried):
+        return [0.5, 0.0] + tried * [danger, loss]
+
+    monkeypatch.setattr(Critic, "costs", costs)
+    critic = Critic(Commands(np.zeros(1), np.ones(1), True), np.ones((3, 1)), (), ())
+    assert critic.choose(np.zeros((1, 1)), np.zeros((1, 1)), np.array([0.01]))[0] == chosen
+
+
+def test_it_warns_where_the_task_cannot_be_done_safely():
+    inner = gym.make("Ledge-v0", max_episode_steps=8, pace=0.3)
+    env = hg.WithHuman(
+        inner, WALKER, violation=lambda x, *_: 0.6 < x[0] < 1, success=lambda x, *_: x[0] > 1
+    )
+    with pytest.warns(UserWarning, match="lowers the mean success rate"):
+        hg.learn_filter(env, 0.3, steps=10_000, progress=False)
 
 
 def test_the_gradient_is_that_of_torch():

@@ -23,7 +23,7 @@ from hitl_gym.evaluation.episodes import Step, play
 from hitl_gym.evaluation.handover import Plain
 from hitl_gym.evaluation.metrics import distance_inside, input_asked
 from hitl_gym.humans.base import Human
-from hitl_gym.safety.learned.filter import LearnedCertificate
+from hitl_gym.safety.learned.filter import LearnedCertificate, people_of
 from hitl_gym.support.checks import Array, as_choice, as_count, as_probability
 from hitl_gym.support.intervals import binomial_interval
 from hitl_gym.support.limits import MAX_EPISODES
@@ -57,6 +57,8 @@ class Finding:
     fallback_rate: float  # the share of episodes in which `info["fallback"]` was raised
     worst_overshoot: float  # how far a step ended past a face, or how far below 0 its margin did
     runs: int = 0  # how many long runs the episodes were played in, or 0 if there is no account
+    # False for a human or agent that a learned filter was not learned with: never `broken`.
+    promised: bool = True
 
 
 class Audit(dict[str, Finding]):
@@ -79,7 +81,7 @@ class Audit(dict[str, Finding]):
         lines = [heads.split("|"), ["---"] * 9] + [
             [
                 name.replace("|", r"\|"),
-                f"{row.stated_risk:g}",
+                f"{row.stated_risk:g}" if row.promised else "no promise",
                 f"{row.counted_risk:.3g}" + ", broken" * row.broken,
                 f"{row.low:.2g} to {row.high:.2g}",
                 f"{row.mean_return:.1f}",
@@ -160,12 +162,15 @@ def audit(
     elif hardware:
         as_hardware(Hardware(), scenario.plant)
 
+    learned_with: set[str] = set()
+
     def run(count: int, **truth: Any) -> Finding:
         envs, stated, account = _filtered(scenario, truth, steps, wraps, count, risk)
         actor = Plain(pressing_agent(agent, scenario, seed)) if isinstance(agent, str) else agent
         for layer in wrappers_of(envs):
             if isinstance(certificate := getattr(layer, "certificate", None), LearnedCertificate):
                 findings.notes = certificate.assumptions
+                learned_with.add(certificate.people)
         with closing(envs):
             return _count(envs, actor, scenario, count, seed, stated, account)
 
@@ -179,6 +184,11 @@ def audit(
         findings[name] = run(episodes, human=human)
     if hardware and people:
         findings.tolerances = tolerances(scenario, survives)
+    if learned_with and risk is None:
+        as_learned = people_of(scenario.human, None if agent == "idle" else agent) in learned_with
+        for name, human in people.items():
+            if not (as_learned and human is scenario.human):
+                findings[name] = replace(findings[name], broken=False, promised=False)
     return findings
 
 

@@ -1,6 +1,7 @@
 """A safety filter for a simulator with no equations: learned from episodes, and then counted."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -13,9 +14,10 @@ from scipy.special import bdtr
 
 from hitl_gym.envs.simulators.scenario import judged_by_own_cost
 from hitl_gym.evaluation.env_factory import EnvFactory
+from hitl_gym.evaluation.episodes import run_episodes
 from hitl_gym.evaluation.learning.rollouts import Explorer, count, explore
 from hitl_gym.safety.learned.critic import Commands, critic_sizes
-from hitl_gym.safety.learned.filter import CONFIDENCE, Count, LearnedCertificate
+from hitl_gym.safety.learned.filter import CONFIDENCE, Count, LearnedCertificate, people_of
 from hitl_gym.safety.learned.training import Learner
 from hitl_gym.safety.problem import NoGuaranteeError
 from hitl_gym.support.actor import check_agent
@@ -60,7 +62,8 @@ def learn_filter(
     one up, each threshold gets an exact binomial test on 40/`risk` fresh episodes. Testing stops at
     the first failure, which keeps the chance of any false pass within the level of one test. If the
     first threshold fails, learning goes on. There are up to four such attempts, each with a quarter
-    of `steps` and a level of 1.25%. If all fail, `NoGuaranteeError` says what was reached.
+    of `steps` and a level of 1.25%. If all fail, `NoGuaranteeError` says what was reached. A
+    warning says so if the filter takes away more than half of the success rate or the return.
 
     `SafetyFilter` refuses the result in another environment. It compares the observations, the
     limits, the safe set and the time limit, and runs two short seeded episodes to compare the
@@ -148,15 +151,13 @@ class _Search:
         self._seed = _FIRST_SEED + int(rng.integers(_FIRST_SEED // 2))
         self._learner = Learner(commands, observed, self._round_steps, rng)
         self._length = factory.time_limit / 4  # of an episode, as last seen
-        helper = "no agent" if agent is None else f"the agent {type(agent).__name__}"
-        people = f"the human that it was learned with ({type(envs.human).__name__}) and {helper}"
         blank: Any = None
         self._latest = LearnedCertificate(
             blank,
             _FIRST_THRESHOLD,
             risk,
             blank,
-            people,
+            people_of(envs.human, agent),
             factory.name,
             factory.time_limit,
             traits_of(envs),
@@ -177,7 +178,9 @@ class _Search:
             test = partial(self._count, episodes=_episodes_for(risk))
             threshold, counted = loosest_passing(test, thresholds, risk)
             if threshold is not None:
-                return replace(self._latest, threshold=threshold, counted=counted)
+                certificate = replace(self._latest, threshold=threshold, counted=counted)
+                self._warn_of_hindrance(certificate)
+                return certificate
             aim = thresholds[0]
             failures.append(counted)
         raise NoGuaranteeError(_refusal(risk, failures))
@@ -222,6 +225,26 @@ class _Search:
             if total.violations > allowed or least * _episodes_for(risk) > allowed:
                 break
         return total
+
+    def _warn_of_hindrance(self, certificate: LearnedCertificate) -> None:
+        """Where a task can hardly be done safely, the filter may have learned to prevent it."""
+        seed, success = self._seeds(), {"success rate": lambda step: step.info.get("success", 0)}
+        self._envs.simulation.resting[:] = False
+        alone, filtered = (
+            run_episodes(envs, self._agent, _COPIES, seed, success)
+            for envs in (self._factory.wrap(self._envs, None), self._behind(certificate))
+        )
+        for name in ("success rate", "return"):
+            before, after = alone[name].mean(), filtered[name].mean()
+            error = np.std(alone[name] - filtered[name]) / math.sqrt(_COPIES)
+            if before - after > max(abs(before) / 2, 3 * error):
+                warnings.warn(
+                    f"this filter keeps its risk, but lowers the mean {name} from {before:.3g} to "
+                    f"{after:.3g}. It found no safe way to do the task as the person does; check "
+                    "whether what counts as a violation leaves one",
+                    stacklevel=4,
+                )
+                return
 
     def _behind(self, certificate: LearnedCertificate) -> Any:
         return self._factory.wrap(self._envs, partial(SafetyFilter, certificate=certificate))

@@ -61,8 +61,8 @@ def explore(envs: Any, agent: Any, seed: int, episodes: int) -> Steps:
         last |= np.count_nonzero(~last) < _STRAGGLERS * episodes
         seen = explorer.seen[live], simulation.observations[live][:, columns]
         commands = explorer.wanted[live], explorer.executed[live], explorer.explored[live]
-        unfinished = ~step.info.get("success", np.ones_like(step.running))[live]
-        rows.append(Steps(*seen, *commands, violated, terminated, unfinished, last))
+        earned = step.reward[live], step.info.get("success", np.zeros_like(step.running))[live]
+        rows.append(Steps(*seen, *commands, violated, terminated, *earned, last))
         owners.append(live)
         if last.all():
             break
@@ -70,6 +70,8 @@ def explore(envs: Any, agent: Any, seed: int, episodes: int) -> Steps:
     steps = Steps(*(np.concatenate(column)[order] for column in zip(*rows, strict=True)))
     if not np.isfinite([steps.before, steps.after]).all():
         raise ValueError("an observation holds NaN, from which no filter can be learned; mend that")
+    if not np.isfinite(steps.reward).all():
+        raise ValueError("a reward is not finite, so no filter can be learned; mend that")
     return steps
 
 

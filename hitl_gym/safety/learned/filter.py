@@ -30,6 +30,12 @@ class Count(NamedTuple):
         return self.changes / max(self.steps, 1)
 
 
+def people_of(human: Any, agent: Any) -> str:
+    """A certificate's `people`."""
+    helper = "no agent" if agent is None else f"the agent {type(agent).__name__}"
+    return f"the human that it was learned with ({type(human).__name__}) and {helper}"
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class LearnedCertificate:
     """What `learn_filter` gives, for `SafetyFilter(env, certificate=)`.

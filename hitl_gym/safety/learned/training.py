@@ -11,9 +11,7 @@ from hitl_gym.support.network import Adam, activations
 
 _DISCOUNT, _LAMBDA = 0.99, 0.5
 _PRICE = 0.003  # of a change. A higher one drowns the violations in V, and its errors grow with it
-_UNFINISHED = (
-    0.2  # the cost of an end without success, so that giving up is no cheap way to be safe
-)
+_LOSS_PULL = 0.3  # on the layers that the task's loss shares with V
 _BATCH, _RATE, _DECAY, _AVERAGED = 256, 3e-3, 0.02, 0.005
 _SWEEPS, _STRETCH = 8, 48  # a sweep renews the targets, along stretches of so many steps
 _RISKY, _MISTAKE = 0.3, 0.05  # a V near danger, and a Q above the fallback's that is clearly worse
@@ -31,7 +29,8 @@ class Steps(NamedTuple):
     explored: Array  # whether the executed command was not the filter's choice, or is no longer
     violated: Array
     terminated: Array
-    unfinished: Array  # whether the task can succeed, and has not
+    reward: Array
+    succeeded: Array
     last: Array  # of its episode, also at the time limit
 
 
@@ -44,9 +43,9 @@ class Learner:
         """Each `fit` trains on about 20 × `effort` steps."""
         self._commands, self._rng, self._stretches = commands, rng, max(effort // 20, 64)
         self._model, self._value = (Adam(s, _DECAY, rng) for s in critic_sizes(commands, observed))
-        for network in (self._model, self._value):
+        for network, logit in ((self._model, -1), (self._value, 0)):
             network.weights[-1] *= 0.1
-            network.weights[-1][0, -1] = -3.0
+            network.weights[-1][0, logit] = -3.0
             network.step(0.0)  # which starts the mean
         self._steps: Steps | None = None
 
@@ -54,14 +53,15 @@ class Learner:
         kept = new if self._steps is None else [self._steps, *new]
         latest = slice(-(_KEPT // new[0].before.shape[1]), None)
         self._steps = steps = Steps(*(np.concatenate(c)[latest] for c in zip(*kept, strict=True)))
-        scales = _scales(steps)
+        scales, sizes = _scales(steps), np.abs(steps.reward)
+        unit = max(sizes.mean() / (1 - _DISCOUNT), sizes.max()) or 1.0  # about the largest return
         for _ in range(_SWEEPS):
             critic, count = self._critic(scales), len(steps.last)
             # Later steps are drawn more often, since a filter more like the next one made them.
             starts = (count * (1 - self._rng.random(self._stretches) ** 2)).astype(int)
             rows = (starts - np.arange(_STRETCH)[::-1, None]) % count
             sample = Steps(*(column[rows] for column in steps))
-            self._fit_value(critic, sample)
+            self._fit_value(critic, sample._replace(reward=sample.reward / unit))
             self._fit_model(critic, steps, self._rng.integers(count, size=rows.size // 2))
         critic = self._critic(scales)
         self._disown_mistakes(critic, steps)
@@ -73,12 +73,12 @@ class Learner:
         Otherwise a place where earlier filters failed looks lost, and people are kept far from it.
         """
         rows = self._rng.permutation(np.flatnonzero(~steps.explored))[: 100 * self._stretches]
-        values = critic.cost_to_go(critic.standard(steps.after[rows]), steps.wanted[rows])
+        values = critic.cost_to_go(critic.standard(steps.after[rows]), steps.wanted[rows])[:, 0]
         for part in self._batches(rows[values > _RISKY][: 20 * self._stretches]):
             before, wanted = steps.before[part], steps.wanted[part]
-            taken = critic.costs(critic.standard(before), wanted, steps.executed[part, None])[:, 0]
+            taken = critic.costs(critic.standard(before), wanted, steps.executed[part, None])
             least = critic.choose(before, wanted, np.zeros(len(part)))[1]
-            steps.explored[part] = taken > least + _MISTAKE
+            steps.explored[part] = taken[:, 0, 0] > least + _MISTAKE
 
     def _critic(self, scales: Array) -> Critic:
         model, value = (tuple(map(np.copy, each.mean)) for each in (self._model, self._value))
@@ -89,10 +89,12 @@ class Learner:
         prices = _PRICE * self._commands.change(sample.wanted, sample.executed)
         targets, known = lambda_returns(sample, critic.cost_to_go(x, sample.wanted), prices)
         inputs = np.concatenate([x, self._commands.features(sample.wanted)], axis=2)[known]
-        targets = targets[known][:, None]
+        targets = targets[known]
         for rows in self._batches(self._rng.permutation(len(inputs))):
             values = activations(self._value.weights, inputs[rows])
-            self._descend(self._value, values, expit(values[-1]) - targets[rows])
+            pull = values[-1]
+            pull[:, 0] = expit(pull[:, 0])
+            self._descend(self._value, values, (pull - targets[rows]) * np.float32([1, _LOSS_PULL]))
 
     def _fit_model(self, critic: Critic, steps: Steps, chosen: Array) -> None:
         before, executed = steps.before[chosen], self._commands.features(steps.executed[chosen])
@@ -117,19 +119,23 @@ class Learner:
 
 
 def lambda_returns(steps: Steps, values: Array, prices: Array) -> tuple[Array, Array]:
-    """Targets for V after each step of stretches (length, k), and which of them are known.
+    """Targets (length, k, 2) for V after each step of stretches, and which of them are known.
 
     G = 1 if the next step violates, and otherwise p + (1 − p)·γ·((1 − λ)·V' + λ·G'), with p that
     step's price. A step that explored says nothing of the filter, so the return stops before it.
+    The task's loss has no price. It is less by the step's own reward, and by 1 for a success.
     """
     known = ~steps.violated & steps.terminated
     known[:-1] |= ~steps.last[:-1] & ~steps.explored[1:]
-    values = np.where(steps.terminated, _UNFINISHED * steps.unfinished, values).astype(np.float32)
+    earned = steps.reward + (steps.terminated & steps.succeeded)
+    own, prices = -earned[..., None] * [0, 1], prices[..., None] * [1, 0]
+    values = np.where(steps.terminated[..., None], own, values).astype(np.float32)
     targets = values.copy()
     for t in reversed(range(len(values) - 1)):
         onward = _DISCOUNT * (values[t + 1] + _LAMBDA * (targets[t + 1] - values[t + 1]))
-        cost = np.where(steps.violated[t + 1], 1.0, prices[t + 1] + (1 - prices[t + 1]) * onward)
-        np.copyto(targets[t], cost, where=known[t] & ~steps.last[t])
+        onward = prices[t + 1] + (1 - prices[t + 1]) * onward
+        cost = own[t] + np.where(steps.violated[t + 1, :, None], 1.0, onward)
+        np.copyto(targets[t], cost, where=(known[t] & ~steps.last[t])[:, None])
     return targets, known
 
 

@@ -1,6 +1,6 @@
 """Measure CopilotAgent with its defaults, for docs/lander.md.
 
-    python scripts/check_copilot.py [lander] [wheelchair] [--episodes N] [--seeds N]
+    python scripts/check_copilot.py [TASK ...] [--episodes N] [--seeds N] [--keep DIR]
 
 Each training seed flies its own N episodes, and a row pools them. A person alone, or with a
 baseline, flies the first N. Intervals are exact, at 95%, and are over episodes.
@@ -10,6 +10,7 @@ import argparse
 import time
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -59,18 +60,36 @@ BASELINES = {
 }
 
 
-def trained(name, seed):
-    return CopilotAgent(gym.make(name), seed).learn()
+def seekers():
+    seeker = gym.make("hitl/HiddenGoal-v0").unwrapped.human
+    return {
+        "the default": seeker,
+        "erratic": hg.Erratic(seeker, 0.3),
+        "laggy": hg.Sticky(seeker, 0.85),
+        "noisy": hg.Noisy(seeker, 1.0),
+        "no person": Absent(seeker),
+    }
+
+
+def trained(name, seed, folder):
+    file = folder and folder / f"{name.removeprefix('hitl/')}-{seed}.npz"
+    if file and file.exists():
+        return CopilotAgent.load(file, gym.make(name))
+    agent = CopilotAgent(gym.make(name), seed).learn()
+    if file:
+        agent.save(file)
+    return agent
 
 
 def outcomes(name, human, agent, first, episodes):
-    """Each episode's success, violations, steps and summed change of the command."""
+    """Each episode's success, violations, steps, summed change of the command and return."""
     copies = min(episodes, 50 if "Lander" in name else 1000)
     with closing(gym.make_vec(name, copies, human=human)) as envs:
         ranges = 2 * envs.plant.human_limits.half_widths
-        tallies = {"success": lambda step: step.info["success"], "change": partial(change, ranges)}
+        tallies = {"success": lambda step: step.info.get("success", False)}
+        tallies["change"] = partial(change, ranges)
         sums = run_episodes(envs, agent, episodes, first, tallies)
-    return np.array([sums[key] for key in ("success", "violations", "steps", "change")])
+    return np.array([sums[key] for key in ("success", "violations", "steps", "change", "return")])
 
 
 def percent(events):
@@ -79,11 +98,11 @@ def percent(events):
 
 
 def row(person, helper, runs):
-    success, violations, steps, changes = np.hstack(runs)
-    worst = min(run[0].mean() for run in runs)
+    success, violations, steps, changes, returns = np.hstack(runs)
+    failures = ", ".join(str(np.count_nonzero(run[0] == 0)) for run in runs)
     print(
         f"| {person} | {helper} | {len(steps):,} | {percent(success)} | {percent(violations)} "
-        f"| {changes.sum() / steps.sum():.1%} | {worst:.1%} |",
+        f"| {changes.sum() / steps.sum():.1%} | {returns.mean():.3f} | {failures} |",
         flush=True,
     )
 
@@ -98,11 +117,11 @@ def microseconds(agent):
     return 1e6 * (time.process_time() - started) / len(seen)
 
 
-def table(name, people, baselines, episodes, seeds):
-    copilots = [trained(name, seed) for seed in range(seeds)]
+def table(name, people, baselines, episodes, seeds, folder):
+    copilots = [trained(name, seed, folder) for seed in range(seeds)]
     seconds = ", ".join(f"{agent.history[-1]['cpu_seconds']:.0f}" for agent in copilots)
     print(f"\n{name}: trained in {seconds} s; predict takes {microseconds(copilots[0]):.0f} µs")
-    print("| person | machine | episodes | success | crash | mean change | worst seed |")
+    print("| person | machine | episodes | success | crash | change | return | failures by seed |")
     others = {"none": None} | {label: kind(gym.make(name)) for label, kind in baselines.items()}
     for person, human in people.items():
         for label, agent in others.items():
@@ -115,13 +134,15 @@ if __name__ == "__main__":
     tasks = {
         "lander": ("hitl/Lander-v0", PILOTS, {}),
         "wheelchair": ("hitl/Wheelchair-v0", DRIVERS, BASELINES),
+        "goals": ("hitl/HiddenGoal-v0", seekers(), {}),
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tasks", nargs="*", default=list(tasks), help=", ".join(tasks))
     parser.add_argument("--episodes", type=int, default=1000)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--keep", type=Path, help="a folder of copilots, to save in and reuse")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - set(tasks):
         parser.error(f"there is no task {unknown.pop()}; choose from {', '.join(tasks)}")
     for task in arguments.tasks:
-        table(*tasks[task], arguments.episodes, arguments.seeds)
+        table(*tasks[task], arguments.episodes, arguments.seeds, arguments.keep)

@@ -157,6 +157,9 @@ class Task:
         """Why an agent for this task does not fit `other`, or None if it does."""
         if self.name != other.name:
             return f"{self.name}, not {other.name}"
+        if self.choices != other.choices:
+            kinds = (f"{k} discrete" if k else "continuous" for k in (self.choices, other.choices))
+            return "{} with {} actions, not {} ones".format(self.name, *kinds)
         for what in _COMPARED:
             ours, theirs = getattr(self, what), getattr(other, what)
             if ours != theirs:
@@ -185,7 +188,6 @@ _COMPARED = (
     "dt",
     "delay",
     "sharing",
-    "choices",
     "layout",
     "observation_wrappers",
     "action_wrappers",

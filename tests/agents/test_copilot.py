@@ -8,7 +8,9 @@ import torch
 from hitl_agents import Agent, CopilotAgent
 from hitl_agents.copilot import network
 from hitl_agents.copilot.imitation import Imitation
-from hitl_agents.copilot.people import OtherPlan
+from hitl_agents.copilot.outcomes import share_to_mend
+from hitl_agents.copilot.people import Fickle, OtherPlan
+from hitl_agents.copilot.soap import Soap
 
 import hitl_gym as hg
 from hitl_gym.evaluation.episodes import run_episodes
@@ -174,3 +176,52 @@ def test_a_person_with_another_plan_intends_it():
     steps = steps_of(env, lambda observation: np.zeros(1), 0)
     np.testing.assert_array_equal([s[0] for s in steps], [s[1]["human_input"] for s in steps])
     assert np.ptp([intended for intended, _ in steps]) > 0
+
+
+def test_a_fickle_person_wants_one_goal_and_then_another():
+    def goals(chance, seed):
+        steps = steps_of(slider(Fickle(SEEKER, chance)), lambda observation: np.zeros(1), seed)
+        return {np.sign(intended.item()) for intended, _ in steps}
+
+    assert max(len(goals(0.0, seed)) for seed in range(6)) == 1
+    assert max(len(goals(0.2, seed)) for seed in range(6)) == 2
+
+
+@pytest.mark.parametrize(
+    ("weight", "price", "edge", "share"),
+    [(1, 0.0, 3, 1.0), (1, 0.2, 3, 0.5), (1, 1e3, 3, 0.0), (0, 1.0, 3, 1.0), (1, 1e3, 0.1, 1.0)],
+)
+def test_only_a_share_that_pays_is_mended_unless_safety_needs_more(weight, price, edge, share):
+    """Noise of variance v costs (1 − s)²·v·0.2²/(1 − 0.9²) at the share s, and its price s²·v."""
+    person = hg.Noisy(hg.GoalHuman([[0.5]], [[0.0]], 0.0), 0.3)
+    reward = hg.QuadraticReward(state=weight, machine=1.5 * price)
+    env = slider(person, reward=reward, safe_set=(-edge, edge))
+    assert share_to_mend(env, person, 48, CopilotAgent(env)._mend) == share
+
+
+def test_it_does_not_lower_a_return_that_charges_for_its_force():
+    seeker = gym.make("hitl/HiddenGoal-v0").unwrapped.human
+    envs = gym.make_vec("hitl/HiddenGoal-v0", 64, human=hg.Noisy(seeker, 1.0))
+    alone = run_episodes(envs, None, 64)["return"].mean()
+    helped = run_episodes(envs, CopilotAgent(envs, **SMALL).learn(8_000), 64)["return"].mean()
+    assert helped > 1.01 * alone  # to cancel all the noise would give 1.6 times
+
+
+def test_soap_solves_an_ill_conditioned_regression(rng):
+    mixing = np.linalg.qr(rng.normal(size=(4, 4)))[0] * [[1], [0.3], [0.1], [0.03]]
+    inputs = torch.tensor(rng.normal(size=(64, 4)) @ mixing, dtype=torch.float32)
+    weight, bias = torch.zeros(1, 4, requires_grad=True), torch.zeros(1, requires_grad=True)
+    soap, wanted = Soap(weight, bias), torch.tensor([[0.5, -0.3, 0.2, 0.4]])
+    for k in range(300):
+        (inputs @ (weight - wanted).T + bias - 0.1).square().mean().backward()
+        soap.step(0.02 * (1 - k / 300))
+    np.testing.assert_allclose(weight.detach(), wanted, atol=1e-3)  # Adam is off by about 0.1
+
+
+def test_a_file_for_other_actions_says_so(tmp_path):
+    def lander(continuous):
+        return hg.WithHuman(gym.make("LunarLander-v3", continuous=continuous), hg.ConstantHuman())
+
+    CopilotAgent(lander(True), width=2).save(file := tmp_path / "a.npz")
+    with pytest.raises(ValueError, match="with continuous actions, not 4 discrete ones"):
+        Agent.load(file, lander(False))

@@ -174,5 +174,5 @@ def test_a_stored_copilot_acts_as_it_did():
     agent = Agent.load(FILES.with_name("0.2") / "copilot.npz", own_env())
     seen = observations_for(agent)
     assert_holds(
-        agent.predict(seen, agent.predict(seen[::-1])[1])[0], [[-0.049804], [0.101325], [-0.0]]
+        agent.predict(seen, agent.predict(seen[::-1])[1])[0], [[-0.053706], [0.094622], [-0.019919]]
     )

@@ -12,7 +12,8 @@ from hitl_agents.base import Agent
 from hitl_agents.copilot import network
 from hitl_agents.copilot.episodes import assisted_episodes, copies_of, counts_of
 from hitl_agents.copilot.features import Features
-from hitl_agents.copilot.people import people_like
+from hitl_agents.copilot.outcomes import share_to_mend
+from hitl_agents.copilot.people import people_like, typical_of
 from hitl_agents.task import AnyEnv
 from hitl_gym.plants.probing import shares_channels
 from hitl_gym.support.checks import Array, as_array, as_count, as_positive
@@ -21,9 +22,11 @@ from hitl_gym.support.files import PathLike
 from hitl_gym.support.limits import MAX_AGENT_NUMBERS, MAX_COPILOT_WIDTH
 from hitl_gym.wrappers.base import time_limit_of
 
-_STEPS = 500_000
+_PLANT_STEPS, _SIMULATOR_STEPS = 4_000_000, 500_000  # a plant's cost far less
+_LEARNED, _PASSES = 12_000_000, (3.0, 10.0)  # by default: steps × passes, within these passes
+_KEPT = 1_000_000  # steps to learn from, at most
 _ROUNDS = 32  # that training takes if all episodes reach the time limit
-_FEWEST, _MOST = 4, 256  # episodes in a round
+_FEWEST, _MOST = 4, 128  # episodes in a round
 _LONG = 1_000  # steps of an episode, which training cuts short only beyond that
 _OWN: Any = object()  # the state that the agent keeps for a caller who passes none
 
@@ -34,15 +37,18 @@ class CopilotAgent(Agent):
     A command within `tolerance` of the inferred one, as a share of its range, is passed on.
 
     It learns by DAgger. While it assists simulated people who make errors, an LSTM of `width` cells
-    is fitted to the commands that they intended. Each step is learned from `passes` times on
-    average, by Adam at a falling `learning_rate`. The network reads only observations and never the
-    reward, so it corrects a person's slips but not their plan.
+    is fitted to the commands that they intended. So it corrects their slips but not their plan.
+    Each step is learned from `passes` times on average, at a falling `learning_rate`. The default
+    is 10 passes in a short training, and down to 3 in a long one.
 
     The people are the environment's own human, and that human under `Erratic`, `Sticky`, `Noisy`
     and `Lagged` of random strength. Some of them depart from the usual plan on purpose, which
-    teaches it not to fight a stranger. For short spells it leaves them alone, so that it learns to
-    recover. Its memory is sometimes swapped for that of another episode, so that it learns to
-    follow a change of mind.
+    teaches it not to fight a stranger. Others change their goal on the way, and its memory is
+    sometimes swapped for that of another episode, so that it learns to drop a wrong belief. For
+    short spells it leaves people alone, so that it learns to recover.
+
+    A plant's reward may charge more for a correction than that gains. So a few hundred episodes,
+    which `history` leaves out, first show for each kind of slip what share of it pays to correct.
     """
 
     needs_env = False
@@ -54,7 +60,7 @@ class CopilotAgent(Agent):
         seed: int = 0,
         tolerance: float = 0.03,
         width: int = 64,
-        passes: float = 10.0,
+        passes: float | None = None,
         learning_rate: float = 0.004,
     ) -> None:
         super().__init__(
@@ -62,7 +68,7 @@ class CopilotAgent(Agent):
             seed,
             tolerance=as_positive(tolerance, "tolerance", or_zero=True),
             width=as_count(width, "width", 1, MAX_COPILOT_WIDTH),
-            passes=as_positive(passes, "passes"),
+            passes=None if passes is None else as_positive(passes, "passes"),
             learning_rate=as_positive(learning_rate, "learning_rate"),
         )
         plant = None if self.env is None else env.unwrapped.plant
@@ -129,12 +135,13 @@ class CopilotAgent(Agent):
     def learn(
         self, steps: int | None = None, *, folder: PathLike | None = None, progress: bool = False
     ) -> Self:
-        """Train for `steps` more, by default 500,000, rounded up to whole episodes.
+        """Train for `steps` more, rounded up to whole episodes.
 
-        `folder` gets checkpoints and TensorBoard's logs. Steps that a checkpoint there has taken
-        already are not taken again.
+        The default is 4,000,000 on a plant, and 500,000 on a simulator. `folder` gets checkpoints
+        and TensorBoard's logs. Steps that a checkpoint there has taken are not taken again.
         """
-        wanted = _STEPS if steps is None else as_count(steps, "steps")
+        usual = _PLANT_STEPS if self.task.response else _SIMULATOR_STEPS
+        wanted = usual if steps is None else as_count(steps, "steps")
         goal = self._taken() + wanted
         with self._resuming(folder) as file:
             if self._taken() < goal:
@@ -150,11 +157,12 @@ class CopilotAgent(Agent):
         rng, self._kept = np.random.default_rng([self.seed, self._taken()]), None
         if not self.task.choices:
             features.scale_commands(bare.plant.human_limits)
-        people = people_like(bare.human, bare.plant, features.scales["half_range"], rng)
-        room = MAX_AGENT_NUMBERS // (
-            4 * features.size
-        )  # steps, with the arrays that they come from
-        imitation = Imitation(self._weights, min(wanted // 2, room), rng)
+        half_ranges = features.scales["half_range"]
+        people = people_like(bare.human, bare.plant, half_ranges, rng)
+        shares: dict[tuple[type, bool], float] = {}  # of a slip to mend, for each kind of person
+        room = MAX_AGENT_NUMBERS // (4 * features.size)  # steps, with the arrays behind them
+        imitation = Imitation(self._weights, min(wanted // 2, room, _KEPT), rng)
+        passes = self.settings["passes"] or float(np.clip(_LEARNED / wanted, *_PASSES))
         a_round = min(wanted // _ROUNDS, room)
         limit = min(time_limit_of(self.env) or _LONG, max(a_round // _FEWEST, _LONG))
         copies = min(max(a_round // limit, _FEWEST), _MOST)
@@ -164,19 +172,27 @@ class CopilotAgent(Agent):
         ):
             while (left := (goal - self._taken()) / wanted) > 0 and not interrupted:
                 started = time.process_time()
-                with closing(copies_of(self.env, next(people), copies, limit)) as envs:
+                person = next(people)
+                if (kind := (type(person), person is bare.human)) not in shares:
+                    typical = typical_of(person, bare.human, half_ranges)
+                    shares[kind] = share_to_mend(self.env, typical, limit, self._mend)
+                with closing(copies_of(self.env, person, copies, limit)) as envs:
                     episodes = assisted_episodes(envs, self.act, rng)
                 if not self.history:
                     features.scale_observations(episodes)
                 rate = self.settings["learning_rate"] * min(max(1.5 * left, 0.02), 1.0)
-                rows = list(map(features.labelled, episodes))
-                loss = imitation.train(rows, self.settings["passes"], rate)
+                rows = [features.labelled(episode, shares[kind]) for episode in episodes]
+                loss = imitation.train(rows, passes, rate)
                 self.record(**counts_of(episodes), cpu_seconds=time.process_time() - started)
                 watcher.show(self.history[-1], {"train/loss": loss})
                 watcher.checkpoint(self.save, now=False)
             watcher.checkpoint(self.save, now=True)
             if interrupted:
                 watcher.report_interruption()
+
+    def _mend(self, observations: Array, intended: Array, share: float) -> Array:
+        asked = self.task.read(observations, self._features.part)
+        return self.task.to_action(share * (intended - asked), observations)
 
     def arrays(self) -> dict[str, Array]:
         return {

@@ -12,7 +12,7 @@ from hitl_gym.humans.base import Human
 from hitl_gym.support.checks import Array
 from hitl_gym.wrappers.inner import wrappers_of
 
-_TRAINING_SEEDS = 1 << 62  # far from any that an evaluation uses
+TRAINING_SEEDS = 1 << 62  # far from any that an evaluation uses
 _SPELL, _MOST_UNASSISTED = 8, 0.3  # steps, and the share of such spells in an episode
 
 
@@ -43,7 +43,7 @@ def assisted_episodes(
     bare, running = envs.unwrapped, np.arange(envs.num_envs)
     actions, lengths = np.zeros(bare.simulation.actions.shape), np.zeros(len(running), np.int64)
     shares, seed = rng.uniform(0, _MOST_UNASSISTED, len(running)), int(rng.integers(1 << 60))
-    observations, state = envs.reset(seed=_TRAINING_SEEDS + seed)[0], None
+    observations, state = envs.reset(seed=TRAINING_SEEDS + seed)[0], None
     steps: list[tuple[Array, ...]] = []
     while len(running):
         seen, intended = observations.astype(float), bare.intended_input

@@ -20,9 +20,9 @@ class Features:
     def __init__(self, task: Task) -> None:
         self._task, size = task, task.observation_size
         # A person who acts second is known by their last command.
-        self._part = next(filter(task.shows, (ONE_HOT, "human_choice")), "human_input")
+        self.part = next(filter(task.shows, (ONE_HOT, "human_choice")), "human_input")
         self._angles = [task.states.index(name) for name in task.free_angles]
-        self.commands = m = task.read(np.zeros((1, size)), self._part).shape[1]
+        self.commands = m = task.read(np.zeros((1, size)), self.part).shape[1]
         self.size = size + 2 * (m + size * len(_FREQUENCIES) + len(self._angles))
         self.scales = {"middle": np.zeros(m), "half_range": np.ones(m)}
         self.scales |= {"mean": np.zeros(size), "deviation": np.ones(size), "step": np.zeros(size)}
@@ -44,9 +44,9 @@ class Features:
         each angle, and of each number, so that the network can tell near places apart.
         """
         scales, read = self.scales, self._task.read
-        commands, half_range = read(observations, self._part), scales["half_range"]
+        commands, half_range = read(observations, self.part), scales["half_range"]
         scaled = (observations - scales["mean"]) / scales["deviation"]
-        moved = np.abs(commands - read(previous, self._part)) / half_range
+        moved = np.abs(commands - read(previous, self.part)) / half_range
         scaled = np.minimum(np.maximum(scaled, -_FARTHEST), _FARTHEST, dtype=np.float32)
         phases = (scaled[:, :, None] * _FREQUENCIES).reshape(len(scaled), -1)
         if self._angles:
@@ -60,8 +60,8 @@ class Features:
         """Which rows have moved by more than twice the largest step in training."""
         return (np.abs(observations - previous) > 2 * self.scales["step"]).any(axis=1)
 
-    def labelled(self, episode: Episode) -> Array:
-        """An episode as `Imitation` takes it. Its largest step is noted."""
+    def labelled(self, episode: Episode, share: float) -> Array:
+        """An episode for `Imitation`, with `share` of each slip mended. Notes its largest step."""
         observations, scales = episode.observations, self.scales
         steps = np.abs(np.diff(observations, axis=0))
         scales["step"] = np.vstack([scales["step"], steps]).max(axis=0)
@@ -70,5 +70,5 @@ class Features:
             meant = np.rint(asked.argmax(axis=1, keepdims=True) + episode.corrections)
             intended = meant == np.arange(choices)
         else:  # rounded, so that a limit is exactly ±1
-            intended = (asked + episode.corrections / scales["half_range"]).round(5)
+            intended = (asked + share * episode.corrections / scales["half_range"]).round(5)
         return np.concatenate([features, asked, intended], axis=1, dtype=np.float32)

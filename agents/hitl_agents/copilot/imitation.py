@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from hitl_agents.copilot.network import Weights
+from hitl_agents.copilot.network import LAYERS, Weights
+from hitl_agents.copilot.soap import Soap
 from hitl_gym.support.checks import Array
 
 _SEQUENCES, _LENGTH = 48, 24  # of a batch
-_SWITCH = 0.04  # the chance after each batch that a sequence jumps into another episode
+_SWITCH = 0.02  # the chance after each batch that a sequence jumps into another episode
 _SMALL_ERROR = 0.05  # of a half-range, beyond which the loss is linear
+_GROSS = 0.5  # the weight of the squared error, since a rare wrong plan matters more than a wobble
 _GUESSING = 0.3  # the weight of the guess's own error, or a doubt near 0 would stop it learning
 
 
@@ -28,8 +30,10 @@ class Imitation:
 
     def __init__(self, weights: Weights, capacity: int, rng: np.random.Generator) -> None:
         self._tensors = {k: torch.from_numpy(v).requires_grad_() for k, v in weights.items()}
-        self._optimiser = torch.optim.Adam(self._tensors.values(), betas=(0.9, 0.99), fused=True)
-        self._width, self._features = weights["encoder/weight"].shape
+        self._optimisers = [
+            Soap(self._tensors[f"{name}/weight"], self._tensors[f"{name}/bias"]) for name in LAYERS
+        ]
+        self._width, self._features = weights["commands/weight"].shape
         self._capacity, self._rng = capacity, rng
         self._episodes: deque[Array] = deque()
         self._ahead = [np.zeros(0)] * _SEQUENCES  # what each sequence has yet to see
@@ -41,12 +45,11 @@ class Imitation:
         held = sum(map(len, self._episodes))
         while held > self._capacity and len(self._episodes) > len(episodes):
             held -= len(self._episodes.popleft())
-        self._optimiser.param_groups[0]["lr"] = rate
         batches = passes * sum(map(len, episodes)) / (_SEQUENCES * _LENGTH)
         with _one_thread(), torch.enable_grad():
-            return float(np.mean([self._descend() for _ in range(int(batches) + 1)]))
+            return float(np.mean([self._descend(rate) for _ in range(int(batches) + 1)]))
 
-    def _descend(self) -> float:
+    def _descend(self, rate: float) -> float:
         rows, counted = self._next_batch()
         asked, intended = rows[..., self._features :].chunk(2, -1)
         estimates = self.estimates(rows[..., : self._features], asked)
@@ -54,12 +57,13 @@ class Imitation:
         counted = counted * ((intended.abs() != 1) | (estimates * intended < 1))
         wanted = intended.expand_as(estimates)
         errors = functional.smooth_l1_loss(estimates, wanted, reduction="none", beta=_SMALL_ERROR)
+        errors = errors + _GROSS * errors.square()
         of_estimate, of_guess = (errors * counted).flatten(1).mean(1)
         loss = of_estimate + _GUESSING * of_guess
-        self._optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self._tensors.values(), 0.5)
-        self._optimiser.step()
+        for optimiser in self._optimisers:
+            optimiser.step(rate)
         return loss.item()
 
     def _next_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
@@ -88,7 +92,7 @@ class Imitation:
         encoded, bias = layer("encoder", features).relu(), tensors["memory/bias"]
         gates = [part.contiguous() for part in tensors["memory/weight"].chunk(2, 1)]
         outputs, *memory = torch.lstm(
-            encoded,
+            layer("plans", encoded) * layer("commands", features),
             tuple(self._memory),
             [*gates, bias, torch.zeros_like(bias)],
             has_biases=True,

@@ -209,6 +209,7 @@ def test_an_off_policy_model_is_refused_only_if_it_lost_its_statistics(name, ste
             use()
 
 
+@pytest.mark.filterwarnings("error:.*unit size")
 @pytest.mark.parametrize(("kind", "name"), [(SAC, ID), (TD3, "hitl/Wheelchair-v0"), (DQN, None)])
 def test_a_model_that_is_loaded_with_an_environment_still_shows_lost_statistics(
     kind, name, tmp_path
@@ -223,7 +224,7 @@ def test_a_model_that_is_loaded_with_an_environment_still_shows_lost_statistics(
         return kind.load(tmp_path / "model.zip", make())
 
     Handover(loaded(lambda envs: envs), make())
-    with pytest.raises(ValueError, match=r"unit size.*VecNormalize\.load"):
+    with pytest.warns(UserWarning, match=r"unit size.*VecNormalize\.load"):
         Handover(lost := loaded(VecNormalize), make())
     lost.set_env(VecNormalize(DummyVecEnv([make]), norm_obs=False))
     Handover(lost, make())

@@ -6,6 +6,7 @@ the observation of the step before. `load(path, env)` erases the first, but keep
 which show the size of what the networks were given.
 """
 
+import warnings
 from itertools import pairwise
 from typing import Any
 
@@ -52,10 +53,12 @@ def check_unnormalised(model: Any, own: Wrapping, env: Any) -> None:
         )
     scaled = own.normalisers or (env is not None and normalisers_of(env))
     if not (follows or scaled) and _saw_unit_sizes(model):
-        raise ValueError(
-            "this model's observations were all of about unit size, so it seems to have been "
+        # Raw observations can be of unit size too, so a refusal would stop sound programs.
+        warnings.warn(
+            "this model's observations were all of about unit size, so it may have been "
             f"trained on VecNormalize, whose statistics are not in its file; {_REMEDY}. If it had "
-            "none, say so by model.set_env(VecNormalize(envs, norm_obs=False))"
+            "none, say so by model.set_env(VecNormalize(envs, norm_obs=False))",
+            stacklevel=2,
         )
 
 

@@ -25,7 +25,7 @@ from hitl_gym.support.threads import Threads
 _LARGEST = 16_384  # copies in a shard
 _LARGEST_GROUP = 16  # shards
 _REUSED_BYTES = 1 << 20
-_WORTH_A_THREAD = 1e-4  # seconds of work, which is a few times what waking one takes
+_WORTH_A_THREAD = 5e-5  # seconds of work, which is a few times what waking one takes
 
 Task = Callable[[int, slice], None]
 """Something to do for a shard, given its number and its copies."""

@@ -61,6 +61,7 @@ class SharedControlEnv(SimulationEnv, gymnasium.Env[Array, Array]):
         self._action, self._inputs = self.simulation.actions[0], self.plant.machine_inputs
         self._shape, self._observation = self._action.shape, self.simulation.observations[0]
         self._columns = [(name, rows[:, 0]) for name, rows in self._shown.items()]
+        self._blank: dict[str, Any] = dict.fromkeys(["cost", *self._shown])
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_stages": ()}
@@ -96,7 +97,8 @@ class SharedControlEnv(SimulationEnv, gymnasium.Env[Array, Array]):
     def _publish(self) -> dict[str, Any]:
         if self.render_mode == "human":
             self._frames()
-        info: dict[str, Any] = {"cost": self._cost.item()}
+        info = self._blank.copy()  # which has room for all its entries
+        info["cost"] = self._cost.item()
         for name, column in self._columns:
             info[name] = column.copy()
         if self._success is not None:

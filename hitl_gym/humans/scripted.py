@@ -15,7 +15,7 @@ from hitl_gym.humans.hidden_memory import watched
 from hitl_gym.humans.own_copies import OwnCopies
 from hitl_gym.support.checks import Array, as_array, by_name
 from hitl_gym.support.immutable import Immutable
-from hitl_gym.support.kernels import Stage, kernel, stage
+from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 from hitl_gym.support.labels import unlabel
 from hitl_gym.support.noise import next_key, random_bits
 from hitl_gym.support.portable import Portable
@@ -62,7 +62,8 @@ class ScriptedHuman(_Scripted):
 
     def bind(self, seat: InputChannel) -> Stage:
         runner = _ScriptRunner(self._script, _Senses(seat, self._wanted, self._first), seat)
-        return watched(runner, self._script, runner.rehearse, _REMEDY)
+        act = watched(runner, self._script, runner.rehearse, _REMEDY)
+        return in_order(runner.gather, act, runner.scatter)
 
     def for_rollouts(self) -> Self:
         twin = copy.copy(self)
@@ -151,6 +152,8 @@ class _BatchRunner:
 
 
 class _ScriptRunner:
+    """Call it between `gather` and `scatter`, which are apart so that they can join a chain."""
+
     def __init__(self, script: Portable, senses: _Senses, channel: InputChannel) -> None:
         batch, size = channel.batch, channel.batch.size
         self._senses, self._names = senses, channel.names
@@ -162,20 +165,20 @@ class _ScriptRunner:
         self._active, self._times = np.zeros(size, np.int64), np.zeros(size)
         self._states, self._chosen = (np.zeros((size, len(a))) for a in (batch.state, channel.out))
         self._fresh = np.zeros((size, 2), np.uint64)  # a copy, and the bits that seed it
-        self._count = 0
-        self._gather = stage(
+        self._counts = np.zeros(2, np.int64)  # of the active copies, and of the fresh
+        self.gather = stage(
             _gather,
             (batch.idle, batch.time, batch.state),
             (batch.keys, np.zeros(size, np.uint64), batch.noise_slots(1)),
-            (self._active, self._times, self._states, self._fresh),
+            (self._active, self._times, self._states, self._fresh, self._counts),
         )
-        self._scatter = stage(_scatter, self._chosen, batch.idle, channel.out)
+        self.scatter = stage(_scatter, self._chosen, batch.idle, channel.out)
 
     def __call__(self) -> None:
-        count, begun = self._gather()
+        count, begun = self._counts.tolist()
         for i, bits in self._fresh[:begun].tolist() if begun else ():
             self._begin(i, bits)
-        self._count, active = count, self._active.tolist()[:count]
+        active = self._active.tolist()[:count]
         copies, generators, times = self._copies.held, self._generators, self._times.tolist()
         for i in active if self._copies.at_each_step else ():
             self._copies.renew(i)
@@ -201,7 +204,6 @@ class _ScriptRunner:
                 f"the script must return {size} number(s), one for each input; "
                 f"got {chosen[0]!r:.60}"
             ) from None
-        self._scatter()
 
     def rehearse(self) -> Array:
         seen, rng, states = self._senses.read(), np.random.default_rng(0), self._states.copy()
@@ -209,7 +211,7 @@ class _ScriptRunner:
             copy.deepcopy(self._copies.held[i]).function(
                 self._times.item(k), states[k], rng, **of_copy(seen, i)
             )
-            for k, i in enumerate(self._active[: min(self._count, _REHEARSED)].tolist())
+            for k, i in enumerate(self._active[: min(self._counts[0], _REHEARSED)].tolist())
         ]
         return np.array(by_name(chosen, self._names, "the script's result"), np.float64)
 
@@ -228,11 +230,11 @@ class _ScriptRunner:
 def _gather(
     seen: tuple[Array, Array, Array],
     noise: tuple[Array, Array, int],
-    listed: tuple[Array, Array, Array, Array],
-) -> tuple[int, int]:
-    """List the copies that are not idle, and those of them that begin anew. Returns both counts."""
+    listed: tuple[Array, Array, Array, Array, Array],
+) -> None:
+    """List and count the copies that are not idle, and those of them that begin anew."""
     (idle, time, state), (keys, expected, slot) = seen, noise
-    active, times, states, fresh = listed
+    active, times, states, fresh, counts = listed
     count = begun = 0
     for i in range(len(idle)):
         if idle[i]:
@@ -244,7 +246,7 @@ def _gather(
         for r in range(len(state)):
             states[count, r] = state[r, i]
         count += 1
-    return count, begun
+    counts[0], counts[1] = count, begun
 
 
 @kernel

@@ -108,8 +108,10 @@ class _Monitor(Layer):
             base.overlays.append(self.paths)
 
     @staticmethod
-    def smallest_shard(scenario: Scenario) -> int:
-        return 2048 if scenario.plant.linear and scenario.human.open_loop else 128
+    def smallest_shard(scenario: Scenario) -> int | None:
+        if scenario.plant.linear is None:
+            return 128
+        return None if scenario.human.open_loop else 256  # the former's futures are tabulated
 
     def _bind_tracking(self, model: Human | None) -> list[Stage]:
         if model is None:

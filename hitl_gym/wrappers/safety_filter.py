@@ -99,8 +99,8 @@ class FilterLayer(Layer):
         self.after = self._after
 
     @staticmethod
-    def smallest_shard(scenario: Scenario) -> int:
-        return 256 if scenario.plant.linear is None else 2048
+    def smallest_shard(scenario: Scenario) -> int | None:
+        return 256 if scenario.plant.linear is None else None
 
     def _after(self) -> None:
         batch_filter = self._batch_filter

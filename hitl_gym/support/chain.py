@@ -58,7 +58,7 @@ def chained(stages: Sequence[Stage], release: bool = False) -> tuple[Stage, ...]
     parts = (part for stage in stages for part in parts_of(stage))
     for chainable, run in itertools.groupby(parts, lambda one: bool(_compiled(one))):
         found = tuple(run)
-        calls += [_chain(found, release)] if chainable else found
+        calls += [_chain(found, release and all(map(is_compiled, found)))] if chainable else found
     return tuple(calls)
 
 

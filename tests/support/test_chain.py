@@ -1,13 +1,15 @@
 """Stages that are called from compiled code do what they do when called from Python."""
 
+import copy
+import ctypes
 from functools import partial
 
 import numba
 import numpy as np
 import pytest
 
-from hitl_gym.support.chain import chained
-from hitl_gym.support.kernels import stage
+from hitl_gym.support.chain import Chain, chained
+from hitl_gym.support.kernels import in_order, joined_by, stage
 
 
 @numba.njit
@@ -45,3 +47,18 @@ def test_an_error_stops_the_run_and_a_trigger_hands_it_to_python():
         refusing()
     handing()
     assert (out[0], calls) == (7, [1])
+
+
+holds_gil = ctypes.CFUNCTYPE(ctypes.c_int)(("PyGILState_Check", ctypes.pythonapi))
+
+
+@numba.njit
+def has_gil(nothing):
+    return holds_gil() != 0
+
+
+@pytest.mark.parametrize("release", [False, True])
+def test_a_chain_may_release_the_gil_and_gives_its_last_kernels_answer(release):
+    with joined_by(partial(Chain, release=release)):
+        run = in_order(stage(refuse_negative, np.ones(1)), stage(has_gil, None))
+    assert run() is copy.deepcopy(run)() is (not release)

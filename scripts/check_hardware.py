@@ -245,8 +245,9 @@ def chair(rates=(0.0075, 0.008)):
     return AmongObstacles(robot, [*POSE, *rates, 0.01, 0.01], 100, (task.plant, task.safe_set))
 
 
-def robot(name, errors, steps=100):
-    return lambda: AmongObstacles(robots.ROBOTS[name], errors, steps)
+def robot(name, errors, steps=100, **options):
+    given = robots.ROBOTS[name]
+    return lambda: AmongObstacles(replace(given, options=given.options | options), errors, steps)
 
 
 POSE = [0.01, 0.01, DEGREE := math.radians(1)]
@@ -264,7 +265,7 @@ SYSTEMS = {
 OTHERS = {
     "car": robot("car", [*POSE, 0.02]),
     "wheels": robot("wheels", [*POSE, 0.02, 0.02]),
-    "wheels-position": robot("wheels", [*POSE, np.nan, np.nan]),
+    "wheels-position": robot("wheels", [*POSE, np.nan, np.nan], pose=["x1", "x2", "x3"]),
     "skid": robot("skid", [*POSE, 0.01]),
     "puck": robot("puck", [0.01, 0.01, 0.02, 0.02]),
     "segway": robot("segway", [0.01, 0.01, 0.02, 0.005, 0.02]),

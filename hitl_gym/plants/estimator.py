@@ -11,6 +11,7 @@ one is known. For any weights λⱼ, with g₀ = e − λ₀ and gⱼ = Aᵀλ�
     e·δ = Σⱼ λⱼ·(jump + stray)₋ⱼ + gⱼ·δ₋ⱼ.
 
 A linear program picks the weights with the least worst case, which puts g on the measured states.
+A vehicle's position counts forwards and sideways, so that one A serves every heading.
 """
 
 import math
@@ -41,6 +42,7 @@ _JUMP, _STRAYED, _WIDE = range(3)  # of a step in the window
 _ERROR, _START, _REACH, _SLACK, _PERIODIC = range(5)  # rows of what is known of each state
 _LONGEST, _WINDOW_NUMBERS = 256, 1_024  # steps, and steps × states
 _MOST_STEPS = 20_000  # for a bound to settle
+_PATHS, _FOLLOWED, _WIDER = 128, 100, 1.15  # along which it is found instead; steps; a factor
 # A reading may be off by so much more: of its size, as a float32 is, and of the step's change.
 _ROUNDING, _INTEGRATION = 1e-6, 1e-3
 
@@ -58,19 +60,23 @@ class Estimator:
 
     While no reading is lost, and after a known start or some steps, each state's radius is at most
     `bound` (n,). That is infinite for a state that the readings do not reveal. For a nonlinear
-    plant it is the most over samples of `region`.
+    plant it is the most over samples of `region`, or over paths from them.
     """
 
     def __init__(self, plant: Plant, region: Box, sees_human: bool) -> None:
         self._region, n = region, plant.n_states
         self._rows, self._weights = np.flatnonzero(plant.unmeasured), np.zeros((0, 0, 2, n))
         self._slopes, self.bound = np.zeros((n, n)), np.array(plant.state_error)
+        self._pose = np.array([plant.states.index(name) for name in plant.pose], np.int64)
+        if plant.unmeasured[self._pose].any() or not len(self._rows):
+            self._pose = np.zeros(0, np.int64)
         if len(self._rows):
             self._design(plant, sees_human)
 
     def _design(self, plant: Plant, sees_human: bool) -> None:
         sizes, box = self._region.half_widths, Enclosure.of(plant)
         x, inputs = box.samples(self._region, sees_human)
+        x[:, self._pose[2:]] = 0.0
         nudges = np.diag(np.maximum(plant.state_error, 0.01 * sizes))
         rises = [
             box.over(x + by, 0 * x, inputs)[0] - box.over(x - by, 0 * x, inputs)[0] for by in nudges
@@ -86,6 +92,8 @@ class Estimator:
         strays = push[1] + plant.state_error @ growth[1]
         self._weights = _window(self._slopes, costs, strays, sizes, self._rows)
         most = self._settled(growth, push, costs) * (1.001 if plant.linear else 1.05)
+        if not plant.linear and (len(self._pose) or (most >= sizes)[self._rows].any()):
+            most = self._followed(plant, x, inputs)
         self.bound[self._rows] = np.where(most < sizes, most, np.inf)[self._rows]
 
     def _settled(self, growth: Array, push: Array, unknown: Array) -> Array:
@@ -107,21 +115,53 @@ class Estimator:
                 before = radii
         return np.maximum(most, radii[1])
 
+    def _followed(self, plant: Plant, starts: Array, inputs: Array) -> Array:
+        """The largest radii that arise on paths from `starts`, if they level off.
+
+        Where a motor saturates, the worst growth and the worst push never meet as `_settled` has it.
+        """
+        rng, batch, region = np.random.default_rng(0), Batch(plant, _PATHS), self._region
+        commands, cuts = (batch.human_input, batch.machine_input), np.cumsum(plant.sizes[1:3])
+        box, _, update = self._bind(batch, commands, np.full(plant.n_states, np.inf))
+        x, held, chances = starts[:_PATHS], inputs[:, :_PATHS], np.geomspace(1e-3, 1.0, _PATHS)
+        most = np.zeros((2, plant.n_states))
+        for step in range(2 * _FOLLOWED):
+            batch.reading[:] = np.where(plant.unmeasured & (batch.steps[:, None] > 0), np.nan, x).T
+            update()
+            most[step // _FOLLOWED] = np.fmax(most[step // _FOLLOWED], box[RADIUS].max(axis=1))
+            drawn = inputs[:, rng.integers(inputs.shape[1], size=_PATHS)]
+            drawn = drawn * np.minimum(2 * rng.random(drawn.shape[1:]), 1.0)
+            held = np.where((rng.random(_PATHS) < chances)[:, None], drawn, held)
+            known = np.where(held[0] == held[1], held[0], np.nan).T
+            commands[0][:], commands[1][:], _ = np.split(known, cuts)
+            x = plant.step(x, *np.split(held.mean(axis=0), cuts, axis=1))
+            left = ~(np.abs(x - region.center) <= region.half_widths)[:, self._rows].all(axis=1)
+            x, batch.steps[:] = (
+                np.where(left[:, None], starts[:_PATHS], x),
+                ~left * (batch.steps + 1),
+            )
+        return np.where(most[1] <= _WIDER * most[0], _WIDER * most.max(axis=0), np.inf)
+
     def bind(self, batch: Batch, slack: Array | None = None) -> Estimate:
         """Follow `batch.reading`, given its last commands. A human's may be NaN, if unknown.
 
         A step that is off by no more than `slack` (n,) is not held against the plant.
         """
-        plant, region = batch.plant, self._region
-        n, slack = plant.n_states, _ROUNDING * region.half_widths if slack is None else slack
+        acted, later = bind_acted(batch)
+        slack = _ROUNDING * self._region.half_widths if slack is None else slack
+        box, wrong, update = self._bind(batch, acted, slack)
+        return Estimate(box, wrong, in_order(update, *later))
+
+    def _bind(self, batch: Batch, acted: tuple[Array, Array], slack: Array) -> Estimate:
+        plant, region, n = batch.plant, self._region, batch.plant.n_states
         known = [plant.state_error, region.center, region.half_widths, slack, plant.periodic]
         box, wrong = batch.memory((2, n)), batch.memory(1, dtype=np.int64)
-        window = (self._rows, self._weights, batch.memory((self._weights.shape[1], 3, n)))
-        acted, later = bind_acted(batch)
+        past = batch.memory((self._weights.shape[1], 3, n))
+        window = (self._rows, self._weights, past, self._pose, self._slopes[self._pose[:2]])
         given = (batch.steps, batch.reading, *acted)
         enclosure = Enclosure.of(plant, self._slopes)
         update = stage(_update, enclosure, np.array(known), window, given, box, wrong)
-        return Estimate(box, wrong, in_order(update, *later))
+        return Estimate(box, wrong, update)
 
 
 def bind_acted(batch: Batch) -> tuple[tuple[Array, Array], list[Stage]]:
@@ -190,20 +230,47 @@ def _by_window(weights: Array, past: Array, age: int, i: int) -> tuple[float, fl
     return shift, radius
 
 
+@inlined
+def _turn_slopes(slopes: Array, pose: Array, own: Array, heading: float) -> None:
+    """Write the position's rows, from those (2, n) of a vehicle that heads along x."""
+    cos, sin = math.cos(heading), math.sin(heading)
+    for c in range(len(slopes)):
+        if c != pose[0] and c != pose[1]:
+            slopes[pose[0], c] = cos * own[0, c] - sin * own[1, c]
+            slopes[pose[1], c] = sin * own[0, c] + cos * own[1, c]
+
+
+@inlined
+def _to_vehicle(now: Array, pose: Array, before: float, after: float, i: int) -> None:
+    """Put a step's position in the frames of its two headings. Their difference is a stray."""
+    x, y = pose[0], pose[1]
+    turned = abs(wrap_one(after - before, 0.0)) * math.hypot(now[_WIDE, x, i], now[_WIDE, y, i])
+    for row in range(3):
+        heading, a, b = after if row == _WIDE else before, now[row, x, i], now[row, y, i]
+        cos, sin = math.cos(heading), math.sin(heading)
+        if row == _JUMP:
+            now[row, x, i], now[row, y, i] = cos * a + sin * b, cos * b - sin * a
+        else:
+            cos, sin, more = abs(cos), abs(sin), turned * (row == _STRAYED)
+            now[row, x, i], now[row, y, i] = cos * a + sin * b + more, cos * b + sin * a + more
+
+
 @kernel
 def _update(
     step: Enclosure,
     known: Array,
-    window: tuple[Array, Array, Array],
+    window: tuple[Array, Array, Array, Array, Array],
     given: tuple[Array, Array, Array, Array],
     box: Array,
     wrong: Array,
 ) -> None:
-    (rows, weights, past), (steps, reading, human, machine) = window, given
+    (rows, weights, past, pose, own), (steps, reading, human, machine) = window, given
     found, lowest, highest, n = step.found, step.plant.low, step.plant.high, len(reading)
     for i in range(len(steps)):
-        age, wrong[0, i] = steps[i], -1
+        age, wrong[0, i], heading = steps[i], -1, box[CENTRE, pose[2], i] if len(pose) else 0.0
         if age > 0:
+            if len(pose):
+                _turn_slopes(step.slopes, pose, own, heading)
             for r in range(n):
                 load_state(step, r, box[CENTRE, r, i], box[RADIUS, r, i])
             load_commands(step, human, machine, 0, i)
@@ -241,6 +308,9 @@ def _update(
             now[_JUMP, r, i] = found[MIDDLE, r] - box[CENTRE, r, i] if age else 0.0
             now[_STRAYED, r, i] = found[STRAY, r] if age else box[RADIUS, r, i]
             now[_WIDE, r, i] = box[RADIUS, r, i]
+        if len(pose):
+            latest = box[CENTRE, pose[2], i]
+            _to_vehicle(now, pose, heading if age else latest, latest, i)
         for k in range(len(rows) if age else 0):
             r, (shift, radius) = rows[k], _by_window(weights[k], past, age, i)
             centre = box[CENTRE, r, i] + shift

@@ -12,9 +12,9 @@ from hitl_gym.plants.integrator import at_points
 from hitl_gym.safety.problem import NoGuaranteeError
 from hitl_gym.safety.stopping.design import Designer, others_in_words
 from hitl_gym.safety.stopping.flow import CHANGE, FIRST, LAST, STATE, Columns, Flow, move
-from hitl_gym.safety.stopping.law import TRACKING, Law
+from hitl_gym.safety.stopping.law import Law
 from hitl_gym.safety.stopping.obstacles import Movers
-from hitl_gym.safety.stopping.paths import Loop, Paths, Real, follow
+from hitl_gym.safety.stopping.paths import Loop, Paths, follow
 from hitl_gym.safety.stopping.rollout import (
     BINS,
     BINS_AN_OCTAVE,
@@ -32,18 +32,15 @@ from hitl_gym.safety.stopping.rollout import (
     Obstacles,
     Test,
 )
-from hitl_gym.safety.stopping.spread import Trial, Widths, widest_error
+from hitl_gym.safety.stopping.spread import Widths
 from hitl_gym.safety.stopping.structure import Structure
+from hitl_gym.safety.stopping.tube import Tube
 from hitl_gym.support.checks import Array
 
-_EDGE, _TRACKED, _VARIED = 2_048, 192, 192  # samples
-_STEEPER, _FURTHER, _WIDER, _WIDER_UNPUSHED = 1.05, 1.3, 1.25, 2.0  # factors of safety
+_EDGE, _VARIED = 2_048, 192  # samples
+_STEEPER, _FURTHER = 1.05, 1.3  # factors of safety
 _BEYOND = 4.0  # times the greatest speeds that pushes gave, past the fastest that a test accepts
-_ROUNDING = 3e-3  # of a usual step: what another integration of the same plant may differ by
 _FLOWS = ((1, 1.5), (1, 0.3), (1, 0.03), (2, 0.01), (4, 0.002), (16, 0.0))  # pieces, tolerance
-_STIFFER = 2.0  # times the least error in motion, up to which a stiffer tracker's tube is worth it
-_NUMBERS = 2_000_000  # in the rollouts that a spread is fitted to
-_STILL, _FAR = 1e-6, 1e30  # a speed, and the error of a plant that is lost
 _CURVE_ERROR = 0.05  # in a margin's unit
 
 
@@ -72,8 +69,6 @@ class Bounds:
     ) -> None:
         self.designer, self.structure, self.steps = designer, designer.structure, steps
         structure = self.structure
-        self._ideal = structure.problem.is_ideal
-        self.widths: Widths | None = None
         self.usual, weights = usual_steps(structure, starts)
         # The plant's own substeps are needed to tell whether dry friction holds it.
         loop = Loop(structure.flow._replace(tolerance=0.3 * self.usual), law, weights)
@@ -82,8 +77,7 @@ class Bounds:
         weights = self._balanced(loop._replace(weights=weights), starts)
         self._measure_margin(starts)
         tick()
-        self.loop = Loop(self._flow(starts), law, weights)
-        self._measure_tube(starts)
+        self._measure_tube(Loop(self._flow(starts), law, weights), starts)
         tick()
         self._measure_drops(starts)
         tick()
@@ -201,151 +195,35 @@ class Bounds:
         )
         return flow
 
-    def _errors(
-        self,
-        law: Law,
-        starts: Array,
-        first: Array,
-        steps: int,
-        finer: int,
-        offsets: Array,
-        alone: bool = False,
-    ) -> Trial:
-        """The real plant's errors, as the others, the gains and the sensors hold a limit or swing
-        between the two. It starts `offsets` away, which may be the one error, `alone`."""
-        structure, rng, plant = self.structure, self.structure.rng, self.structure.plant
-        others, m, ends = structure.others.shape[1], plant.n_machine, structure.others
-        if not self._ideal:
-            errors = np.append(np.full(m, plant.gain_error), structure.noise)
-            ends = np.hstack([ends, [-errors, errors]])
-        shape = (len(starts), 1, ends.shape[1])
-        periods = np.where(
-            rng.random((shape[0], 1, 1)) < 0.3, 1e9, steps ** rng.random((shape[0], 1, 1)) + 1
+    def _measure_tube(self, loop: Loop, starts: Array) -> None:
+        structure, excused = self.structure, list(self.movers.contacts)
+        fading = structure.regulated & structure.reads[excused].any(axis=0)
+        tube = Tube(self.designer, loop, starts, self.steps, self.usual, self._near, fading)
+        self.loop, self._tube, self._slip, self.widths = (
+            tube.loop,
+            tube.radii,
+            tube.slip,
+            tube.widths,
         )
-        phases = np.arange(steps)[:, None] / periods + rng.integers(4, size=shape) / 4 + 0.01
-        waves = np.zeros((len(starts), steps, others + m + plant.n_states))
-        waves[..., : shape[2]] = ends.mean(axis=0) if alone else np.where(phases % 1 < 0.5, *ends)
-        waves[..., : others + m] = structure.inputs(
-            waves[..., others:][..., :m], waves[..., :others]
+        self._speed_limit = tube.fastest
+        at_rest = self._tube[-1] + (
+            tube.widths.carried @ structure.plant.state_error if tube.widths else 0.0
         )
-        flow = structure.flow._replace(smooth=False)
-        flow = flow._replace(substeps=plant.substeps * (finer if structure.flow.smooth else 1))
-        real, slowest = Real(flow, np.array(first), waves), SLOWEST
-        if not self._ideal:
-            seen = structure.sees_human / (1 + plant.gain_error)
-            real, slowest = Real(*real[:3], np.array(offsets), plant.delay, seen), _STILL
-        misled = law.gains[TRACKING].any() and structure.noise.any()
-        restless = (self.designer.pushed or misled) and not alone
-        paths = follow(
-            structure, self.loop._replace(law=law), starts, steps, slowest * (not restless), real
-        )
-        paths.changes[:] = np.nan_to_num(paths.changes * structure.robot, nan=_FAR).clip(max=_FAR)
-        return Trial(starts, offsets, paths)
+        large = (self._near @ at_rest > NEAR / 2)[:, None]
+        self._tube_slopes = slopes = np.where(large, self._far, self._near)
+        self._excused = np.isin(np.arange(len(slopes)), excused)[:, None] & structure.regulated
+        shares = self._sampled / np.where((slopes > 0) & ~self._excused, slopes, np.inf)
+        self._norms = np.linalg.norm(shares, axis=2).max(axis=0).clip(1.0)
+        self.clearance = self.units * (1 + FREE_SLIP + self._cost(at_rest))
 
-    def _launches(self, starts: Array, count: int) -> tuple[Array, Array, Array]:
-        """Starts, first inputs after which the backup recovers, and which are not left at rest."""
-        structure, rng = self.structure, self.structure.rng
-        starts = starts[np.arange(count) % len(starts)]
-        starts[::3] -= structure.errors(starts[::3])
-        first = structure.corners(
-            self.loop.law.inputs[1:3] if self._ideal else structure.limits, count
-        )
-        if not self._ideal:  # a gain's error has to be told apart for each input and kind of motion
-            gentle = np.minimum(10 ** rng.uniform(-2.5, 2, first.shape), 1.0)
-            first = structure.trim + gentle * (first - structure.trim)
-            starts[1::6] -= structure.errors(starts[1::6])
-        first[::3], moving = structure.trim, np.arange(count) % 3 > 0
-        after = starts + structure.change(starts, first)
-        rough = follow(structure, self.loop, after, self.steps, SLOWEST)
-        kept = (rough.speeds[rough.ends - 1] < SLOWEST) | ~moving
-        kept &= rough.totals(~structure.allowed(rough.states)) == 0
-        return starts[kept], first[kept], moving[kept]
-
-    def _drifting(self, paths: Paths, steps: int, counted: Array) -> Array:
-        """The states whose errors, in the `counted` steps, are still growing at the end."""
-        early, late = (
-            paths.changes[counted & (paths.ages * 2 // steps == k)].max(axis=0, initial=0.0)
-            for k in range(2)
-        )
-        return (late > 1.3 * early + _ROUNDING * self.usual) | (np.maximum(early, late) == _FAR)
-
-    def _held(self, paths: Paths, steps: int, counted: Array) -> None:
-        if (grown := self._drifting(paths, steps, counted)).any():
-            structure = self.structure
-            raise NoGuaranteeError(
-                f"the plant cannot be held at rest: {', '.join(structure.names(grown))} can be "
-                f"made to drift by {others_in_words(structure)}"
-            )
-
-    def _measure_tube(self, recovering: Array) -> None:
-        """Errors that arise at rest widen the tube, and the others are its slip or its spread."""
-        structure, designer, ideal = self.structure, self.designer, self._ideal
-        pushed, n = designer.pushed, len(self.usual)
-        steps = self.steps if ideal and not pushed else max(2 * self.steps, 200)
-        count = _TRACKED if ideal else int(np.clip(_NUMBERS // (steps * n), _TRACKED, 4 * _TRACKED))
-        starts, first, moving = self._launches(recovering, count)
-        widest = offsets = 0 * starts
-        if not ideal:
-            widest = widest_error(structure, recovering, self.loop.weights)
-            offsets = structure.corners(np.array([-widest, widest]), len(starts))
-            offsets *= np.minimum(10 ** structure.rng.uniform(-2, 1, (len(starts), 1)), 1.0)
-        laws = [designer.tracked(self.loop.law, gain) for gain in designer.trackers]
-        # A disturbance that grows with the input can make a tracker run away from a few starts.
-        some = slice(None if ideal and structure.plant.n_disturbances and not pushed else 24)
-
-        def cost(law: Law) -> float:
-            paths = self._errors(law, starts[some], first[some], steps, 1, offsets[some]).paths
-            if not ideal and self._drifting(paths, steps, paths.ages >= 0).any():
-                return np.inf
-            return float((paths.changes @ self._near.T).max(initial=0.0)) + 0.01
-
-        costs = np.array([cost(law) for law in laws] if len(laws) > 1 else [0.0])
-        best = int(np.argmax(costs <= (1.0 if ideal and not pushed else _STIFFER) * costs.min()))
-        self.loop = self.loop._replace(law=(law := laws[best]))
-        tube = np.zeros((steps, n)) + _ROUNDING * self.usual
-        tube += 1.1 * designer.linear.tube(designer.trackers[best], steps)[0]
-        slip, wider = np.zeros(n), _WIDER if pushed or not ideal else _WIDER_UNPUSHED
-        halves = [np.arange(len(starts)) % 2 == k for k in range(2)]
-        runs = [
-            self._errors(law, starts[h], first[h], steps, 1 + 3 * k, 0 * starts[h])
-            for k, h in enumerate(halves)
-        ]
-        for (_, _, paths), half in zip(runs, halves, strict=True):
-            still = ~moving[half][paths.owners]
-            np.maximum.at(tube, paths.ages[still], wider * paths.changes[still])
-            self._held(
-                paths, steps, (still & (pushed or not ideal)) | (paths.changes == _FAR).any(axis=1)
-            )
-        tube = np.maximum.accumulate(tube) * structure.robot
-        for _, _, paths in runs if ideal else ():
-            distances = paths.totals(paths.speeds)[paths.owners] - paths.remaining(paths.speeds)
-            beyond = wider * paths.changes - tube[np.minimum(paths.ages, steps - 1)]
-            slip = np.fmax(slip, (beyond / np.maximum(distances, 1e-9)[:, None]).max(axis=0))
-        self._slip = slip + 0.1 * _ROUNDING * self.usual
-
-        def displaced(offset: Array) -> Trial:
-            some = structure.rng.choice(len(starts), count // 6)
-            signed = structure.rng.choice([-1.0, 1.0], (len(some), 1)) * offset
-            trial = self._errors(law, starts[some], first[some], steps, 1, signed, alone=True)
-            self._held(trial.paths, steps, trial.paths.ages >= 0)
-            return trial
-
-        if not ideal:
-            fading = structure.regulated & structure.reads[list(self.movers.contacts)].any(axis=0)
-            widths = Widths(structure, self.loop.weights, tube, widest, fading, runs, displaced)
-            widths.slipped += np.outer(self._slip, self.loop.weights)
-            order = structure.rng.permutation(len(starts))[: count // 2]
-            at_once = self._errors(law, starts[order], first[order], steps, 1, offsets[order])
-            self._held(at_once.paths, steps, at_once.paths.ages >= 0)
-            self.widths, self._slip, tube = widths, slip, widths.cover(at_once, tube)
-        grown = np.flatnonzero((tube < 0.99 * tube[-1]).any(axis=1))
-        self._tube = np.vstack([tube[: 1 + grown.max(initial=-1)], tube[-1]])
-        width = self._tube[-1] + (
-            0.0 if self.widths is None else self.widths.carried @ structure.noise
-        )
-        large = (self._near @ width > NEAR / 2)[:, None]
-        self._tube_slopes = np.where(large, self._far, self._near)
-        self.clearance = self.units * (1 + FREE_SLIP + self._tube_slopes @ width)
+    def _cost(self, radii: Array) -> Array:
+        """What errors (..., n) take from each part, as in `allow_for_errors`."""
+        slopes = self._tube_slopes
+        if self.widths is None:
+            return radii @ slopes.T
+        shares = radii[..., None, :] * slopes * ~self._excused
+        lasting = np.minimum(shares.sum(axis=-1), self._norms * np.linalg.norm(shares, axis=-1))
+        return lasting + radii @ (slopes * self._excused).T
 
     def _spread(self, widths: Widths, parts: Array) -> Array:
         """The `Gauge.spread`. It also writes its rows of the `parts`."""
@@ -353,7 +231,7 @@ class Bounds:
         contacts, away = np.zeros_like(slopes), movers.away()
         for j in movers.contacts:
             contacts[j] = movers.excuse(j, away, self.units[j])
-            parts[CREDIT, j] = (slopes[j] * ~structure.regulated) @ self._tube[-1]
+            parts[CREDIT, j] = self._cost(self._tube[-1] * ~structure.regulated)[j]
             parts[FLOOR, j] = movers.floors[j] / self.units[j] + parts[CREDIT, j]
             fade = widths.fade[structure.regulated & (slopes[j] > 0)].max(initial=1e-9)
             parts[WAIT, j] = _FURTHER * self._creep[j] / 2 / -np.log(fade)
@@ -365,8 +243,7 @@ class Bounds:
                 )
         widest = np.where(structure.robot, widths.widest, np.inf)
         states = [widths.fade, widths.course, widest, widths.turned @ widths.widest, away]
-        shares = self._sampled / np.where(slopes > 0, slopes, np.inf) * ~np.isnan(contacts)
-        parts[NORM] = np.linalg.norm(shares, axis=2).max(axis=0).clip(1.0)
+        parts[NORM] = self._norms
         return np.vstack([states, *widths.matrices, *np.stack([slopes, contacts], axis=1)])
 
     def _standing(self, widths: Array) -> Array:
@@ -447,7 +324,7 @@ class Bounds:
         slopes, parts = self._tube_slopes, np.zeros((WAIT + 1, len(self.units)))
         parts[:NORM] = 1 / self.units, slopes @ self._slip, self._creep
         spread = slopes[:0] if self.widths is None else self._spread(self.widths, parts)
-        insets = self._tube @ slopes.T + FREE_SLIP
+        insets = self._cost(self._tube) + FREE_SLIP
         tables = (
             [self._near.max(axis=0, initial=0.0), self._slip],
             self._near,
@@ -459,4 +336,5 @@ class Bounds:
         obstacles = Obstacles(np.array(self.movers.table, order="C"))
         gauge = Gauge(self.structure.margin, obstacles, parts, np.array(spread, order="C"))
         gauge = gauge._replace(obstacles=self.movers.checked(gauge, self.loop.flow, self.longest))
-        return Test._make([self.loop, gauge, *arrays, 2 * self.steps, 3 * max(self.fastest, 1.0)])
+        fastest = float(min(3 * max(self.fastest, 1.0), self._speed_limit))
+        return Test._make([self.loop, gauge, *arrays, 2 * self.steps, fastest])

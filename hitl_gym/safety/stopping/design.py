@@ -22,7 +22,7 @@ _TIMES = 2 ** np.arange(10)  # in steps, within which a gain is meant to act
 _CAPS = (np.inf, 16.0, 4.0, 1.0)
 _EFFORT = 0.1  # the price of a full input, beside that of the motion which it causes
 _RESERVE, _USUAL_RESERVE, _MOST_RESERVE = 0.02, 0.6, 0.95  # of an input's range, for tracking
-_CALM_RESERVE = 0.15  # beyond the least, where a stiffer feedback also answers the sensors' noise
+_NOISE_RESERVE = 0.05
 _JUDGED, _FIRST_JUDGED, _VARIATIONS = 96, 16, 80
 _SLOW = 1e-5  # a speed
 
@@ -93,27 +93,25 @@ class Linearisation:
         return self.spans[:, None] * _riccati(A, B) @ error - along[n:]
 
     def tube(self, gain: Array, steps: int) -> tuple[Array, Array]:
-        """The most that w and noise add to the state by each step (steps, n), and to the input.
-
-        Under a delay the feedback answers a push that late, unless it is a human's that was seen.
+        """The most that w and noise add to the state by each step (steps, n), and each to the
+        input (2, m). Under a delay a push is answered late, unless it is a human's that was seen.
         """
         structure, plant, closed = self.structure, self.structure.plant, self.A - self.B @ gain
-        misread = (gain @ np.linalg.matrix_power(self.A, plant.delay) * structure.noise)[
-            ..., structure.noise > 0
-        ]
-        push = np.concatenate([self.E, self.B @ misread], axis=2)
-        column = np.arange(push.shape[2])
-        late = (column >= plant.n_human * structure.sees_human) & (column < self.E.shape[2])
-        states, inputs = np.zeros((steps + 1, *push.shape[:2])), np.abs(misread).sum(axis=2)
+        misread = gain @ np.linalg.matrix_power(self.A, plant.delay) * structure.noise
+        push = np.concatenate([self.E, (self.B @ misread)[..., structure.noise > 0]], axis=2)
+        pushes, column = self.E.shape[2], np.arange(push.shape[2])
+        late = (column >= plant.n_human * structure.sees_human) & (column < pushes)
+        states, inputs = np.zeros((steps + 1, *push.shape[:2])), np.zeros((2, *gain.shape[:2]))
+        inputs[1] = np.abs(misread).sum(axis=2)
         for step in range(steps if push.any() else 0):
             states[step + 1] = states[step] + np.abs(push).sum(axis=2)
-            unseen = push * late if step < plant.delay else None
-            push = push if unseen is None else push - unseen
-            inputs += np.abs(gain @ push).sum(axis=2)
-            push = np.clip(
-                closed @ push + (0.0 if unseen is None else self.A @ unseen), -1e30, 1e30
-            )
-        return states[1:].max(axis=1), inputs.max(axis=0)
+            answer = gain @ push
+            push = closed @ push
+            if step < plant.delay:
+                push, answer = push + self.B @ (answer * late), answer * ~late
+            inputs += [each.sum(axis=2) for each in np.split(np.abs(answer), [pushes], axis=2)]
+            push = np.clip(push, -1e30, 1e30)
+        return states[1:].max(axis=1), inputs.max(axis=1)
 
 
 def _riccati(A: Array, B: Array) -> Array:
@@ -145,29 +143,30 @@ class Designer:
 
     def _trackers(self) -> tuple[list[Array], Array]:
         """Gains that may hold the real plant near a rollout, and the input (2, m) kept for them."""
-        structure, linear = self.structure, self.linear
+        structure, linear, ideal = self.structure, self.linear, self.structure.problem.is_ideal
         spare = np.abs(structure.limits - structure.trim)
         gains = [linear.gain(sizes, anywhere=False) for sizes in self._sizes]
-        ideal = structure.problem.is_ideal
         if ideal and not self.pushed:
             return [0 * gains[0], *gains[1:6:2]], _RESERVE * spare
         # A weak actuator must still keep up with the rollout.
         weak = structure.plant.gain_error * (np.abs(structure.limits) - linear.holding).clip(0.0)
         spare = spare - (weak := np.minimum(weak, spare))
-        needs = [1.1 * linear.tube(gain, 4 * self._steps)[1] for gain in gains]
-        shares = np.array([(need / np.maximum(spare.min(axis=0), 1e-300)).max() for need in needs])
-        if not (shares.min() <= _MOST_RESERVE or self.pushed):  # as where an input rests at a limit
-            return [0 * gains[0], *gains[1::2]], _RESERVE * spare + weak
-        if not shares.min() <= _MOST_RESERVE:
+        pushes, noises = 1.1 * np.array(
+            [linear.tube(k, 4 * self._steps)[1] for k in gains]
+        ).swapaxes(0, 1)
+        shares = ((pushes + noises) / np.maximum(spare.min(axis=0), 1e-300)).max(axis=1)
+        if self.pushed and not shares.min() <= _MOST_RESERVE:
             raise NoGuaranteeError(
                 "the machine is too weak to hold the plant at rest against "
                 f"{others_in_words(structure)}"
             )
-        usual = _USUAL_RESERVE if ideal else min(_CALM_RESERVE + 1.3 * shares.min(), _USUAL_RESERVE)
-        best = int(np.argmax(shares <= max(usual, min(1.1 * shares.min(), _MOST_RESERVE))))
+        fits = shares <= max(_USUAL_RESERVE, min(1.1 * shares.min(), _MOST_RESERVE))
+        best = int(np.argmax(fits)) if fits.any() else len(gains) // 2
+        # Noise may saturate the input while it brakes, since it pushes neither way for long.
+        noise = np.minimum(noises[best], _NOISE_RESERVE * spare)
+        reserve = np.maximum(pushes[best] + noise, _RESERVE * spare)
         # The stiffest may saturate under errors that grow with the motion, so gentler ones follow.
-        reserve = np.maximum(needs[best], _RESERVE * spare)
-        gentler = [k for k in range(best + 1, len(gains)) if (needs[k] <= reserve).all()]
+        gentler = [k for k in range(best + 1, len(gains)) if (pushes[k] <= reserve).all()]
         # No feedback at all is best where that will do, since it cannot be misled.
         none = [] if ideal else [0 * gains[0]]
         return [*none, *(gains[k] for k in (best, *gentler))], reserve + weak

@@ -1,4 +1,4 @@
-"""Fit a `Spread` to how far the real plant strays from rollouts under its stated errors.
+"""Fit the `Gauge.spread` to how far the real plant strays from rollouts under its stated errors.
 
 A delay, noise and lost readings all come down to an error of the state at which a rollout starts.
 That error is far smaller at rest than at speed, so each rollout is charged for its own. Each source
@@ -78,7 +78,7 @@ def faded(values: Array, paths: Paths, fade: float) -> Array:
 
 
 class Widths:
-    """The matrices of a `Spread`, and the `constant` (n,) that they leave to the `tube` (ages, n).
+    """The matrices of a spread, and the `constant` (n,) that they leave to the `tube` (ages, n).
 
     `slipping` began with no offset. `displaced(offsets)` runs a trial with no other error. Only the
     widths of the states in `fading` shrink again.
@@ -141,7 +141,7 @@ class Widths:
         added[paths.begins] += offsets @ self.carried.T * self.fade
         widths = self.running(added, paths) + _at_ages(tube := tube + self.constant, paths)
         shares = _errors(trial) / np.maximum(widths, 1e-300) * self.structure.robot
-        self.short = factors = np.maximum(1.05 * shares.max(axis=0), 1.0)
+        factors = np.maximum(1.05 * shares.max(axis=0), 1.0)
         self.matrices *= factors[:, None]
         return tube * factors
 

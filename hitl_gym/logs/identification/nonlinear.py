@@ -21,7 +21,7 @@ from hitl_gym.logs.identification.windows import Windows
 from hitl_gym.logs.steps import Steps
 from hitl_gym.plants.equations import Equations, Factor, Term
 from hitl_gym.plants.fit import LITTLE, Fit
-from hitl_gym.support.limits import MAX_GRID_STATES, MAX_NONLINEAR_COLUMNS
+from hitl_gym.support.limits import MAX_NONLINEAR_COLUMNS
 
 _WORTH_TRYING = 0.05  # of a state's squared error in the weak form
 _BETTER = np.log(0.9)  # of a state's held-out error
@@ -182,12 +182,10 @@ def completed(steps: Steps, found: Candidate) -> tuple[Equations, dict[str, Any]
         if term in chosen[state] or not equations.pose:  # or steering could move a parked vehicle
             doubts[state][term] = SURE * error
     windows = Windows.of(steps, rows, found.delay, _MOST_BOUNDED // len(steps.names))
-    noise, stated = near.noise, {}
-    if steps.n < MAX_GRID_STATES:  # larger plants need a backup filter, which refuses errors
-        windows, share = with_own_gains(windows, equations)
-        if share:
-            noise = Noise.of(windows, windows.residuals(equations), slopes_of(equations, windows))
-        stated = {"state_error": sensor_bounds(windows, noise), "gain_error": share}
+    (windows, share), noise = with_own_gains(windows, equations), near.noise
+    if share:
+        noise = Noise.of(windows, windows.residuals(equations), slopes_of(equations, windows))
+    stated = {"state_error": sensor_bounds(windows, noise), "gain_error": share}
     return with_bounds(windows, equations, noise, doubts), stated
 
 

@@ -325,7 +325,8 @@ class Structure:
         columns.inputs[:] = self.inputs(pushes, self.corners(self.others, count)).T
         x, going = (starts := self.places(count)).copy(), np.ones(count, np.bool_)
         widths = np.where(self.free, self.outer.half_widths, np.inf)
-        widths[plant.periodic | self._servos] = np.inf
+        # A joint that the safe set confines cannot spin up, to speeds at which its equations fail.
+        widths[(plant.periodic & (widths > 0.99 * math.pi)) | self._servos] = np.inf
         for step in range(longest):
             k = np.count_nonzero(lengths > step)
             columns.states[STATE, :, :k] = x[:k].T

@@ -17,6 +17,8 @@ _NUMBERS = 1_500_000  # in those that widths are fitted to
 _WIDER, _WIDER_UNPUSHED = 1.25, 2.0  # factors of safety
 _ROUNDING = 3e-3  # of a usual step: what another integration of the same plant may differ by
 _STIFFER = 2.0  # times the least error in motion, up to which a stiffer tracker's tube is worth it
+_PLAINER = 1.3  # the same under errors, where having no tracker comes first
+_MOST_TRIES = 5
 _STILL, _LOST = 1e-6, 1e30  # a speed, and the error of a plant that has run away
 _SLOWER, _SLOWEST_LIMIT = 0.6, 0.1  # of the speed from which one did; the least such limit
 
@@ -56,7 +58,8 @@ class Tube:
         if not self._ideal:
             self._widest = widest_error(structure, starts, loop.weights)
             count = int(np.clip(_NUMBERS // (self._steps * n), _TRACKED, 4 * _TRACKED))
-        while True:
+        for tries in reversed(range(_MOST_TRIES)):
+            self._tries_left = tries
             with suppress(_AgainError):
                 self._launch(starts, steps, count)
                 radii = self._measure(slopes, fading)
@@ -173,12 +176,15 @@ class Tube:
         far = (last > 1.3 * half) & (last > 10 * (self._foreseen + self._widest + usual))
         peaks = np.maximum.reduceat(paths.speeds * (paths.ages > 0), paths.begins)
         peak = peaks[(far | (last == _LOST)).any(axis=1)].min(initial=np.inf)
-        if _SLOWEST_LIMIT < peak < np.inf:
+        if (
+            self._tries_left
+            and _SLOWEST_LIMIT < _SLOWER * min(peak, self.fastest)
+            and peak < np.inf
+        ):
             self.fastest = _SLOWER * min(peak, self.fastest)
-            if self.fastest > _SLOWEST_LIMIT:
-                raise _AgainError
+            raise _AgainError
         if (grown := self._drifting(paths, counted, self._foreseen)).any():
-            if len(self._trackers) > 1 and not self._ideal:
+            if len(self._trackers) > 1 and self._tries_left and not self._ideal:
                 del self._trackers[self._chosen]
                 raise _AgainError
             raise NoGuaranteeError(
@@ -204,7 +210,8 @@ class Tube:
             )
 
         costs = np.array([cost(k) for k in range(len(laws))] if len(laws) > 1 else [0.0])
-        best = int(np.argmax(costs <= (1.0 if ideal and not pushed else _STIFFER) * costs.min()))
+        worth = (_STIFFER if pushed else 1.0) if ideal else _PLAINER
+        best = int(np.argmax(costs <= worth * costs.min()))
         self.loop, self._foreseen = self.loop._replace(law=laws[best]), foreseen[best]
         self._chosen = best
         self._wider = _WIDER_UNPUSHED if ideal and not pushed else _WIDER

@@ -7,6 +7,7 @@ of its own by its own equations, in finer steps, from the commands that the envi
 The reach is given at the least and the greatest delay, as a share of the filter's for the ideal
 plant, and in brackets of what is possible. Robots among obstacles have residual sharing alone, and
 their reach is along lines from a place of rest to the state in which a driver crashes from there.
+An episode is in doubt if a status was OUTSIDE or INVALID.
 With --wrong the true gain is twice as far off as stated.
 """
 
@@ -29,6 +30,7 @@ from hitl_gym.envs.scenarios import wheelchair
 
 GAIN_ERROR, SENSOR_SHARE, SUBSTEPS, RAYS, FEW_RAYS = 0.2, 0.005, 4, 200, 12
 OUTSIDE, MISMATCH = hg.FilterStatus.OUTSIDE, hg.FilterStatus.MISMATCH
+DOUBTS = [hg.FilterStatus.INVALID, OUTSIDE]
 
 
 @dataclass(frozen=True)
@@ -352,7 +354,7 @@ def possible(system, plant, sharing, rays):
 
 
 def attack(system, plant, sharing, count, rng, off=GAIN_ERROR):
-    """Of `count` accepted episodes, the first step of a violation, OUTSIDE and MISMATCH."""
+    """Of `count` accepted episodes, the first step of a violation, of `DOUBTS` and of MISMATCH."""
     size = count + count // 2
     envs, rays = filtered(system, plant, sharing, size), system.rays(rng, size)
     named, m = envs.unwrapped.simulation.batch.named, plant.n_human
@@ -390,7 +392,7 @@ def attack(system, plant, sharing, count, rng, off=GAIN_ERROR):
         queue.append(last)
         acting = (gains * queue.pop(0)).reshape(size, 2, m).sum(axis=1)
         x, safe = system.moved(x, acting, info.get("disturbance", pushes), plant.dt)
-        events = [~safe, info["filter_status"] == OUTSIDE, info["filter_status"] == MISMATCH]
+        events = [~safe, np.isin(info["filter_status"], DOUBTS), info["filter_status"] == MISMATCH]
         first = np.where(events, np.minimum(first, step), first)
     assert off != GAIN_ERROR or np.abs(plant.wrap(x - info["state"])[accepted]).max() < 5e-3
     assert accepted.sum() >= count, f"only {accepted.sum()} of {size} starts were accepted"
@@ -448,7 +450,7 @@ def main() -> None:
     arguments = parser.parse_args()
     reaches = [f"reach, {sharing}" for sharing in arguments.sharing]
     rest = ["reported first"] if arguments.wrong else reaches
-    columns = ["system", "episodes", "violations", "OUTSIDE", "MISMATCH", *rest, "seconds"]
+    columns = ["system", "episodes", "violations", "in doubt", "MISMATCH", *rest, "seconds"]
     print(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
     for name in arguments.systems:
         row(name, arguments)

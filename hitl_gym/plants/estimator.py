@@ -118,7 +118,7 @@ class Estimator:
     def _followed(self, plant: Plant, starts: Array, inputs: Array) -> Array:
         """The largest radii that arise on paths from `starts`, if they level off.
 
-        Where a motor saturates, the worst growth and the worst push never meet as `_settled` has it.
+        `_settled` lets the worst growth meet the worst push, which a saturating motor never does.
         """
         rng, batch, region = np.random.default_rng(0), Batch(plant, _PATHS), self._region
         commands, cuts = (batch.human_input, batch.machine_input), np.cumsum(plant.sizes[1:3])

@@ -28,7 +28,7 @@ from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, in_order, kernel, stage
 
 _ROUNDING = 1e-6  # of a state's size
-_OTHER_INTEGRATOR = 0.04  # of a long step
+_OTHER_INTEGRATOR, _OWN_INTEGRATOR = 0.04, 0.002  # their errors, as shares of a long step
 
 
 class BatchFilter:
@@ -104,7 +104,8 @@ class BatchFilter:
             lost = (self.estimate.box, usual is None)
             distrust = stage(_distrust, self.mismatch, *lost, status)
             usual = np.zeros(0) if usual is None else np.array(usual)
-            explain = stage(_explain, self.mismatch, usual, buffers.error, status)
+            read = (batch.steps, self.estimate.box, 1.001 * problem.estimator.bound)
+            explain = stage(_explain, self.mismatch, read, usual, buffers.error, status)
             self.decide = in_order(distrust, self.decide, explain)
 
     def _bind_knowledge(self, batch: Batch, watch: bool) -> tuple[list[Stage], list[Stage]]:
@@ -142,7 +143,7 @@ def _slack(problem: SafetyProblem) -> Array:
     x, *inputs = problem.samples(near, 256)
     steps = np.quantile(np.nan_to_num(np.abs(plant.step(x, *inputs) - x)), 0.9, axis=0)
     exact = (plant.state_error == 0) & ~plant.unmeasured
-    return _ROUNDING * sizes + _OTHER_INTEGRATOR * steps * exact
+    return _ROUNDING * sizes + np.where(exact, _OTHER_INTEGRATOR, _OWN_INTEGRATOR) * steps
 
 
 @kernel
@@ -164,10 +165,19 @@ def _distrust(mismatch: Array, box: Array, needs_readings: bool, status: Array) 
 
 
 @kernel
-def _explain(mismatch: Array, usual: Array, error: Array, status: Array) -> None:
-    """A state that is not known well enough yet is not known to be outside."""
+def _explain(
+    mismatch: Array, read: tuple[Array, Array, Array], usual: Array, error: Array, status: Array
+) -> None:
+    """A state that is not known well enough yet is not known to be outside.
+
+    A start that was read in full is known as well as it can be, however wide its prediction.
+    """
+    steps, box, bound = read
     for i in range(len(status)):
-        for r in range(len(usual) if status[i] == OUTSIDE else 0):
+        known = steps[i] == 0
+        for r in range(len(bound) if known else 0):
+            known &= box[RADIUS, r, i] <= bound[r]
+        for r in range(len(usual) if status[i] == OUTSIDE and not known else 0):
             status[i] = INVALID if error[r, i] > usual[r] else status[i]
         if status[i] >= 0 and mismatch[0, i] >= 0:
             status[i] = MISMATCH

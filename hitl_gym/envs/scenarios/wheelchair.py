@@ -24,8 +24,10 @@ whenever they are within a few metres, as the steady driver does.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -131,7 +133,10 @@ def driver() -> Driver:
 
 
 def scenario(
-    human: Human | None = None, tremor: float = 0.8, walker: Human | None = None
+    human: Human | None = None,
+    tremor: float = 0.8,
+    walker: Human | None = None,
+    errors: Mapping[str, Any] | None = None,
 ) -> Scenario:
     """A powered wheelchair is driven through a flat, to a destination that only its driver knows.
 
@@ -151,9 +156,14 @@ def scenario(
 
     Arguments: `human`, by default `driver()` with white noise on each command, whose deviation is
     `tremor` times half that command's range. `walker` gives the walker's velocity, up to 1 m/s
-    along each axis. By default they stroll round the table.
+    along each axis. By default they stroll round the table. `errors` gives the chair a `delay`,
+    `state_error`, `gain_error` or `measured`, by those names.
     """
     plant, steady = chair_plant(), driver()
+    if errors is not None:
+        if not isinstance(errors, Mapping):
+            raise ValueError(f"errors must be a dict, such as {{'delay': 2}}; got {errors!r:.60}")
+        plant = plant.with_errors(**errors)
     shake = as_positive(tremor, "tremor", or_zero=True) * plant.human_limits.half_widths
     if human is None:
         human = Noisy(steady, shake) if tremor else steady

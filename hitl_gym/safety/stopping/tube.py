@@ -110,7 +110,7 @@ class Tube:
         self._moving, self._offsets = moving[kept], offsets[kept]
 
     def _waves(self, count: int, calm: bool) -> Array:
-        """`Real.others`: the others, the gains and the sensors hold a limit or swing between both."""
+        """`Real.others`: the others, the gains and the sensors hold a limit, or swing."""
         structure, rng, plant = self.structure, self.structure.rng, self.structure.plant
         others, m, ends = structure.others.shape[1], plant.n_machine, structure.others
         if not self._ideal:
@@ -178,7 +178,7 @@ class Tube:
         peak = peaks[(far | (last == _LOST)).any(axis=1)].min(initial=np.inf)
         if (
             self._tries_left
-            and _SLOWEST_LIMIT < _SLOWER * min(peak, self.fastest)
+            and _SLOWER * min(peak, self.fastest) > _SLOWEST_LIMIT
             and peak < np.inf
         ):
             self.fastest = _SLOWER * min(peak, self.fastest)

@@ -16,7 +16,7 @@ from hitl_gym.envs.actions import ActionScale
 from hitl_gym.envs.hardware import Hardware, as_hardware
 from hitl_gym.envs.scenario import Scenario
 from hitl_gym.evaluation.audit.agents import pressing_agent
-from hitl_gym.evaluation.audit.hardware import Tolerance, as_cells, tolerances
+from hitl_gym.evaluation.audit.hardware import Tolerance, Verdict, as_cells, tolerances
 from hitl_gym.evaluation.audit.humans import stress_humans
 from hitl_gym.evaluation.env_factory import Wrap, batch_size, single_of, vector_of, wrapped_by
 from hitl_gym.evaluation.episodes import Step, play
@@ -59,6 +59,7 @@ class Finding:
     runs: int = 0  # how many long runs the episodes were played in, or 0 if there is no account
     # False for a human or agent that a learned filter was not learned with: never `broken`.
     promised: bool = True
+    mismatch_rate: float = 0.0  # the share of episodes in which the filter reported `MISMATCH`
 
 
 class Audit(dict[str, Finding]):
@@ -148,7 +149,8 @@ def audit(
     from 1% to 50%, and from 0.1% to 5% of each state's safe range. The delay is up to 10 steps
     longer or shorter. Each amount gets up to 256 episodes of "edge" and of "bang-bang", or else of
     the first human for whom the promise held. What is survived beyond the stated amount is a count,
-    and no guarantee.
+    and no guarantee. From the amount that is `reported` on, the filter may have survived only by
+    answering `MISMATCH` and taking over.
     """
     env = gymnasium.make(env) if isinstance(env, str) else env
     scenario, steps = simulation_env_of(env, "audit").scenario, time_limit_of(env)
@@ -174,16 +176,17 @@ def audit(
         with closing(envs):
             return _count(envs, actor, scenario, count, seed, stated, account)
 
-    def survives(true: Hardware) -> bool:
+    def trial(true: Hardware) -> Verdict:
         held = [name for name in people if not findings[name].broken] or list(people)
         pressing = [name for name in held if name in ("edge", "bang-bang")] or held[:1]
         count = min(episodes, _MOST_WITH_HARDWARE)
-        return not any(run(count, human=people[name], hardware=true).broken for name in pressing)
+        rows = [run(count, human=people[name], hardware=true) for name in pressing]
+        return Verdict(any(row.broken for row in rows), any(row.mismatch_rate for row in rows))
 
     for name, human in progress_bar(people.items(), "audit", shown=progress):
         findings[name] = run(episodes, human=human)
     if hardware and people:
-        findings.tolerances = tolerances(scenario, survives)
+        findings.tolerances = tolerances(scenario, trial)
     if learned_with and risk is None:
         as_learned = people_of(scenario.human, None if agent == "idle" else agent) in learned_with
         for name, human in people.items():
@@ -280,13 +283,13 @@ def _count(
     account: bool,
 ) -> Finding:
     scale, margin = ActionScale.of(scenario), distance_inside(scenario.safe_set)
-    fallbacks = steps = changes = 0
+    fallbacks = mismatches = steps = changes = 0
     by_copy, overdrawn = np.zeros(envs.num_envs, np.int64), False
     simulation = getattr(envs.unwrapped, "simulation", None) if account else None
     earned = changed_by = overshoot = 0.0
     for played, first in enumerate(range(0, episodes, envs.num_envs), 1):
         wanted = np.arange(envs.num_envs) < episodes - first
-        violated, fell_back = np.zeros((2, envs.num_envs), np.bool_)
+        violated, fell_back, mismatched = np.zeros((3, envs.num_envs), np.bool_)
         for step in play(envs, agent, seed + first):
             live, info = step.running & wanted, step.info
             if simulation is not None:  # a copy that waits must play no episodes for its account
@@ -296,10 +299,12 @@ def _count(
             steps, changes = steps + int(np.count_nonzero(live)), changes + len(size)
             earned, changed_by = earned + step.reward @ live, changed_by + size.sum(dtype=float)
             fell_back |= live & info.get("fallback", False)
+            mismatched |= live & (info.get("mismatch", -1) >= 0)
             if (outside := live & (info["cost"] > 0)).any():
                 violated |= outside
                 overshoot = max(overshoot, -margin.at(info["state"][outside]).min())
         by_copy, fallbacks = by_copy + violated, fallbacks + fell_back.sum()
+        mismatches += mismatched.sum()
         overdrawn |= bool(by_copy.max() > stated * played + 1)
     violations = by_copy.sum()
     low, high = map(float, binomial_interval(violations, episodes))
@@ -317,4 +322,5 @@ def _count(
         float(fallbacks / episodes),
         float(overshoot),
         envs.num_envs * account,
+        mismatch_rate=float(mismatches / episodes),
     )

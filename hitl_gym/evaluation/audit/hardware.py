@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,30 +22,39 @@ _MORE_STEPS = (0, 1, 2, 3, 5, 10)
 class Tolerance:
     """Of the amounts that were tried in turn: the last that was survived, and the one that was not.
 
-    Either may be None. A `state_error` is a tuple, with a number for each state.
+    `reported` is the first at which the filter answered `MISMATCH` in some episode, and so ignored
+    the commands from then on. Any may be None. A `state_error` has a number for each state.
     """
 
     stated: Any
     survived: Any
     failed: Any
+    reported: Any = None
 
 
-def tolerances(scenario: Scenario, survives: Callable[[Hardware], bool]) -> dict[str, Tolerance]:
+class Verdict(NamedTuple):
+    broken: bool
+    reported: bool
+
+
+def tolerances(scenario: Scenario, trial: Callable[[Hardware], Verdict]) -> dict[str, Tolerance]:
     """Each kind of error grows by itself, while the others jump between their stated bounds."""
     plant, delay = scenario.plant, scenario.plant.delay
     measured = [plant.states.index(name) for name in plant.measured]
     stated = Hardware(Extremes(0.0, plant.state_error[measured]), Extremes(1.0, plant.gain_error))
-    verdicts: dict[Hardware, bool] = {}
+    verdicts: dict[Hardware, Verdict] = {}
 
     def tried(given: Any, amounts: Sequence[Any], vary: Callable[[Any], Hardware]) -> Tolerance:
-        survived = None
+        survived = reported = None
         for amount in amounts:
             if (hardware := stated if amount == given else vary(amount)) not in verdicts:
-                verdicts[hardware] = survives(hardware)
-            if not verdicts[hardware]:
-                return Tolerance(given, survived, amount)
+                verdicts[hardware] = trial(hardware)
+            if reported is None and verdicts[hardware].reported:
+                reported = amount
+            if verdicts[hardware].broken:
+                return Tolerance(given, survived, amount, reported)
             survived = amount
-        return Tolerance(given, survived, None)
+        return Tolerance(given, survived, None, reported)
 
     gains = [k * plant.gain_error for k in _MULTIPLES] if plant.gain_error else _GAIN_ERRORS
     errors = np.outer(_MULTIPLES, plant.state_error)
@@ -80,7 +89,13 @@ def as_cells(found: Mapping[str, Tolerance]) -> list[list[str]]:
             otherwise if amount is None else ", ".join(f"{each:.3g}" for each in np.ravel(amount))
         )
 
-    return [["hardware", "stated", "survived", "broken at"], ["---"] * 4] + [
-        [name, shown(row.stated), shown(row.survived, "nothing"), shown(row.failed, "none tried")]
+    return [["hardware", "stated", "survived", "broken at", "reported at"], ["---"] * 5] + [
+        [
+            name,
+            shown(row.stated),
+            shown(row.survived, "nothing"),
+            shown(row.failed, "none tried"),
+            shown(row.reported, "none tried"),
+        ]
         for name, row in found.items()
     ]

@@ -23,6 +23,13 @@ def test_a_filter_survives_what_was_stated_and_is_broken_further_on():
     assert found.tolerances["shorter delay"].stated == 1
 
 
+def test_an_error_that_is_survived_by_taking_over_is_shown_as_reported():
+    found = hg.audit(task(gain_error=0.1), humans="edge", episodes=8, hardware=True)
+    assert found["edge"].mismatch_rate == 0
+    assert 0.1 < found.tolerances["gain_error"].reported <= 0.2
+    assert "reported at" in str(found)
+
+
 def test_the_tolerances_of_a_fixed_input_are_those_of_arithmetic():
     class Steady:
         def predict(self, observations):
@@ -36,6 +43,7 @@ def test_the_tolerances_of_a_fixed_input_are_those_of_arithmetic():
     assert (found["gain_error"].survived, found["gain_error"].failed) == (0.2, 0.5)
     assert (found["state_error"].survived, found["state_error"].failed) == ((0.1,), None)
     assert (found["delay"].survived, found["delay"].failed) == (10, None)
+    assert found["delay"].reported is None
 
 
 def test_a_filter_that_was_told_of_no_error_is_broken_by_the_least():

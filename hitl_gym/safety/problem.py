@@ -379,7 +379,14 @@ class NoGuaranteeError(ValueError):
     """No filter can be built that keeps this plant in this safe set."""
 
 
-WHAT_HELPS = (
-    "Wider machine_limits, narrower human_limits or disturbance_limits, a larger safe set, a "
-    "shorter dt or seeing the human's input first (human_first) would help"
-)
+def what_helps(plant: Plant) -> str:
+    """The usual advice. With one actuator, the filter's own limits are the `human_limits`."""
+    if not plant.n_human:
+        return (
+            "Wider human_limits, which bound the one actuator, narrower disturbance_limits, a "
+            "larger safe set or a shorter dt would help"
+        )
+    return (
+        "Wider machine_limits, narrower human_limits or disturbance_limits, a larger safe set, a "
+        "shorter dt or seeing the human's input first (human_first) would help"
+    )

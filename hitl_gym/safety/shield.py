@@ -1,6 +1,7 @@
 """The safety filter without Gymnasium, for a real control loop."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,8 +56,8 @@ class Shield(Immutable):
       building one.
 
     If the plant has a delay or errors, the shield remembers its readings and its answers. Call it
-    once a step, apply what it returns, and `reset` it for each episode. From the first `reset` on,
-    it also checks that the plant moves as stated; see `mismatch`.
+    once a step, apply what it returns, and `reset` it for each episode. It checks that the plant
+    moves as stated; see `mismatch`. With no stated error, that check begins at the first `reset`.
     """
 
     def __init__(
@@ -82,7 +83,10 @@ class Shield(Immutable):
         else:
             plant, self._names = plant.under("add"), plant.machine_inputs
         if not plant.machine_limits.bounded:
-            raise ValueError("a Shield needs finite machine_limits; give the plant a (low, high)")
+            raise ValueError(
+                "a Shield needs finite machine_limits; give the plant a (low, high), or pass "
+                "sharing='residual' if the shield is to correct the person's own command"
+            )
         if risk is None and (model is not None or steps is not None):
             raise ValueError("model= and steps= only serve risk=; give that too, or leave them out")
         self._batch = batch = Batch(plant, 1)
@@ -101,7 +105,6 @@ class Shield(Immutable):
         self._start = np.full(plant.n_states, np.nan)
         self._estimates = self._senses = self.certificate.error is not None
         self._decide = batch_filter.decide if self._senses else batch_filter.decide_unwatched
-        batch_filter.watched[0] = False
         exact = np.zeros(0) if self._estimates else self._state  # an estimate bears lost readings
         self._human, self._unseen = np.zeros(plant.n_human), np.full(plant.n_human, np.nan)
         machine, human = plant.machine_limits, plant.human_limits
@@ -142,22 +145,30 @@ class Shield(Immutable):
         self._remembers = bool(self._senses or plant.delay or batch_filter.observe)
         self._begin()
 
-    def reset(self, start: ArrayLike | None = None, *, human: ArrayLike | None = None) -> None:
+    def reset(
+        self,
+        start: ArrayLike | Mapping[str, float] | None = None,
+        *,
+        human: ArrayLike | None = None,
+    ) -> None:
         """Start an episode: no command on its way, a full budget of risk, and a trusted model.
 
-        `start` (n,) gives the states that are not measured, such as the speeds of a machine at
-        rest. Without it the first answers are the safest ones, until the readings have shown them.
+        `start` gives the states that are not measured, such as the speeds of a machine at rest. It
+        is the whole state (n,), or a dictionary of those alone. Without it the first answers are
+        the safest ones, which can be full inputs, until the readings have shown those states.
 
         With `risk`, the account carries on. If the last episode ended before its `steps`, give the
         `human`'s input during its last step, or else the account is charged for the worst one.
         """
         plant, batch_filter = self.plant, self._batch_filter
         self._start[:] = np.nan
+        if isinstance(start, Mapping):
+            start = dict.fromkeys(self._measured, np.nan) | dict(start)
         if start is not None:
             load_into(self._start, start, "start", plant.states)
         if batch_filter.account is not None:
             self._look_back(human)
-        self._senses = self._remembers = batch_filter.watched[0] = True
+        self._senses = self._remembers = True
         self._decide = batch_filter.decide
         self._begin()
 

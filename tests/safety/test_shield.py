@@ -89,3 +89,34 @@ def test_a_human_beyond_the_limits_voids_the_promise(carts):
     assert shield([0, 0], [1.0], [0.2])[1] == Status.OUTSIDE
     assert shield([0, 0], [1.0], [-50.0])[1] == Status.OUTSIDE
     assert shield([0, 0], [1.0], [0.0])[1] == Status.PASSED
+
+
+def cart(**stated):
+    options = {"dt": 0.05, "states": ["x", "v"], "human_limits": (-1, 1)} | stated
+    return hg.LinearPlant.from_continuous([[0, 1], [0, 0]], [0, 1], **options)
+
+
+def test_a_plant_beyond_its_stated_errors_is_reported_without_a_reset():
+    plant, x = cart(gain_error=0.1, state_error=0.001), np.zeros(2)
+    shield = hg.Shield(plant, BOX, sharing="residual")
+    for gain, expected in ((1.1, (Status.PASSED, None)), (2.0, (Status.MISMATCH, "v"))):
+        for _ in range(3):
+            command, status = shield(x, [1.0])
+            x = plant.A @ x + gain * plant.B_human @ command
+        assert (status, shield.mismatch) == expected
+
+
+def test_a_start_may_name_only_the_states_that_are_not_measured():
+    shield = hg.Shield(cart(measured=["x"], state_error=0.001), BOX, sharing="residual")
+    shield.reset({"v": 0.25})
+    assert shield([0.1], [0.0])[1] == Status.PASSED
+    assert shield.estimate[0] == pytest.approx([0.1, 0.25])
+    with pytest.raises(ValueError, match="must hold 'v'"):
+        shield.reset({"speed": 0.25})
+
+
+def test_with_one_actuator_a_refusal_asks_for_limits_that_do_help():
+    wind = {"B_disturbance": [0, 1], "disturbance_limits": (-2, 2)}
+    with pytest.raises(hg.NoGuaranteeError, match="human_limits have to grow by a factor above 2,"):
+        hg.Shield(cart(**wind), BOX, sharing="residual")
+    assert hg.Shield(cart(**wind, human_limits=(-3, 3)), BOX, sharing="residual").certificate

@@ -15,11 +15,11 @@ from hitl_gym.safety.grid.step import HeldSet, Judge, bind_filter
 from hitl_gym.safety.grid.stepper import fine_parts, lattice_for, step_error
 from hitl_gym.safety.grid.value import ValueGrid
 from hitl_gym.safety.problem import (
-    WHAT_HELPS,
     Certificate,
     FilterBuffers,
     NoGuaranteeError,
     SafetyProblem,
+    what_helps,
 )
 from hitl_gym.safety.search import Search
 from hitl_gym.support.checks import Array
@@ -98,7 +98,7 @@ class GridCertificate(Certificate):
                     break
                 raise NoGuaranteeError(
                     f"{obstacle}, with the {1 - share:.0%} of the machine's limits that a grid "
-                    f"counts on. {WHAT_HELPS}"
+                    f"counts on. {what_helps(problem.plant)}"
                 )
             if held := Edge(problem, nearly, self._inputs, free, constant).shrink(error.end):
                 self._sets.append(held._replace(safe=held.safe.within(fixed)))
@@ -107,8 +107,7 @@ class GridCertificate(Certificate):
         raise NoGuaranteeError(
             "the states that a grid can keep safe go on shrinking as those between its nodes are "
             f"checked: the machine has too little to spare for a grid of {self._side} nodes a "
-            "side. Wider machine_limits, narrower human_limits or disturbance_limits, or a backup= "
-            "would help"
+            f"side. {what_helps(problem.plant)}, or else a backup="
         )
 
     def value(self, x: Array) -> Array:

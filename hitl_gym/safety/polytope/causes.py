@@ -7,7 +7,7 @@ from hitl_gym.plants.linear import LinearPlant
 from hitl_gym.safety.linear_model import LinearModel
 from hitl_gym.safety.polytope.system import LinearSystem, has_unstabilisable_mode, linear_plant
 from hitl_gym.safety.polytope.unsteered import unsteered_states
-from hitl_gym.safety.problem import WHAT_HELPS, SafetyProblem
+from hitl_gym.safety.problem import SafetyProblem, what_helps
 from hitl_gym.support.checks import Array
 
 _MOST_PUSHES = 64
@@ -28,7 +28,7 @@ def cause(problem: SafetyProblem, model: LinearModel, frame: Box) -> str:
             "state_range=, make the motion a disturbance with limits, or let it decay"
         )
     late = f"Commands act {plant.delay} steps late. " if plant.delay else ""
-    return late + WHAT_HELPS
+    return late + what_helps(plant)
 
 
 def _unsteered_bound(problem: SafetyProblem, plant: LinearPlant) -> str | None:
@@ -50,6 +50,12 @@ def _too_narrow(problem: SafetyProblem, system: LinearSystem) -> str | None:
     room = h - np.abs(H @ system.unseen).sum(axis=1)
     for face, _ in zip(*np.nonzero((H @ H.T < 1e-9 - 1) & (room[:, None] + room < 0)), strict=True):
         names = " and ".join(np.array(plant.states)[H[face] != 0])
+        if not plant.n_human:
+            return (
+                f"Before a command can act, disturbances and errors can move {names} by more than "
+                "the safe set's width. Wider bounds there, narrower disturbance_limits, or a "
+                "shorter dt or delay would help"
+            )
         return (
             f"In the {plant.delay + 1} step(s) before the machine can answer, the human and the "
             f"disturbances can move {names} by more than the safe set's width. Wider bounds there, "
@@ -75,9 +81,10 @@ def _overpowered(plant: LinearPlant, model: LinearModel, frame: Box) -> str | No
     for k, name in enumerate([*plant.inputs, *plant.disturbances]):
         if _strength_needed(model, frame, push * (np.arange(count) != k)) < 0.98 * need:
             held.append(f"{name} = {ends[int(push[k] > 0), k]:.4g}")
+    own, others = ("machine_limits", "human_limits or ") if plant.n_human else ("human_limits", "")
     return (
-        f"The machine cannot outlast {' with '.join(held) or 'the worst inputs'}: machine_limits "
-        f"have to grow by a factor above {need:.3g}, or human_limits or disturbance_limits shrink"
+        f"The machine cannot outlast {' with '.join(held) or 'the worst inputs'}: {own} "
+        f"have to grow by a factor above {need:.3g}, or {others}disturbance_limits shrink"
     )
 
 

@@ -10,6 +10,7 @@ from hitl_gym.safety.backup.worst_human import Paths, WorstHuman
 from hitl_gym.safety.boundary import Boundary, last_inside
 from hitl_gym.safety.problem import NoGuaranteeError
 from hitl_gym.support.checks import Array
+from hitl_gym.support.limits import MAX_EPISODE_STEPS
 
 _SAMPLES, _SEARCHES, _SCATTERED = 256, 32, 4_096
 LONG_SEARCHES = 4  # of paths that last until the worst human has settled
@@ -52,6 +53,7 @@ class TerminalSet:
         self.sides = self._in_units(sides, np.inf)
         self.safe = self._in_units(safe, -safe.heights(self.center[:, None])[:, 0])
         self.worst = WorstHuman(recovery, self.safe, self.scale)
+        self.creeps = False
         self.settling = self._settling()
         self.offset = self._check()
 
@@ -186,8 +188,10 @@ class TerminalSet:
         """Double the time from the centre until the worst heights have all but stopped rising.
 
         A side is done once its rises shrink, and four times their geometric series fits below it.
+        Runge-Kutta steps let a plant creep where friction holds it. So a side is also done, and the
+        plant `creeps`, if a steady rise would not reach it in the longest episode.
         """
-        sides, steps = self.safe, self.recovery.steps
+        sides, steps, plant = self.safe, self.recovery.steps, self.recovery.problem.plant
         highest, rise = self._highest(sides, steps), np.zeros(len(sides.h))
         while len(rise):
             steps *= 2
@@ -198,6 +202,10 @@ class TerminalSet:
             ratio = np.minimum(rise / np.maximum(last, 1e-300), 0.9)
             to_come = rise * np.maximum(ratio / (1 - ratio), 1.0)
             rising = (rise > 1e-6 - 1e-14 * highest) & ((ratio == 0.9) | (4 * to_come > -highest))
+            if plant.continuous and plant.linear is None and steps > 4 * self.recovery.steps:
+                slow = rise * MAX_EPISODE_STEPS < -highest * steps / 2
+                creeping = rising & slow & (rise < 2.5 * last)
+                rising, self.creeps = rising & ~creeping, self.creeps or bool(creeping.any())
             sides, highest, rise = sides.take(rising), highest[rising], rise[rising]
             if len(rise) and 2 * steps > _LONGEST:
                 raise self._refusal(

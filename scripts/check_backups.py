@@ -122,6 +122,7 @@ class Rig(Judge):
                 for shield, start in zip(self.shields, x, strict=False):
                     shield.reset(start)
             lost = (np.arange(count) % 3 == 0) & ((step + np.arange(count)) % 17 < 3) & (step > 0)
+            lost &= self.shields[0].certificate.error is not None
             readings = np.where(lost[:, None], np.nan, x + sensor)
             executed, status = zip(
                 *map(self.ask, self.shields, readings, wanted, human), strict=True

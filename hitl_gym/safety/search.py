@@ -15,15 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hitl_gym.geometry.box import Box
-from hitl_gym.plants.exits.line import Lines
-from hitl_gym.plants.integrator import PlantModel, advance
 from hitl_gym.safety.problem import (
     CORRECTED,
     INVALID,
     OUTSIDE,
     FilterBuffers,
-    SafetyProblem,
-    at_shares,
 )
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
@@ -268,62 +264,3 @@ def uphold(search: Search, buffers: FilterBuffers, candidates: Candidates) -> No
         i = candidates.columns[k]
         if candidates.margin[i] >= 0.0:
             buffers.status[i] = max(int(search.memory[_ASKED, i]), CORRECTED)
-
-
-class CornerBatch(NamedTuple):
-    """Scratch for `advance`, small enough to stay in the cache."""
-
-    state: Array
-    human: Array
-    machine: Array
-    disturbance: Array
-    path: Array
-    work: Array
-    before: Array  # the state from which `step_columns` went
-    corners: Array  # (corners, inputs): 0 to 1 for each human input, then the disturbances' values
-    lines: Lines | None
-
-    @classmethod
-    def of(cls, problem: SafetyProblem, corners: Array, candidates: int) -> "CornerBatch":
-        plant, lines = problem.plant, Lines.needed(problem.plant, problem.safe_set)
-        width = len(corners) * min(candidates, max(1, 128 // len(corners)))
-        n, limits, values = plant.n_states, plant.disturbance_limits, corners.copy()
-        values[:, plant.n_human :] = at_shares(limits, corners[:, plant.n_human :])
-        inputs = (plant.n_human, plant.n_machine, plant.n_disturbances)
-        shapes = ((n,), *((size,) for size in inputs), (plant.substeps, n), (n,), (n,))
-        return cls._make([*(np.zeros((*shape, width)) for shape in shapes), values, lines])
-
-
-@inlined
-def fill_columns(
-    batch: CornerBatch, buffers: FilterBuffers, candidates: Candidates, first: int
-) -> int:
-    """Load as many trials as fit, from the one at `first`. Returns how many columns they take."""
-    corners, inputs = batch.corners, len(batch.human)
-    taken = min(
-        candidates.columns[len(buffers.status)] - first, batch.state.shape[1] // len(corners)
-    )
-    for k in range(taken):
-        i = candidates.columns[first + k]
-        for c in range(len(corners)):
-            column = k * len(corners) + c
-            for r in range(len(batch.state)):
-                batch.state[r, column] = buffers.state[r, i]
-            for r in range(inputs):
-                low, high, share = buffers.human[0, r, i], buffers.human[1, r, i], corners[c, r]
-                batch.human[r, column] = (1.0 - share) * low + share * high
-            for r in range(len(batch.machine)):
-                batch.machine[r, column] = candidates.machine[r, i]
-            for r in range(len(batch.disturbance)):
-                batch.disturbance[r, column] = corners[c, inputs + r]
-    return taken * len(corners)
-
-
-@inlined
-def step_columns(model: PlantModel, batch: CornerBatch, count: int) -> None:
-    """Write the columns' paths, and move their states to the end of them."""
-    x, path = batch.state, batch.path
-    advance(model, x, batch.human, batch.machine, batch.disturbance, path, count)
-    for r in range(len(x)):
-        for column in range(count):
-            batch.before[r, column], x[r, column] = x[r, column], path[len(path) - 1, r, column]

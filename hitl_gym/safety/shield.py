@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +27,7 @@ from hitl_gym.safety.problem import (
     FilterStatus,
 )
 from hitl_gym.safety.storage import SavedCertificate
+from hitl_gym.support.chain import chained
 from hitl_gym.support.checks import Array, as_choice, as_count, load_into
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.immutable import Immutable
@@ -104,7 +106,7 @@ class Shield(Immutable):
         self._state, self._proposed = np.zeros(len(self._rows)), np.zeros(plant.n_machine)
         self._start = np.full(plant.n_states, np.nan)
         self._estimates = self._senses = self.certificate.error is not None
-        self._decide = batch_filter.decide if self._senses else batch_filter.decide_unwatched
+        self._chain()
         exact = np.zeros(0) if self._estimates else self._state  # an estimate bears lost readings
         self._human, self._unseen = np.zeros(plant.n_human), np.full(plant.n_human, np.nan)
         machine, human = plant.machine_limits, plant.human_limits
@@ -145,6 +147,19 @@ class Shield(Immutable):
         self._remembers = bool(self._senses or plant.delay or batch_filter.observe)
         self._begin()
 
+    def _chain(self) -> None:
+        """What a copy must make anew: views, and the filter's stages by whether it senses."""
+        batch_filter, buffers = self._batch_filter, self._batch_filter.buffers
+        self._answer, self._status = buffers.machine[:, 0], buffers.status.data
+        self._decide = chained([batch_filter.decide_unwatched]), chained([batch_filter.decide])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_decide": (), "_status": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._chain()
+
     def reset(
         self,
         start: ArrayLike | Mapping[str, float] | None = None,
@@ -169,7 +184,6 @@ class Shield(Immutable):
         if batch_filter.account is not None:
             self._look_back(human)
         self._senses = self._remembers = True
-        self._decide = batch_filter.decide
         self._begin()
 
     def _begin(self) -> None:
@@ -218,7 +232,6 @@ class Shield(Immutable):
         `INVALID`. A coming input beyond the human's limits is taken to be at them, and the status
         is `OUTSIDE`, since nothing is promised.
         """
-        batch_filter, buffers, plant = self._batch_filter, self._batch_filter.buffers, self.plant
         load_into(self._state, state, "state", self._measured)
         load_into(self._proposed, proposed, "the proposed input", self._names)
         if self.human_first:
@@ -226,17 +239,18 @@ class Shield(Immutable):
                 raise ValueError(
                     "with human_first, pass the human's coming input as a third argument"
                 )
-            load_into(self._human, human, "human", plant.inputs)
-        if batch_filter.account is not None:
+            load_into(self._human, human, "human", self.plant.inputs)
+        if self._batch_filter.account is not None:
             self._look_back(human)
         is_beyond = self._admit()
         if self._remembers:
             self._take_in()
-        self._decide()
+        for run in self._decide[self._senses]:
+            run()
         if self._remembers:
             self._queue()
-        status = buffers.status.item()
-        return buffers.machine.flatten(), _STATUSES[max(status, OUTSIDE) if is_beyond else status]
+        status = self._status[0]
+        return self._answer.copy(), _STATUSES[max(status, OUTSIDE) if is_beyond else status]
 
     def _take_in(self) -> None:
         batch_filter = self._batch_filter

@@ -13,6 +13,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 WIDTH = 8
+_intrinsic: Any = intrinsic  # its callers give no context, which its own type does not say
 _VECTOR, _INDEX = ir.VectorType(ir.DoubleType(), WIDTH), ir.IntType(32)
 
 
@@ -50,13 +51,13 @@ def _row(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [arguments[1]])
 
 
-@intrinsic
+@_intrinsic
 def load(context: Any, rows: Any, r: Any) -> Any:
     """Row r of a contiguous (..., WIDTH), counted through all its leading axes."""
     return _LANES(rows, types.intp), lambda *given: given[1].load(_row(*given), align=8)
 
 
-@intrinsic
+@_intrinsic
 def store(context: Any, rows: Any, r: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _row(context, builder, signature, arguments), align=8)
@@ -65,12 +66,12 @@ def store(context: Any, rows: Any, r: Any, value: Any) -> Any:
     return types.none(rows, types.intp, _LANES), generate
 
 
-@intrinsic
+@_intrinsic
 def spread(context: Any, number: Any) -> Any:
     return _on_lanes(_LANES, (number,), lambda builder, vector: vector)
 
 
-@intrinsic
+@_intrinsic
 def add_scaled(context: Any, a: Any, weight: Any, b: Any) -> Any:
     """a + weight·b."""
 
@@ -80,7 +81,7 @@ def add_scaled(context: Any, a: Any, weight: Any, b: Any) -> Any:
     return _on_lanes(_LANES, (a, weight, b), emit)
 
 
-@intrinsic
+@_intrinsic
 def if_less(context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` where a < b, and elsewhere `otherwise`."""
 
@@ -90,7 +91,7 @@ def if_less(context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _on_lanes(_LANES, (a, b, then, otherwise), emit)
 
 
-@intrinsic
+@_intrinsic
 def less(context: Any, a: Any, b: Any) -> Any:
     """An integer whose bit k is set if a < b in lane k."""
 

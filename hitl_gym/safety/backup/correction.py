@@ -5,6 +5,8 @@ the margin. The next trial is the nearest input that all tangents so far allow. 
 are concave this closes in from outside, and the first trial to pass is the answer. Failing that,
 the search goes on from the backup's own input, and then along a line. No input is given unless its
 own rollouts have passed.
+
+Each copy has a search of its own, and the trials of many searches are rolled out together.
 """
 
 import math
@@ -15,7 +17,16 @@ import numpy as np
 from hitl_gym.geometry.box import Box
 from hitl_gym.plants.backup import backup_input
 from hitl_gym.safety.backup.recovery import Loop
-from hitl_gym.safety.backup.rollout import PARTS, Rollout, Scratch, Trials, roll_out, rows_of
+from hitl_gym.safety.backup.rollout import (
+    AS_GIVEN,
+    CLEAR,
+    WHOLE_PANEL,
+    WITH_FIRST,
+    Rollout,
+    Scratch,
+    Trials,
+    roll_out,
+)
 from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, FilterBuffers
 from hitl_gym.safety.projection import Constraints, project, workspace
 from hitl_gym.support.checks import Array
@@ -24,33 +35,49 @@ from hitl_gym.support.kernels import inlined, kernel
 from hitl_gym.support.lanes import WIDTH
 
 _ROUNDS = 12
-_RESOLUTION, _INSIDE, _NUDGE = 4e-3, 2.4e-3, 0.01  # in each input's larger limit
-# Rows of `Work.points`, in that unit. The last are each round's trial.
-_SCALE, _LOW, _HIGH, _WANTED, _BEST, _FAILED, _TRIED = range(7)
+_RESOLUTION, _INSIDE, _NUDGE, _NEAR = 4e-3, 2.4e-3, 0.01, 0.1  # in each input's larger limit
+_MOST_SEARCHES, _MOST_NUMBERS = 128, 1_000_000  # at once
+_SCALE, _LOW, _HIGH = range(3)  # rows of `Work.limits`
+_WANTED, _BEST, _FAILED, _TRIED, _NEXT = range(5)  # a search's points, in the scale
+_PHASE, _ROUND, _PLANES = range(3)  # and its counts
+# The trial is the safest input, the proposal or one beyond it, the backup's input, one beyond an
+# input that has passed, or one on the line from the best such input to a failed one.
+_SAFEST, _APPROACH, _OWN, _REFINE, _LINE, _DONE, _HOPELESS = range(7)
 
 
 class Work(NamedTuple):
-    """The planes are the input's limits, and then each round's tangents. Those `listed` count."""
+    """Search s has the trial s·(inputs + 1), and after it that trial's nudges.
 
-    screened: Trials  # one for each copy
-    nudged: Trials
+    Its planes are the input's limits, and then tangents.
+    """
+
+    trials: Trials
+    limits: Array
     points: Array
-    planes: Constraints
+    counts: Array
+    failed: Array  # the parts of the margin at the last failed point
+    normals: Array
     room: Array
-    listed: Array
+    give: Array
+    planes: Array  # their numbers
     factors: Array
+    listed: Array  # (2, trials): those of the searches, the unfinished ones first; and some nudges
 
     @classmethod
-    def of(cls, limits: Box, parts: int, size: int) -> "Work":
+    def of(cls, limits: Box, parts: int, copies: int) -> "Work":
         m, scale = limits.dimension, np.maximum(-limits.low, limits.high)
-        points, planes = np.zeros((_TRIED + _ROUNDS + 1, m)), 2 * m + _ROUNDS * parts
-        points[:_WANTED] = scale, limits.low, limits.high
-        normals, room = np.zeros((planes, m)), np.zeros(planes)
-        normals[: 2 * m] = np.vstack([np.eye(m), -np.eye(m)])
-        room[: 2 * m] = np.append(limits.high / scale, -limits.low / scale)
-        faces = Constraints(normals, 1.0 * (np.arange(planes) >= 2 * m))
-        trials = Trials.of(m, size), Trials.of(m, WIDTH)
-        return cls(*trials, points, faces, room, np.arange(planes), workspace(m))
+        planes = np.arange(2 * m + _ROUNDS * parts)
+        size = min(copies, _MOST_SEARCHES, 1 + _MOST_NUMBERS // (m * len(planes)))
+        normals, room = np.zeros((size, len(planes), m)), np.zeros((size, len(planes)))
+        normals[:, : 2 * m] = np.vstack([np.eye(m), -np.eye(m)])
+        room[:, : 2 * m] = np.append(limits.high / scale, -limits.low / scale)
+        return cls(
+            Trials.of(size * (m + 1), m, parts),
+            np.array([scale, limits.low, limits.high]),
+            *(np.zeros((size, _NEXT + 1, m)), np.zeros((size, 3), int), np.zeros((size, parts))),
+            *(normals, room, 1.0 * (planes >= 2 * m), planes, workspace(m)),
+            np.outer([m + 1, 1], np.arange(size * (m + 1))),
+        )
 
 
 @inlined
@@ -62,29 +89,22 @@ def _apart(points: Array, a: int, b: int) -> float:
 
 
 @inlined
-def _copy(points: Array, source: int, target: int) -> None:
-    for r in range(points.shape[1]):
-        points[target, r] = points[source, r]
-
-
-@inlined
-def _as_input(points: Array, row: int, machine: Array, k: int) -> None:
-    for r in range(len(machine)):
-        machine[r, k] = clamp(points[row, r] * points[_SCALE, r], points[_LOW, r], points[_HIGH, r])
+def _copy(source: Array, target: Array) -> None:
+    for r in range(len(target)):
+        target[r] = source[r]
 
 
 @kernel
-def _own_input(
-    loop: Loop, scratch: Scratch, buffers: FilterBuffers, i: int, machine: Array, k: int
-) -> None:
-    """Write the backup's input for copy `i` to column `k`."""
-    rows = rows_of(loop, scratch)
-    for r in range(len(rows.state)):
-        rows.state[r, 0] = buffers.state[r, i]
-    backup_input(loop.law, rows.state, rows.machine, rows.spare[0], np.int64(1))
-    for r in range(len(machine)):
-        own = rows.machine[r, 0] - (buffers.human[0, r, i] if loop.cancels else 0.0)
-        machine[r, k] = 0.0 if math.isnan(own) else own
+def _own_input(loop: Loop, cells: Array, buffers: FilterBuffers, i: int, out: Array) -> None:
+    """Write the backup's input for copy `i`."""
+    n, m = len(buffers.state), len(out)
+    columns = cells[: 2 * n + m].reshape((2 * n + m, 1))
+    for r in range(n):
+        columns[r, 0] = buffers.state[r, i]
+    backup_input(loop.law, columns[:n], columns[2 * n :], columns[n : 2 * n], np.int64(1))
+    for r in range(m):
+        own = columns[2 * n + r, 0] - (buffers.human[0, r, i] if loop.cancels else 0.0)
+        out[r] = 0.0 if math.isnan(own) else own
 
 
 @kernel
@@ -92,140 +112,137 @@ def judge_inputs(
     loop: Loop, test: Rollout, scratch: Scratch, buffers: FilterBuffers, trials: Trials
 ) -> None:
     """Judge a trial for each copy. One that is NaN stands for the backup's input."""
-    for i in range(len(trials.copies)):
-        if math.isnan(trials.machine[0, i]):
-            _own_input(loop, scratch, buffers, i, trials.machine, i)
-    roll_out(loop, test, scratch, buffers, trials, len(trials.copies), np.int64(-1))
+    for i in trials.copies:
+        if math.isnan(trials.machine[i, 0]):
+            _own_input(loop, scratch.cells, buffers, i, trials.machine[i])
+    roll_out(loop, test, scratch, buffers, trials, trials.copies, np.int64(WHOLE_PANEL))
 
 
 @inlined
-def _tangents(
-    loop: Loop,
-    test: Rollout,
-    scratch: Scratch,
-    buffers: FilterBuffers,
-    work: Work,
-    member: int,
-    turn: int,
-) -> bool:
-    """Whether the first of the `nudged` inputs passes against `member`.
-
-    Writes each part's slopes there, less their sign, and its margin, to the planes of this `turn`.
-    """
-    trials, points, tally = work.nudged, work.points, rows_of(loop, scratch).tally
-    m, planes = points.shape[1], 2 * points.shape[1] + turn * scratch.parts
-    for first in range(0, m, WIDTH - 1):
-        count = min(m - first, WIDTH - 1)
-        for k in range(1, count + 1):
-            for r in range(m):
-                trials.machine[r, k] = trials.machine[r, 0]
-            r = first + k - 1
-            inward = points[_LOW, r] + points[_HIGH, r] - 2.0 * trials.machine[r, 0]
-            trials.machine[r, k] += math.copysign(_NUDGE * points[_SCALE, r], inward)
-        roll_out(loop, test, scratch, buffers, trials, count + 1, member)
-        for k in range(1, count + 1):
-            r = first + k - 1
-            weight = points[_SCALE, r] / (trials.machine[r, k] - trials.machine[r, 0])
-            for j in range(scratch.parts):
-                work.room[planes + j] = margin = tally[PARTS + j, 0]
-                work.planes.normals[planes + j, r] = weight * (margin - tally[PARTS + j, k])
-    return trials.margins[0] >= 0.0
+def _nudge(trials: Trials, limits: Array, k: int) -> None:
+    """Write the nudges of trial `k`, each towards the middle of its input's limits."""
+    for r in range(limits.shape[1]):
+        _copy(trials.machine[k], trials.machine[k + 1 + r])
+        inward = limits[_LOW, r] + limits[_HIGH, r] - 2.0 * trials.machine[k, r]
+        trials.machine[k + 1 + r, r] += math.copysign(_NUDGE * limits[_SCALE, r], inward)
+        for numbers in (trials.copies, trials.members, trials.steps):
+            numbers[k + 1 + r] = numbers[k]
 
 
 @inlined
-def _list_planes(work: Work, parts: int, turn: int, count: int) -> int:
-    """Add this turn's tangents to the `count` that are listed, if they can bind at all."""
-    normals, room, m = work.planes.normals, work.room, work.points.shape[1]
-    for j in range(2 * m + turn * parts, 2 * m + (turn + 1) * parts):
-        square = along = 0.0
-        for r in range(m):
-            square += normals[j, r] ** 2
-            along += normals[j, r] * work.points[_TRIED + turn, r]
-        if 1e-24 < square < 1e40 and (room[j] < 0.0 or room[j] ** 2 < 4.0 * m * square):
-            scale = 1.0 / math.sqrt(square)
-            for r in range(m):
-                normals[j, r] *= scale
-            # It is drawn in a little, since on the very edge rounding would decide.
-            room[j] = (room[j] + along) * scale - _INSIDE * max(turn / 3, 1.0)
-            work.listed[count], count = j, count + 1
-    return count
-
-
-@kernel
-def _correct(
-    loop: Loop,
-    test: Rollout,
-    scratch: Scratch,
-    buffers: FilterBuffers,
-    work: Work,
-    i: int,
-    member: int,
-) -> bool:
-    """Answer copy `i`, whose proposal does worst against `member`. Returns whether that passes.
-
-    If nothing does, the answer is the backup's input.
-    """
-    points, trials, machine, m = work.points, work.nudged, buffers.machine, len(buffers.machine)
-    one, everyone, count, nearest, own = np.int64(1), np.int64(-1), 2 * m, math.inf, False
-    for k in range(WIDTH):
-        trials.copies[k] = i
-    for r in range(m):
-        trials.machine[r, 0] = machine[r, i]
-        points[_WANTED, r] = points[_TRIED, r] = machine[r, i] / points[_SCALE, r]
-    for turn in range(_ROUNDS):
-        if turn and len(test.last) > 1:
-            roll_out(loop, test, scratch, buffers, trials, one, everyone)
-            member = trials.members[0]
-        tried = _TRIED + turn
-        passed = _tangents(loop, test, scratch, buffers, work, member, turn)
-        if passed:
-            if turn == 0:
-                return True
-            # Where a margin is not concave, tangents from afar may have cut off too much.
-            count, nearest = 2 * m, _apart(points, tried, _WANTED)
-            _copy(points, tried, _BEST)
-            for r in range(m):
-                machine[r, i] = trials.machine[r, 0]
-        else:
-            buffers.status[i] = max(buffers.status[i], CORRECTED)
-            if own and nearest == math.inf:
-                for r in range(m):
-                    machine[r, i] = trials.machine[r, 0]
-                return False
-            _copy(points, tried, _FAILED)
-        count = _list_planes(work, scratch.parts, turn, count)
-        listed, wanted, trial = work.listed[:count], points[_WANTED], points[tried + 1]
-        eased = project(work.planes, listed, work.room, 0.0, wanted, trial, work.factors)
-        nearer = _apart(points, tried + 1, _WANTED) < nearest - _RESOLUTION / 2
-        if passed and not nearer:
-            return True
-        moves = min(_apart(points, tried + 1, tried), _apart(points, tried + 1, _WANTED)) > 1e-9
-        goes_on = nearer and moves and eased < _INSIDE
-        if goes_on and (turn < _ROUNDS * 2 // 3 or nearest < math.inf):
-            _as_input(points, tried + 1, trials.machine, np.int64(0))
-        elif nearest < math.inf:
-            break
-        else:
-            own, count = True, 2 * m
-            _own_input(loop, scratch, buffers, i, trials.machine, np.int64(0))
-            for r in range(m):
-                trial[r] = trials.machine[r, 0] / points[_SCALE, r]
-    # The edge is most likely right next to the best input, so the halving begins with that.
-    share = _RESOLUTION / max(_apart(points, _BEST, _FAILED), _RESOLUTION)
-    while _apart(points, _BEST, _FAILED) > 1.01 * _RESOLUTION:
-        for r in range(m):
-            points[_TRIED, r] = points[_BEST, r] + share * (points[_FAILED, r] - points[_BEST, r])
-        if _apart(points, _TRIED, _WANTED) < _apart(points, _BEST, _WANTED):
-            _as_input(points, _TRIED, trials.machine, np.int64(0))
-            roll_out(loop, test, scratch, buffers, trials, one, everyone)
-            passed = trials.margins[0] >= 0.0
-        else:
-            passed = False
-        _copy(points, _TRIED, _BEST if passed else _FAILED)
-        for r in range(m if passed else 0):
-            machine[r, i] = trials.machine[r, 0]
-        share = 0.5
+def _needs_tangents(work: Work, s: int, k: int) -> bool:
+    """Not if the search ends here, as when a secant from a near failure puts the edge at hand."""
+    phase, parts, passed = work.counts[s, _PHASE], work.trials.parts, work.trials.margins[k] >= 0.0
+    if phase not in (_APPROACH, _REFINE):
+        return phase == _OWN and passed
+    if not (passed and work.counts[s, _ROUND]):
+        return not passed
+    length = _apart(work.points[s], _TRIED, _FAILED)
+    for j in range(parts.shape[1] if length < _NEAR else 0):
+        good, bad = parts[k, j], work.failed[s, j]
+        if -CLEAR < bad < 0.0 and length * good <= _RESOLUTION * (good - bad):
+            return False
     return True
+
+
+@inlined
+def _add_tangents(work: Work, s: int, k: int) -> None:
+    """Of the parts that can bind at all. They are drawn in, since on the edge rounding decides."""
+    machine, parts, counts = work.trials.machine, work.trials.parts, work.counts[s]
+    m, inside = machine.shape[1], _INSIDE * max(counts[_ROUND] / 3, 1.0)
+    for j in range(parts.shape[1]):
+        normal, margin, square, along = work.normals[s, counts[_PLANES]], parts[k, j], 0.0, 0.0
+        for r in range(m if margin < CLEAR else 0):
+            slope = (parts[k + 1 + r, j] - margin) / (machine[k + 1 + r, r] - machine[k, r])
+            normal[r] = -slope * work.limits[_SCALE, r]
+            square, along = square + normal[r] ** 2, along - slope * machine[k, r]
+        if 1e-24 < square < 1e40 and (margin < 0.0 or margin**2 < 4.0 * m * square):
+            length = math.sqrt(square)
+            for r in range(m):
+                normal[r] /= length
+            work.room[s, counts[_PLANES]] = (margin + along) / length - inside
+            counts[_PLANES] += 1
+
+
+@inlined
+def _next_phase(work: Work, s: int, k: int, passed: bool) -> int:
+    """Take in a trial's verdict, and write the `_NEXT` point of a phase that needs one."""
+    points, counts, phase, share = work.points[s], work.counts[s], work.counts[s, _PHASE], 0.5
+    _copy(points[_TRIED], points[_BEST if passed else _FAILED])
+    if not passed:
+        _copy(work.trials.parts[k], work.failed[s])
+    if phase != _LINE:
+        if not _needs_tangents(work, s, k):
+            return _DONE if passed else _HOPELESS
+        if passed:  # where a margin is not concave, tangents from afar may cut off too much
+            phase, counts[_PLANES] = _REFINE, 2 * points.shape[1]
+        _add_tangents(work, s, k)
+        planes, listed = Constraints(work.normals[s], work.give), work.planes[: counts[_PLANES]]
+        wanted, nearest = points[_WANTED], points[_NEXT]
+        eased = project(planes, listed, work.room[s], 0.0, wanted, nearest, work.factors)
+        change, counts[_ROUND] = _apart(points, _NEXT, _WANTED), counts[_ROUND] + 1
+        known = _RESOLUTION if passed else 1e-9  # so near a failed point, a trial is no use
+        promising = eased < _INSIDE and change > 1e-9 and _apart(points, _NEXT, _FAILED) > known
+        if phase == _APPROACH:
+            return _APPROACH if promising and counts[_ROUND] < _ROUNDS * 3 // 4 else _OWN
+        nearer = change < _apart(points, _BEST, _WANTED) - _RESOLUTION / 2
+        if passed and not nearer:
+            return _DONE
+        if nearer and promising and counts[_ROUND] < _ROUNDS:
+            return _REFINE
+        counts[_ROUND] = _ROUNDS
+    if passed or phase != _LINE:  # the edge is most likely right next to the best input
+        counts[_ROUND] += 1
+        if counts[_ROUND] <= _ROUNDS + 2:
+            share = min(_RESOLUTION / _apart(points, _BEST, _FAILED), 0.5)
+    while _apart(points, _BEST, _FAILED) > 1.01 * _RESOLUTION:
+        for r in range(points.shape[1]):
+            points[_NEXT, r] = points[_BEST, r] + share * (points[_FAILED, r] - points[_BEST, r])
+        if _apart(points, _NEXT, _WANTED) < _apart(points, _BEST, _WANTED):
+            return _LINE
+        _copy(points[_NEXT], points[_FAILED])
+        share = 0.5
+    return _DONE
+
+
+@inlined
+def _roll_out_trials(
+    loop: Loop, test: Rollout, scratch: Scratch, buffers: FilterBuffers, work: Work, count: int
+) -> None:
+    """Of the first `count` searches, with the nudges that they need.
+
+    One search has lanes to spare for its nudges. Many roll them out after, to the same result.
+    """
+    trials, nudges, each = work.trials, work.listed[1], work.limits.shape[1] + 1
+    listed, way, needed = work.listed[0, :count], np.int64(WHOLE_PANEL), 0
+    if count == len(test.last) == 1 and scratch.vectorised and each <= WIDTH:
+        _nudge(trials, work.limits, listed[0])
+        for r in range(each):
+            nudges[r] = listed[0] + r
+        listed, way = nudges[:each], np.int64(WITH_FIRST)
+    roll_out(loop, test, scratch, buffers, trials, listed, way)
+    for k in listed[: count if way == WHOLE_PANEL else 0]:
+        if _needs_tangents(work, k // each, k):
+            _nudge(trials, work.limits, k)
+            for r in range(1, each):
+                nudges[needed], needed = k + r, needed + 1
+    if needed:
+        roll_out(loop, test, scratch, buffers, trials, nudges[:needed], np.int64(AS_GIVEN))
+
+
+@inlined
+def _set_trial(
+    loop: Loop, cells: Array, buffers: FilterBuffers, work: Work, s: int, k: int
+) -> None:
+    trial, limits, phase = work.trials.machine[k], work.limits, work.counts[s, _PHASE]
+    if phase in (_SAFEST, _OWN):
+        _own_input(loop, cells, buffers, work.trials.copies[k], trial)
+    elif work.counts[s, _ROUND]:
+        for r in range(len(trial)):
+            value = work.points[s, _NEXT, r] * limits[_SCALE, r]
+            trial[r] = clamp(value, limits[_LOW, r], limits[_HIGH, r])
+    for r in range(len(trial)):
+        work.points[s, _TRIED, r] = trial[r] / limits[_SCALE, r]
 
 
 @kernel
@@ -237,31 +254,42 @@ def filter_by_rollouts(
     buffers: FilterBuffers,
     work: Work,
 ) -> None:
-    """Starts and actions pass the `strict` test. The plant can then come to a state that passes
-    only the `lenient` one, on which the guarantee rests."""
-    trials, machine, status = work.screened, buffers.machine, buffers.status
-    count, everyone = 0, np.int64(-1)
-    for i in range(len(status)):
-        if status[i] >= 0:
-            if status[i] == INVALID:
-                _own_input(loop, scratch, buffers, i, machine, i)
-            for r in range(len(machine)):
-                trials.machine[r, count] = machine[r, i]
-            trials.copies[count], count = i, count + 1
-    # A lone rollout has lanes to spare, so it may as well begin the search.
-    lone = count == len(strict.last) == 1 and scratch.vectorised
-    if lone and status[trials.copies[0]] != INVALID:
-        trials.margins[0], trials.members[0] = -1.0, 0
-    else:
-        roll_out(loop, strict, scratch, buffers, trials, count, everyone)
-    for k in range(count):
-        i = trials.copies[k]
-        if trials.margins[k] >= 0.0:
-            continue
-        if status[i] != INVALID:
-            if _correct(loop, strict, scratch, buffers, work, i, trials.members[k]):
-                continue
-            roll_out(loop, lenient, scratch, buffers, work.nudged, np.int64(1), everyone)
-            if work.nudged.margins[0] >= 0.0:
-                continue
-        status[i] = OUTSIDE
+    """Answer `buffers`. Where nothing passes, the answer is the backup's input.
+
+    Starts and actions pass the `strict` test. The plant can then come to a state that passes only
+    the `lenient` one, on which the guarantee rests.
+    """
+    trials, machine, status, listed = work.trials, buffers.machine, buffers.status, work.listed[0]
+    m, count, waiting = len(machine), 0, 0
+    while count or waiting < len(status):
+        while count < len(work.counts) and waiting < len(status):
+            if status[waiting] >= 0:
+                k, s, count = listed[count], listed[count] // (m + 1), count + 1
+                work.counts[s, _PHASE] = _SAFEST if status[waiting] == INVALID else _APPROACH
+                work.counts[s, _ROUND], work.counts[s, _PLANES], trials.copies[k] = (
+                    0,
+                    2 * m,
+                    waiting,
+                )
+                for r in range(m):
+                    trials.machine[k, r] = machine[r, waiting]
+                    work.points[s, _WANTED, r] = machine[r, waiting] / work.limits[_SCALE, r]
+            waiting += 1
+        for k in listed[:count]:
+            _set_trial(loop, scratch.cells, buffers, work, k // (m + 1), k)
+        _roll_out_trials(loop, strict, scratch, buffers, work, count)
+        for place in range(count - 1, -1, -1):
+            k, s = listed[place], listed[place] // (m + 1)
+            i, passed = trials.copies[k], trials.margins[k] >= 0.0
+            work.counts[s, _PHASE] = phase = _next_phase(work, s, k, passed)
+            for r in range(m if passed or phase == _HOPELESS else 0):
+                machine[r, i] = trials.machine[k, r]
+            status[i] = status[i] if passed else max(status[i], CORRECTED)
+            if phase == _HOPELESS:
+                if status[i] != INVALID:
+                    own, way = listed[place : place + 1], np.int64(WHOLE_PANEL)
+                    roll_out(loop, lenient, scratch, buffers, trials, own, way)
+                status[i] = status[i] if trials.margins[k] >= 0.0 else OUTSIDE
+            if phase >= _DONE:
+                count -= 1
+                listed[place], listed[count] = listed[count], k

@@ -5,6 +5,7 @@ and inputs that pass. One who gets out of the safe set joins the panel, or widen
 none is found.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from hitl_gym.safety.backup.worst_human import Paths
 from hitl_gym.safety.problem import FilterBuffers, NoGuaranteeError
 from hitl_gym.support.checks import Array
 from hitl_gym.support.kernels import Stage, stage
+from hitl_gym.support.limits import MAX_EPISODE_STEPS
+from hitl_gym.support.progress import progress_bar
 
 _FEWEST_RAYS, _MOST_RAYS = 48, 192  # towards the edge, in each round
 _RAY_SUBSTEPS = 100_000  # of one recovery from each ray, past which there are fewer
@@ -62,7 +65,8 @@ class Panel:
         states = np.column_stack([terminal.center, terminal.states(3, np.random.default_rng(0))])
         self._vectorised = is_vectorised(self.recovery.tested_loop, states)
         if len(self.step_error):
-            self._grow()
+            with progress_bar(None, "checking the backup") as bar:
+                self._grow(bar.update)
 
     @property
     def margins(self) -> tuple[Array, Array]:
@@ -72,7 +76,12 @@ class Panel:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
+        creep = (
+            "Under the backup the plant creeps, too slowly to leave the safe set in "
+            f"{MAX_EPISODE_STEPS:,} steps. That is taken to be an error of its integration."
+        )
         return (
+            *[creep] * self.terminal.creeps,
             "The backup controller was checked numerically, which is evidence and no proof: a "
             "search for the worst person and disturbance found none who defeats it, from its "
             "terminal set or from the edge of the accepted states.",
@@ -124,7 +133,7 @@ class Panel:
         plant, loop = self.recovery.problem.plant, self.recovery.tested_loop
         machine, human, error = np.split(first, np.cumsum([plant.n_machine, plant.n_human]))
         buffers = FilterBuffers.of(plant, np.array(starts, order="C"))._replace(error=error.copy())
-        trials = Trials.of(*machine.shape)._replace(machine=machine.copy())
+        trials = Trials.of(*machine.T.shape, 0)._replace(machine=machine.T.copy())
         np.copyto(buffers.human, human, where=~np.isnan(human))
         stage(judge_inputs, loop, self._rollout(caution), self._scratch(), buffers, trials)()
         return trials.margins >= 0
@@ -258,7 +267,7 @@ class Panel:
             self._exclude(paths.take(out), heights[:, out].argmax(axis=0))
         return not len(out), paths.take(order)
 
-    def _grow(self) -> None:
+    def _grow(self, tick: Callable[[], object]) -> None:
         terminal, paths, clean = self.terminal, None, 0
         switches, steps = len(terminal.corners) > 1, min(terminal.settling, _LONGEST)
         problem = self.recovery.problem
@@ -273,6 +282,7 @@ class Panel:
                 longer = paths.take(slice(LONG_SEARCHES)).prolonged(steps)
                 held = self._holds(terminal.worst.search(longer)[0] if switches else longer)[0]
             clean = clean + 1 if held else 0
+            tick()
 
     def _exclude(self, exits: Paths, peaks: Array) -> None:
         """Take in humans, or widen the margin, until none of these starts passes."""

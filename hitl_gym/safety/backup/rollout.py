@@ -22,10 +22,11 @@ from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel, stage
 from hitl_gym.support.lanes import WIDTH
 
-# Rows of `Rows.tally`. From `PARTS` on they are least margins: for being late, of the start and of
-# the lines between samples, and in each part of the safe set.
-_TRIAL, _MEMBER, _LEFT, _INSET, _NEAREST, _WORST, PARTS, _AROUND, _FACES = range(9)
-_CLEAR = 1e3  # a margin
+# Rows of `Rows.tally`. From `_LATE` on they are the parts of the least margin: for being late, of
+# the start and the lines between samples, and in each part of the safe set.
+_TRIAL, _MEMBER, _STEP, _LAST, _INSET, _NEAREST, _WORST, _LATE, _AROUND, _FACES = range(10)
+CLEAR = 1e3  # the margin of a part that does not count
+WHOLE_PANEL, AS_GIVEN, WITH_FIRST = range(3)  # ways to roll out
 _ORDER = np.arange(float(WIDTH))
 
 
@@ -46,16 +47,19 @@ class Rollout(NamedTuple):
 
 
 class Trials(NamedTuple):
-    """Inputs for some copies, and for each the least margin and the member who has it."""
+    """Inputs for some copies. Each has its least margin against a member, who ends at a step."""
 
-    machine: Array  # (inputs, trials)
+    machine: Array  # (trials, inputs)
     copies: Array
     margins: Array
     members: Array
+    steps: Array
+    parts: Array  # (trials, parts): that member's margins
 
     @classmethod
-    def of(cls, inputs: int, size: int) -> "Trials":
-        return cls(np.zeros((inputs, size)), np.arange(size), np.zeros(size), np.zeros(size, int))
+    def of(cls, size: int, inputs: int, parts: int) -> "Trials":
+        numbers = np.arange(size), np.zeros(size), np.zeros(size, int), np.zeros(size, int)
+        return cls(np.zeros((size, inputs)), *numbers, np.zeros((size, parts)))
 
 
 class Scratch(NamedTuple):
@@ -68,8 +72,8 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, loop: Loop, safe: Margin, vectorised: bool) -> "Scratch":
-        n, parts = len(loop.plant.low), safe.parts + _FACES - PARTS
-        rows = (3 + loop.substeps) * n + len(loop.law.low) + loop.others.shape[1] + PARTS + parts
+        n, parts = len(loop.plant.low), safe.parts + _FACES - _LATE
+        rows = (3 + loop.substeps) * n + len(loop.law.low) + loop.others.shape[1] + _LATE + parts
         return cls(np.zeros((rows + 2) * WIDTH), parts, vectorised, deepcopy(loop.lines))
 
 
@@ -78,6 +82,8 @@ def is_vectorised(loop: Loop, states: Array) -> bool:
 
     That depends on the plant's equations and on the processor. No result depends on it.
     """
+    if loop.plant.address == 0:
+        return True
     seconds, sizes = np.zeros(2), (loop.humans, len(loop.law.low), loop.disturbances)
     human, machine, disturbance = (np.zeros((size, WIDTH)) for size in sizes)
     machine += (0.49 * loop.law.low + 0.51 * loop.law.high)[:, None]
@@ -108,7 +114,7 @@ class Rows(NamedTuple):
 
 
 @inlined
-def rows_of(loop: Loop, scratch: Scratch) -> Rows:
+def _rows_of(loop: Loop, scratch: Scratch) -> Rows:
     """Each row fills one line of the cache."""
     n, size = len(loop.plant.low), len(scratch.cells) - WIDTH
     first = -(np.int64(scratch.cells.ctypes.data) // 8) % WIDTH
@@ -116,7 +122,7 @@ def rows_of(loop: Loop, scratch: Scratch) -> Rows:
     a = n + loop.humans
     b = a + len(loop.law.low)
     c, d = b + loop.disturbances, b + loop.others.shape[1] - loop.humans
-    e = d + PARTS + scratch.parts
+    e = d + _LATE + scratch.parts
     spare = rows[e + 1 :].reshape((2 + loop.substeps, n, WIDTH))
     return Rows(
         rows[:n], rows[n:a], rows[a:b], rows[b:c], rows[c:d], rows[d:e], rows[:e], spare, rows[e:]
@@ -203,7 +209,7 @@ def _load_others(loop: Loop, inputs: Array, rows: Rows, lane: int) -> None:
 
 @inlined
 def _load(loop: Loop, test: Rollout, buffers: FilterBuffers, i: int, rows: Rows, lane: int) -> None:
-    """Begin a lane whose member is set, from that member's corner of the state's error."""
+    """Start a lane whose member is set, from that member's corner of the state's error."""
     member, x, excess = int(rows.tally[_MEMBER, lane]), rows.state, 0.0
     _load_others(loop, test.panel[0, member], rows, lane)
     for r in range(loop.humans):
@@ -219,25 +225,45 @@ def _load(loop: Loop, test: Rollout, buffers: FilterBuffers, i: int, rows: Rows,
         x[r, lane] = clamp(x[r, lane] - share * error, loop.plant.low[r], loop.plant.high[r])
         if error > loop.error[r]:
             excess = max(excess, (error - loop.error[r]) / (loop.lost_error[r] - loop.error[r]))
-    rows.tally[_LEFT, lane], rows.tally[_NEAREST, lane] = test.last[member], -math.inf
-    rows.tally[_INSET, lane] = excess * test.lost_margin if excess <= 1.0 else 2 * _CLEAR
-    for r in range(_WORST, len(rows.tally)):
-        rows.tally[r, lane] = _CLEAR
+    rows.tally[_INSET, lane] = excess * test.lost_margin if excess <= 1.0 else CLEAR
 
 
 @inlined
-def _finish(test: Rollout, tally: Array, lane: int, failed: bool) -> float:
-    """Complete a lane's margins, and return the least.
+def _copy_first(rows: Array, live: int) -> None:
+    """Make each idle lane a copy of the first, so that it meets no state of its own."""
+    for r in range(len(rows) if live < WIDTH else 0):
+        value = lanes.spread(rows[r, 0])
+        if live > 1:
+            value = lanes.if_less(lanes.load(_ORDER, 0), live, lanes.load(rows, r), value)
+        lanes.store(rows, r, value)
 
-    A held member who does not come near enough scores what it lacks, unless it `failed` before.
-    """
-    if tally[_MEMBER, lane] < test.held and not failed:
-        tally[PARTS, lane] = tally[_NEAREST, lane] + test.offset
-    least = math.inf
-    for part in range(PARTS, len(tally)):
-        tally[part, lane] -= tally[_INSET, lane]
-        least = min(least, tally[part, lane])
-    return least
+
+@inlined
+def _open_tally(test: Rollout, rows: Rows, old: int, count: int) -> None:
+    """For all but the `old` lanes. No input changes the start, so it counts only below 0."""
+    tally, start = rows.tally, _margin_of(test.start, rows, count)
+    for r in range(_NEAREST, len(tally)):
+        value = lanes.spread(-math.inf if r == _NEAREST else CLEAR)
+        value = lanes.if_less(start, 0.0, start, value) if r == _AROUND else value
+        lanes.store(
+            tally, r, lanes.if_less(lanes.load(_ORDER, 0), old, lanes.load(tally, r), value)
+        )
+
+
+@inlined
+def _report(test: Rollout, tally: Array, lane: int, early: int, trials: Trials) -> None:
+    """A held member who has not ended `early` scores how far they are from near enough."""
+    k, member, inset = int(tally[_TRIAL, lane]), int(tally[_MEMBER, lane]), tally[_INSET, lane]
+    if member < test.held and not early:
+        tally[_LATE, lane] = tally[_NEAREST, lane] + test.offset
+    margin = min(tally[_WORST, lane], tally[_LATE, lane], tally[_AROUND, lane]) - inset
+    margin = margin if inset < CLEAR else -CLEAR
+    if (margin, member) < (trials.margins[k], trials.members[k]):
+        trials.margins[k], trials.members[k] = margin, member
+        trials.steps[k] = tally[_STEP, lane] - 1.0
+        for j in range(trials.parts.shape[1]):
+            part = tally[_LATE + j, lane]
+            trials.parts[k, j] = part - inset if part < CLEAR else CLEAR
 
 
 @kernel
@@ -247,75 +273,73 @@ def roll_out(
     scratch: Scratch,
     buffers: FilterBuffers,
     trials: Trials,
-    count: int,
-    member: int,
+    listed: Array,
+    way: int,
 ) -> None:
-    """Judge the first `count` trials, each by its least margin until the terminal set.
+    """Judge the `listed` trials by their least margins.
 
-    With a `member` below 0 that is against the whole panel. Otherwise it is against that one, and
-    all end with the first, so that their margins in the lanes' tally can be compared.
+    Against the `WHOLE_PANEL`, each path ends in the terminal set, at its member's last step, or
+    just past its first peak outside the safe set. `AS_GIVEN`, a trial meets its own member up to
+    its own step. `WITH_FIRST`, a few trials of one copy meet the only member, and end together.
     """
-    rows, together = rows_of(loop, scratch), member >= 0
-    members, tally, carried = 1 if together else len(test.last), rows.tally, rows.carried
-    switches = member >= test.held if together else members > test.held
-    live = width = trial = turn = 0
-    for k in range(count):
+    rows, together = _rows_of(loop, scratch), way == WITH_FIRST
+    tally, carried, members = rows.tally, rows.carried, len(test.last) if way != AS_GIVEN else 1
+    live = taken = turn = 0
+    for k in listed:
         trials.margins[k] = math.inf
-    while live or trial < count:
+    while live or taken < len(listed):
         old = live
-        while live < WIDTH and trial < count:
-            tally[_TRIAL, live], tally[_MEMBER, live] = trial, max(member, turn)
-            _load(loop, test, buffers, trials.copies[trial], rows, live)
+        while live < WIDTH and taken < len(listed):
+            k = listed[taken]
+            member = trials.members[k] if way == AS_GIVEN else turn
+            tally[_TRIAL, live], tally[_MEMBER, live], tally[_STEP, live] = k, member, 0.0
+            tally[_LAST, live] = trials.steps[k] if way == AS_GIVEN else test.last[member]
+            _load(loop, test, buffers, trials.copies[k], rows, live)
             for r in range(len(rows.machine)):
-                rows.machine[r, live] = trials.machine[r, trial]
-            live, turn = live + 1, turn + 1
-            trial, turn = (trial + 1, 0) if turn == members else (trial, turn)
+                rows.machine[r, live] = trials.machine[k, r]
+            live, turn = live + 1, turn + 1 if turn + 1 < members else 0
+            taken = len(listed) if together else taken + (turn == 0)
         misapply(loop, rows.errors, rows.machine, old, live)
-        for r in range(len(carried) if live < WIDTH else 0):  # an idle lane copies the first
-            kept = lanes.if_less(lanes.load(_ORDER, 0), live, lanes.load(carried, r), carried[r, 0])
-            lanes.store(carried, r, kept)
-        width = WIDTH if scratch.vectorised else live
+        _copy_first(carried[: len(carried) - (0 if old else len(tally) - _NEAREST)], live)
+        while together and live < len(listed):
+            for r in range(len(rows.machine)):
+                rows.machine[r, live] = trials.machine[listed[live], r]
+            misapply(loop, rows.errors, rows.machine, live, live + 1)
+            tally[_TRIAL, live], live = listed[live], live + 1
+        width, ended = WIDTH if scratch.vectorised else live, 0
         if live > old:
-            # No input changes the start's margin, so above 0 it would only hide the others.
-            start = _margin_of(test.start, rows, width)
-            start = lanes.if_less(start, 0.0, start, _CLEAR)
-            start = lanes.if_less(lanes.load(_ORDER, 0), old, lanes.load(tally, _AROUND), start)
-            lanes.store(tally, _AROUND, start)
-        ended, changes = 0, live > old
+            _open_tally(test, rows, old, width)
         while not ended:
-            before, worst = (
-                lanes.load(tally, _WORST),
-                _step(loop, test.safe, scratch.lines, rows, width),
-            )
+            before = lanes.load(tally, _WORST)
+            worst = _step(loop, test.safe, scratch.lines, rows, width)
             nearest, now = lanes.load(tally, _NEAREST), _margin_of(test.terminal, rows, width)
-            nearest, left = lanes.if_less(nearest, now, now, nearest), lanes.load(tally, _LEFT)
+            nearest = lanes.if_less(nearest, now, now, nearest)
+            step = lanes.add_scaled(lanes.load(tally, _STEP), 1.0, 1.0)
             lanes.store(tally, _WORST, worst)
             lanes.store(tally, _NEAREST, nearest)
-            lanes.store(tally, _LEFT, lanes.add_scaled(left, -1.0, 1.0))
-            # A path that has left the safe set is followed to its first peak outside.
-            failed = lanes.less(worst, 0.0) & ~lanes.less(worst, before)
-            failed |= lanes.less(worst, test.hopeless)
-            arrived = ~lanes.less(nearest, 0.0)
-            ended = (failed | arrived | lanes.less(left, 1.0)) & (
-                1 if together else (1 << live) - 1
-            )
+            lanes.store(tally, _STEP, step)
+            early = lanes.less(worst, 0.0) & ~lanes.less(worst, before)
+            early |= lanes.less(worst, test.hopeless) | ~lanes.less(nearest, 0.0)
+            early &= 0 if way == AS_GIVEN else 1 if together else -1
+            ended = (early | lanes.less(lanes.load(tally, _LAST), step)) & (1 << live) - 1
             for lane in range(live - 1 if ended else -1, -1, -1):
                 if together or ended >> lane & 1:
-                    early = (failed | arrived) >> (0 if together else lane) & 1
-                    margin, k = _finish(test, tally, lane, early == 1), int(tally[_TRIAL, lane])
-                    own = int(tally[_MEMBER, lane])
-                    if (margin, own) < (trials.margins[k], trials.members[k]):
-                        trials.margins[k], trials.members[k] = margin, own
+                    _report(test, tally, lane, early >> lane & 1, trials)
                     live -= 1
                     for r in range(len(carried) if lane < live else 0):
                         carried[r, lane] = carried[r, live]
             going = live if ended else width
-            for lane in range(going if changes or switches else 0):
-                own = int(tally[_MEMBER, lane])
-                step = test.last[own] - int(tally[_LEFT, lane])
-                _load_others(loop, test.panel[step, own], rows, lane)
+            # A held member's inputs change only after the first step.
+            changing = lanes.less(test.held - 1, lanes.load(tally, _MEMBER))
+            changing |= lanes.less(lanes.load(tally, _STEP), 2.0)
+            for lane in range(min(going, 1 if together else WIDTH) if changing else 0):
+                if changing >> lane & 1:
+                    inputs = test.panel[int(tally[_STEP, lane]), int(tally[_MEMBER, lane])]
+                    _load_others(loop, inputs, rows, lane)
+            if together and changing:
+                _copy_first(carried[len(rows.state) : len(carried) - len(tally)], np.int64(1))
             as_read(loop, rows.state, rows.errors, rows.spare[1], going)
-            read, changes = rows.spare[1] if len(loop.error) else rows.state, False
+            read = rows.spare[1] if len(loop.error) else rows.state
             if loop.law.address == 0:
                 _affine(loop.law, read, rows.machine)
             else:

@@ -7,7 +7,7 @@ its ends. One that passes by less than its error is tried again, more finely.
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,9 @@ def bind_filter(
         stage(_filter, judge, own, buffers, candidates, search, b) for b in (True, False)
     )
     # Doubts are rare, so fine steps have their own stage, and most calls are spared its arguments.
-    return functools.partial(_decide, begin, again, resume)
+    settle: Any = functools.partial(_settle, judge.doubtful, again, resume)
+    settle.trigger = stage(_raise_doubts, judge.doubtful)
+    return in_order(begin, settle)
 
 
 def _parts(
@@ -87,11 +89,16 @@ def _parts(
     return Stepper.of(problem, size, sets), stage(_judge, judge, fine, buffers, doubts, True)
 
 
-def _decide(begin: Stage, again: Stage, resume: Stage) -> None:
-    in_doubt = begin()
-    while in_doubt:
+def _settle(doubtful: Array, again: Stage, resume: Stage) -> None:
+    while doubtful[-1]:
         again()
-        in_doubt = resume()
+        resume()
+
+
+@kernel
+def _raise_doubts(doubtful: Array) -> None:
+    if doubtful[-1]:
+        raise RuntimeError
 
 
 @kernel
@@ -170,12 +177,13 @@ def _filter(
     candidates: Candidates,
     search: Search,
     begin: bool,
-) -> bool:
-    """Search until `buffers` is answered, or a trial is in doubt. Returns whether one is."""
+) -> None:
+    """Search until `buffers` is answered, or the judge lists a trial as doubtful."""
     while next_trials(search, buffers, candidates, begin):
         if _judge_all(judge, stepper, buffers, candidates, False):
-            return True
+            return
         begin = False
+    judge.doubtful[-1] = 0
     for k in range(appeal(search, buffers, candidates)):
         i, value = candidates.columns[k], -math.inf
         for held in range(len(judge.values)):
@@ -183,4 +191,3 @@ def _filter(
             value = max(value, value_at(grid, buffers.state, i))
         candidates.margin[i] = min(candidates.margin[i], value) + _CREEP
     uphold(search, buffers, candidates)
-    return False

@@ -35,7 +35,8 @@ class BatchFilter:
     """Fill `buffers`, then call `decide`. After each reset and step call `sense`, then `observe`.
 
     Either may be None. `sense` follows the batch's readings. An exact plant needs it only to be
-    watched: `mismatch` then keeps the first state that the plant did not explain, or −1.
+    watched: while `watched` is set, `mismatch` keeps the first state that the plant did not
+    explain, or −1.
 
     A human who acts first leaves nothing to forecast, so `risk` then changes nothing. The batch
     holds the human's past commands, unless `past_human` is given: that is their last one, or NaN.
@@ -117,8 +118,8 @@ class BatchFilter:
         estimate, sensing = None, []
         if watch or certificate.error is not None:
             self.estimate = estimate = problem.estimator.bind(batch, _slack(problem))
-            self.mismatch = batch.memory(1, dtype=np.int64)
-            notice = stage(_notice, batch.steps, estimate.wrong, self.mismatch)
+            self.watched, self.mismatch = np.ones(1, np.bool_), batch.memory(1, dtype=np.int64)
+            notice = stage(_notice, self.watched, batch.steps, estimate.wrong, self.mismatch)
             self.sense, sensing = in_order(estimate.update, notice), [estimate.update, notice]
         if problem.is_ideal:
             return [], []
@@ -145,10 +146,10 @@ def _slack(problem: SafetyProblem) -> Array:
 
 
 @kernel
-def _notice(steps: Array, wrong: Array, mismatch: Array) -> None:
+def _notice(watched: Array, steps: Array, wrong: Array, mismatch: Array) -> None:
     for i in range(len(steps)):
         if steps[i] == 0 or mismatch[0, i] < 0:
-            mismatch[0, i] = wrong[0, i]
+            mismatch[0, i] = wrong[0, i] if watched[0] else -1
 
 
 @kernel

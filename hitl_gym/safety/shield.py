@@ -58,8 +58,8 @@ class Shield(Immutable):
       building one.
 
     If the plant has a delay or errors, the shield remembers its readings and its answers. Call it
-    once a step, apply what it returns, and `reset` it for each episode. It checks that the plant
-    moves as stated; see `mismatch`. With no stated error, that check begins at the first `reset`.
+    once a step, apply what it returns, and `reset` it for each episode. From the first `reset` on,
+    it also checks that the plant moves as stated; see `mismatch`.
     """
 
     def __init__(
@@ -107,6 +107,7 @@ class Shield(Immutable):
         self._start = np.full(plant.n_states, np.nan)
         self._estimates = self._senses = self.certificate.error is not None
         self._chain()
+        batch_filter.watched[0] = False  # until a reset, calls may be about unrelated states
         exact = np.zeros(0) if self._estimates else self._state  # an estimate bears lost readings
         self._human, self._unseen = np.zeros(plant.n_human), np.full(plant.n_human, np.nan)
         machine, human = plant.machine_limits, plant.human_limits
@@ -183,7 +184,7 @@ class Shield(Immutable):
             load_into(self._start, start, "start", plant.states)
         if batch_filter.account is not None:
             self._look_back(human)
-        self._senses = self._remembers = True
+        self._senses = self._remembers = batch_filter.watched[0] = True
         self._begin()
 
     def _begin(self) -> None:

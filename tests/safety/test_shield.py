@@ -96,9 +96,10 @@ def cart(**stated):
     return hg.LinearPlant.from_continuous([[0, 1], [0, 0]], [0, 1], **options)
 
 
-def test_a_plant_beyond_its_stated_errors_is_reported_without_a_reset():
+def test_a_plant_beyond_its_stated_errors_is_reported_by_name():
     plant, x = cart(gain_error=0.1, state_error=0.001), np.zeros(2)
     shield = hg.Shield(plant, BOX, sharing="residual")
+    shield.reset()
     for gain, expected in ((1.1, (Status.PASSED, None)), (2.0, (Status.MISMATCH, "v"))):
         for _ in range(3):
             command, status = shield(x, [1.0])

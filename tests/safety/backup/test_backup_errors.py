@@ -73,10 +73,9 @@ def test_a_wrong_gain_is_reported_and_a_saved_filter_gives_the_same_answers(rng,
 
 
 def test_a_promise_is_not_carried_to_an_unrelated_state():
-    exact, watched = (hg.Shield(p, ROOM) for p in (cart(state_error=0, gain_error=0), cart()))
-    states = [0, 0], [0.9, 1.9], [0, 0], [-0.9, -1.9]
-    assert [exact(x, [0.0])[1] for x in states] == [Status.PASSED, Status.OUTSIDE] * 2
-    assert [watched(x, [0.0])[1] for x in states] == [Status.PASSED] + [Status.MISMATCH] * 3
+    shield = hg.Shield(cart(), ROOM)
+    statuses = [shield(x, [0.0])[1] for x in ([0, 0], [0.9, 1.9], [0, 0], [-0.9, -1.9])]
+    assert statuses == [Status.PASSED, Status.OUTSIDE] * 2
 
 
 def test_a_backup_is_refused_just_where_a_sensor_in_step_with_the_motion_defeats_it():

@@ -35,6 +35,7 @@ from hitl_gym.support.kernels import inlined, kernel
 from hitl_gym.support.lanes import WIDTH
 
 _ROUNDS = 12
+_ON_LINE = 4  # trials in a round
 _RESOLUTION, _INSIDE, _NUDGE, _NEAR = 4e-3, 2.4e-3, 0.01, 0.1  # in each input's larger limit
 _MOST_SEARCHES, _MOST_NUMBERS = 128, 1_000_000  # at once
 _SCALE, _LOW, _HIGH = range(3)  # rows of `Work.limits`
@@ -46,7 +47,7 @@ _SAFEST, _APPROACH, _OWN, _REFINE, _LINE, _DONE, _HOPELESS = range(7)
 
 
 class Work(NamedTuple):
-    """Search s has the trial s·(inputs + 1), and after it that trial's nudges.
+    """Each search has a trial, and after it room for that trial's nudges or for more on its line.
 
     Its planes are the input's limits, and then tangents.
     """
@@ -61,22 +62,22 @@ class Work(NamedTuple):
     give: Array
     planes: Array  # their numbers
     factors: Array
-    listed: Array  # (2, trials): those of the searches, the unfinished ones first; and some nudges
+    listed: Array  # (2, trials): each search's, the unfinished first; and those to roll out
 
     @classmethod
     def of(cls, limits: Box, parts: int, copies: int) -> "Work":
         m, scale = limits.dimension, np.maximum(-limits.low, limits.high)
-        planes = np.arange(2 * m + _ROUNDS * parts)
+        planes, each = np.arange(2 * m + _ROUNDS * parts), max(m + 1, _ON_LINE)
         size = min(copies, _MOST_SEARCHES, 1 + _MOST_NUMBERS // (m * len(planes)))
         normals, room = np.zeros((size, len(planes), m)), np.zeros((size, len(planes)))
         normals[:, : 2 * m] = np.vstack([np.eye(m), -np.eye(m)])
         room[:, : 2 * m] = np.append(limits.high / scale, -limits.low / scale)
         return cls(
-            Trials.of(size * (m + 1), m, parts),
+            Trials.of(size * each, m, parts),
             np.array([scale, limits.low, limits.high]),
             *(np.zeros((size, _NEXT + 1, m)), np.zeros((size, 3), int), np.zeros((size, parts))),
             *(normals, room, 1.0 * (planes >= 2 * m), planes, workspace(m)),
-            np.outer([m + 1, 1], np.arange(size * (m + 1))),
+            np.outer([each, 1], np.arange(size * each)),
         )
 
 
@@ -165,12 +166,26 @@ def _add_tangents(work: Work, s: int, k: int) -> None:
 
 
 @inlined
-def _next_phase(work: Work, s: int, k: int, passed: bool) -> int:
-    """Take in a trial's verdict, and write the `_NEXT` point of a phase that needs one."""
-    points, counts, phase, share = work.points[s], work.counts[s], work.counts[s, _PHASE], 0.5
-    _copy(points[_TRIED], points[_BEST if passed else _FAILED])
-    if not passed:
-        _copy(work.trials.parts[k], work.failed[s])
+def _take_in(work: Work, s: int, k: int) -> int:
+    """Keep the best trial that passed and the next that failed. Returns the former, or −1."""
+    trials, best = work.trials, -1
+    for tried in range(k, k + (_ON_LINE if work.counts[s, _PHASE] == _LINE else 1)):
+        passed = trials.margins[tried] >= 0.0
+        for r in range(work.limits.shape[1]):
+            value = trials.machine[tried, r] / work.limits[_SCALE, r]
+            work.points[s, _BEST if passed else _FAILED, r] = value
+        if not passed:
+            _copy(trials.parts[tried], work.failed[s])
+            break
+        best = tried
+    return best
+
+
+@inlined
+def _next_phase(work: Work, s: int, k: int) -> int:
+    """Also write that phase's `_NEXT` point, up to which a line's trials are evenly spaced."""
+    points, counts, phase = work.points[s], work.counts[s], work.counts[s, _PHASE]
+    passed, share = work.trials.margins[k] >= 0.0, _ON_LINE / (_ON_LINE + 1)
     if phase != _LINE:
         if not _needs_tangents(work, s, k):
             return _DONE if passed else _HOPELESS
@@ -190,19 +205,36 @@ def _next_phase(work: Work, s: int, k: int, passed: bool) -> int:
             return _DONE
         if nearer and promising and counts[_ROUND] < _ROUNDS:
             return _REFINE
-        counts[_ROUND] = _ROUNDS
-    if passed or phase != _LINE:  # the edge is most likely right next to the best input
-        counts[_ROUND] += 1
-        if counts[_ROUND] <= _ROUNDS + 2:
-            share = min(_RESOLUTION / _apart(points, _BEST, _FAILED), 0.5)
+        # The edge is most likely right next to the best input.
+        share = min(_ON_LINE * _RESOLUTION / _apart(points, _BEST, _FAILED), share)
     while _apart(points, _BEST, _FAILED) > 1.01 * _RESOLUTION:
         for r in range(points.shape[1]):
             points[_NEXT, r] = points[_BEST, r] + share * (points[_FAILED, r] - points[_BEST, r])
         if _apart(points, _NEXT, _WANTED) < _apart(points, _BEST, _WANTED):
             return _LINE
         _copy(points[_NEXT], points[_FAILED])
-        share = 0.5
     return _DONE
+
+
+@inlined
+def _set_trials(
+    loop: Loop, cells: Array, buffers: FilterBuffers, work: Work, s: int, k: int
+) -> int:
+    """Write a search's trials for this round. Returns how many there are."""
+    trials, limits, points, phase = work.trials, work.limits, work.points[s], work.counts[s, _PHASE]
+    count = _ON_LINE if phase == _LINE else 1
+    if phase in (_SAFEST, _OWN):
+        _own_input(loop, cells, buffers, trials.copies[k], trials.machine[k])
+    elif work.counts[s, _ROUND]:
+        for t in range(count):
+            trials.copies[k + t], short = trials.copies[k], 1.0 - (t + 1) / count
+            for r in range(limits.shape[1]):
+                value = (1.0 - short) * points[_NEXT, r] + short * points[_BEST, r]
+                value *= limits[_SCALE, r]
+                trials.machine[k + t, r] = clamp(value, limits[_LOW, r], limits[_HIGH, r])
+    for r in range(limits.shape[1]):
+        points[_TRIED, r] = trials.machine[k, r] / limits[_SCALE, r]
+    return count
 
 
 @inlined
@@ -211,38 +243,31 @@ def _roll_out_trials(
 ) -> None:
     """Of the first `count` searches, with the nudges that they need.
 
-    One search has lanes to spare for its nudges. Many roll them out after, to the same result.
+    A lone trial has lanes to spare for its nudges. Many roll them out after, to the same result.
     """
-    trials, nudges, each = work.trials, work.listed[1], work.limits.shape[1] + 1
-    listed, way, needed = work.listed[0, :count], np.int64(WHOLE_PANEL), 0
-    if count == len(test.last) == 1 and scratch.vectorised and each <= WIDTH:
+    trials, searches, listed, m = (
+        work.trials,
+        work.listed[0, :count],
+        work.listed[1],
+        len(buffers.machine),
+    )
+    each, way, size = len(listed) // len(work.counts), np.int64(WHOLE_PANEL), 0
+    for k in searches:
+        for t in range(_set_trials(loop, scratch.cells, buffers, work, k // each, k)):
+            listed[size], size = k + t, size + 1
+    if size == len(test.last) == 1 and scratch.vectorised and m < WIDTH:
         _nudge(trials, work.limits, listed[0])
-        for r in range(each):
-            nudges[r] = listed[0] + r
-        listed, way = nudges[:each], np.int64(WITH_FIRST)
-    roll_out(loop, test, scratch, buffers, trials, listed, way)
-    for k in listed[: count if way == WHOLE_PANEL else 0]:
+        for r in range(m):
+            listed[size], size, way = listed[0] + 1 + r, size + 1, np.int64(WITH_FIRST)
+    roll_out(loop, test, scratch, buffers, trials, listed[:size], way)
+    size = 0
+    for k in searches[: count if way == WHOLE_PANEL else 0]:
         if _needs_tangents(work, k // each, k):
             _nudge(trials, work.limits, k)
-            for r in range(1, each):
-                nudges[needed], needed = k + r, needed + 1
-    if needed:
-        roll_out(loop, test, scratch, buffers, trials, nudges[:needed], np.int64(AS_GIVEN))
-
-
-@inlined
-def _set_trial(
-    loop: Loop, cells: Array, buffers: FilterBuffers, work: Work, s: int, k: int
-) -> None:
-    trial, limits, phase = work.trials.machine[k], work.limits, work.counts[s, _PHASE]
-    if phase in (_SAFEST, _OWN):
-        _own_input(loop, cells, buffers, work.trials.copies[k], trial)
-    elif work.counts[s, _ROUND]:
-        for r in range(len(trial)):
-            value = work.points[s, _NEXT, r] * limits[_SCALE, r]
-            trial[r] = clamp(value, limits[_LOW, r], limits[_HIGH, r])
-    for r in range(len(trial)):
-        work.points[s, _TRIED, r] = trial[r] / limits[_SCALE, r]
+            for r in range(m):
+                listed[size], size = k + 1 + r, size + 1
+    if size:
+        roll_out(loop, test, scratch, buffers, trials, listed[:size], np.int64(AS_GIVEN))
 
 
 @kernel
@@ -260,11 +285,11 @@ def filter_by_rollouts(
     the `lenient` one, on which the guarantee rests.
     """
     trials, machine, status, listed = work.trials, buffers.machine, buffers.status, work.listed[0]
-    m, count, waiting = len(machine), 0, 0
+    m, each, count, waiting = len(machine), len(listed) // len(work.counts), 0, 0
     while count or waiting < len(status):
         while count < len(work.counts) and waiting < len(status):
             if status[waiting] >= 0:
-                k, s, count = listed[count], listed[count] // (m + 1), count + 1
+                k, s, count = listed[count], listed[count] // each, count + 1
                 work.counts[s, _PHASE] = _SAFEST if status[waiting] == INVALID else _APPROACH
                 work.counts[s, _ROUND], work.counts[s, _PLANES], trials.copies[k] = (
                     0,
@@ -275,16 +300,14 @@ def filter_by_rollouts(
                     trials.machine[k, r] = machine[r, waiting]
                     work.points[s, _WANTED, r] = machine[r, waiting] / work.limits[_SCALE, r]
             waiting += 1
-        for k in listed[:count]:
-            _set_trial(loop, scratch.cells, buffers, work, k // (m + 1), k)
         _roll_out_trials(loop, strict, scratch, buffers, work, count)
         for place in range(count - 1, -1, -1):
-            k, s = listed[place], listed[place] // (m + 1)
-            i, passed = trials.copies[k], trials.margins[k] >= 0.0
-            work.counts[s, _PHASE] = phase = _next_phase(work, s, k, passed)
-            for r in range(m if passed or phase == _HOPELESS else 0):
-                machine[r, i] = trials.machine[k, r]
-            status[i] = status[i] if passed else max(status[i], CORRECTED)
+            k, s = listed[place], listed[place] // each
+            i, best = trials.copies[k], _take_in(work, s, k)
+            work.counts[s, _PHASE] = phase = _next_phase(work, s, k)
+            for r in range(m if best >= 0 or phase == _HOPELESS else 0):
+                machine[r, i] = trials.machine[max(best, k), r]
+            status[i] = status[i] if best >= 0 else max(status[i], CORRECTED)
             if phase == _HOPELESS:
                 if status[i] != INVALID:
                     own, way = listed[place : place + 1], np.int64(WHOLE_PANEL)

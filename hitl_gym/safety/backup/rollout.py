@@ -135,8 +135,7 @@ def _affine(model: PlantModel, point: Array, out: Array) -> None:
     for r in range(len(out)):
         value = lanes.spread(model.parameters[r] if len(model.parameters) else 0.0)
         for c in range(model.matrix.shape[1]):
-            if model.matrix[r, c] != 0.0:
-                value = lanes.add_scaled(value, model.matrix[r, c], lanes.load(point, c))
+            value = lanes.add_scaled(value, model.matrix[r, c], lanes.load(point, c))
         low, high = model.low[r], model.high[r]
         value = lanes.if_less(value, low, low, value)
         lanes.store(out, r, lanes.if_less(high, value, high, value))

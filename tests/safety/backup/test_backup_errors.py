@@ -78,6 +78,21 @@ def test_a_promise_is_not_carried_to_an_unrelated_state():
     assert statuses == [Status.PASSED, Status.OUTSIDE] * 2
 
 
+def test_a_shield_that_was_reset_keeps_the_promise_that_a_fresh_test_would_take_back():
+    backup = hg.Backup(gain=[[2.1, 6.18]], terminal_set=([-0.25, -0.35], [0.25, 0.35]), horizon=1.7)
+    limits = {"human_limits": (-3.24, 2.37), "machine_limits": (-7.04, 5.48), "backup": backup}
+    plant = hg.LinearPlant.from_continuous([[0, 1], [-3.28, 1.86]], [0, 1], dt=0.1, **limits)
+    room = hg.Box([-1.24, -1.725], [1.21, 1.825])
+    fresh, shield, x, statuses = hg.Shield(plant, room), hg.Shield(plant, room), np.zeros(2), []
+    shield.reset()
+    for _ in range(30):
+        u, status = shield(x, [-7.0])
+        statuses.append((status, fresh(x, [-7.0])[1]))
+        x = plant.step(x, [-3.24], u)
+        assert room.contains(x)
+    assert tuple(np.max(statuses, axis=0)) == (Status.CORRECTED, Status.OUTSIDE)
+
+
 def test_a_backup_is_refused_just_where_a_sensor_in_step_with_the_motion_defeats_it():
     """The sensor's error acts through the gain as the human does, so the worst is Σ|cAᵏB|."""
     spring, gain = np.array([[0.88, DT], [-100 * DT * 0.48, 1.0]]), np.array([0.0, 3.0])

@@ -25,7 +25,7 @@ from hitl_gym.support.progress import progress_bar
 _FEWEST_RAYS, _MOST_RAYS = 48, 192  # towards the edge, in each round
 _RAY_SUBSTEPS = 100_000  # of one recovery from each ray, past which there are fewer
 _LONGEST = 2_000  # steps of a search
-_STEPS_MEASURED, _ELITE = 768, 24
+_STEPS_MEASURED, _ELITE, _EDGE_SAMPLES = 768, 24, 2_048
 _NARROWING = (0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.0)  # of the search for a step's error
 _MOST_FOUND = 20  # humans who join the panel
 # Margins, in each side's unit. The humans who were found also push harder by that share.
@@ -63,6 +63,9 @@ class Panel:
         self.margin, self.step_error = _LEAST_MARGIN, np.zeros(len(terminal.safe.h))
         self.lost_margin, self._rng = _LEAST_MARGIN, np.random.default_rng(0)
         states = np.column_stack([terminal.center, terminal.states(3, np.random.default_rng(0))])
+        self._boxed = [
+            self._rise_within(e) for e in (self.recovery.error, self.recovery.lost_error)
+        ]
         self._vectorised = is_vectorised(self.recovery.tested_loop, states)
         if len(self.step_error):
             with progress_bar(None, "checking the backup") as bar:
@@ -87,8 +90,23 @@ class Panel:
             "terminal set or from the edge of the accepted states.",
         )
 
+    def _rise_within(self, error: Array) -> Array:
+        """By how much (sides,) a curved side can be higher in a box than at its centre.
+
+        An obstacle can reach into a box between its corners, so the centre keeps this far from it.
+        """
+        terminal, safe, problem = self.terminal, self.terminal.safe, self.recovery.problem
+        if not (error.any() and safe.weights.any()):
+            return np.zeros(len(safe.h))
+        x = terminal.around(_EDGE_SAMPLES, np.random.default_rng(0))
+        x = np.hstack([x, problem.samples(problem.region, _EDGE_SAMPLES)[0].T])
+        x = edge if (edge := safe.crossings(x)).size else x
+        slopes = safe.gradient(x, terminal.scale)
+        rises = safe.curve(x + np.sign(slopes) * error[:, None]) - safe.curve(x)
+        return 1.05 * safe.weights * max(rises.max(), (error @ np.abs(slopes)).max())
+
     def _margins(self, caution: _Caution) -> Array:
-        return caution.margin * self.margin + caution.step_error * self.step_error
+        return caution.margin * self.margin + caution.step_error * self.step_error + self._boxed[0]
 
     def _rollout(self, caution: _Caution) -> Rollout:
         terminal, recovery, safe = self.terminal, self.recovery, self.terminal.safe
@@ -104,7 +122,8 @@ class Panel:
             )
             panel[:, member] = harder[np.minimum(np.arange(len(panel)), len(inputs) - 1)]
             panel[0, member] = inputs[0]
-        start = safe.margin(min(caution.step_error, _LENIENT.step_error) * self.step_error)
+        usual, lost = self._boxed
+        start = safe.margin(min(caution.step_error, _LENIENT.step_error) * self.step_error + usual)
         sets = (
             start if plant.continuous or safe.weights.any() else safe.take([]).margin(),
             safe.margin(self._margins(caution)),
@@ -115,7 +134,7 @@ class Panel:
                 *(Margin(s.terms, s.address or np.uint64(0), s.weight, s.inset) for s in sets),
                 *(panel, np.array(last), held, caution.offset * terminal.offset),
                 float(max(safe.heights(terminal.center[:, None]).min(initial=-1.0), -100.0)),
-                caution.margin * self.lost_margin,
+                float(caution.margin * self.lost_margin + (lost - usual).max(initial=0.0)),
             ]
         )
 

@@ -43,6 +43,9 @@ class TerminalSet:
         if not self._is_within_curves(near[:, None]):
             near = self._roomiest(box, near)
         self.corners = self._corners(near, np.vstack([b.normals(near, size) for b in self._given]))
+        if safe.weights.any() and (n := len(recovery.error)):  # see `Panel._rise_within`
+            central = np.where(np.arange(self.corners.shape[1])[::-1] < n, 0.5, self.corners)
+            self.corners = np.unique(np.vstack([self.corners, central]), axis=0)
         window = _WIDEST * self._spread(near, size)
         box = Box(np.maximum(box.low, near - window), np.minimum(box.high, near + window))
         self._box = box

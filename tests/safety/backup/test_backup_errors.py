@@ -119,6 +119,21 @@ def test_a_car_keeps_just_the_gap_in_which_it_stops_at_worst(v):
         assert shield([gap, v, 8.0], [np.nan])[1] == expected
 
 
+def test_an_obstacle_is_not_let_in_between_the_corners_of_a_readings_box():
+    post = hg.LevelSet(lambda x: (x[0] ** 2 + x[1] ** 2) ** 0.5 - 0.02) & hg.Box([-1, -1], [1, 1])
+    home = hg.Box([-0.8, -0.2], [-0.4, 0.2])
+    backup = hg.Backup(gain=5 * np.eye(2), target=[-0.6, 0], terminal_set=home, horizon=1.0)
+    limits = {"human_limits": (-0.1, 0.1), "machine_limits": (-3, 3), "state_error": 0.08}
+    plant = hg.LinearPlant.from_continuous(
+        np.zeros((2, 2)), [0, 1], np.eye(2), dt=DT, backup=backup, **limits
+    )
+    shield, statuses = hg.Shield(plant, post, method="backup"), []
+    for x in (-0.16, -0.09, -0.05):
+        shield.reset()
+        statuses.append(shield([x, 0.0], [np.nan] * 2)[1])
+    assert statuses == [Status.INVALID, Status.OUTSIDE, Status.OUTSIDE]
+
+
 def test_a_vector_with_errors_equals_its_copies():
     options = {"plant": cart(delay=1), "human": hg.ConstantHuman(), "safe_set": ROOM}
     env = hg.SafetyFilter(gym.make("hitl/SharedControl-v0", **options))

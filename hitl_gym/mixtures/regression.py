@@ -13,9 +13,9 @@ from hitl_gym.mixtures.mixture import Mixture
 from hitl_gym.support.checks import Array, as_array
 from hitl_gym.support.elementary import clamp, exp
 from hitl_gym.support.kernels import compiled, inlined, kernel
+from hitl_gym.support.lanes import Lanes, Span, if_less, read, spans, width_of, write
 
 _FARTHEST = 1e100  # beyond this, squares would overflow
-_FEW = 4  # columns, below which a loop over them is not worth vectorising
 
 
 class Regression(NamedTuple):
@@ -118,83 +118,67 @@ def condition_batch(
     rows are read. `work` is (3, batch), and its last row is left holding the squared Mahalanobis
     distance to the nearest component.
     """
-    arrays = (whitening, slopes[known], log_scales[known], given)
-    if count == 1:  # inlined apart, which drops the loops over columns
-        _condition(*arrays, known, int64(1), weights, means, work)
-    else:
-        _condition(*arrays, known, count, weights, means, work)
+    model, out = (whitening, slopes[known], log_scales[known]), (weights, means, work[2])
+    wide, narrow, single = spans(count)
+    _score(model, given, known, wide, out)
+    _score(model, given, known, narrow, out)
+    _score(model, given, known, single, out)
+    flat, width = weights.flat, weights.shape[1]
+    for k in range(1 if count == width else len(weights)):  # one long loop, if it can be
+        for i in range(weights.size if count == width else count):
+            at = np.uint64(k * width + i)
+            flat[at] = exp(flat[at])
+    _normalise(weights, wide)
+    _normalise(weights, narrow)
+    _normalise(weights, single)
 
 
 @inlined
-def _condition(
-    whitening: Array,
-    slopes: Array,
-    log_scales: Array,
+def _normalise(weights: Array, span: Span) -> None:
+    first, end, zero = span
+    for i in range(first, end, width_of(zero)):
+        total = zero
+        for k in range(len(weights)):
+            total = total + read(weights[k], i, zero)
+        scale = 1.0 / total
+        for k in range(len(weights)):
+            write(weights[k], i, read(weights[k], i, zero) * scale)
+
+
+@inlined
+def _score(
+    model: tuple[Array, Array, Array],
     given: Array,
     known: int,
-    count: int,
-    weights: Array,
-    means: Array,
-    work: Array,
+    span: Span,
+    out: tuple[Array, Array, Array],
 ) -> None:
-    value, top, nearest = work[0], work[1], work[2]
-    for i in range(count):
-        top[i], nearest[i] = -math.inf, math.inf
-    for k in range(len(log_scales)):
-        square, log_scale = weights[k], log_scales[k]
-        for i in range(count):
-            square[i] = 0.0
-        for r in range(known):
-            _affine(whitening[k, r], given, r + 1, count, value, square)
-        for i in range(count):
-            nearest[i] = min(nearest[i], square[i])
-            square[i] = log_scale - 0.5 * min(square[i], 1e300)
-            top[i] = max(top[i], square[i])
-        for r in range(slopes.shape[1]):
-            _affine(slopes[k, r], given, known, count, means[k, r], value[:0])
-    for i in range(count):
-        value[i] = 0.0
-    for k in range(len(log_scales)):
-        for i in range(count):
-            weights[k, i] = exp(max(weights[k, i] - top[i], -300.0))
-            value[i] += weights[k, i]
-    for i in range(count):
-        value[i] = 1.0 / value[i]
-    for k in range(len(log_scales)):
-        for i in range(count):
-            weights[k, i] *= value[i]
+    """Write the log weights less the greatest, the means and the least squared distance."""
+    (whitening, slopes, log_scales), (weights, means, distances) = model, out
+    first, end, zero = span
+    for i in range(first, end, width_of(zero)):
+        top, nearest = zero - math.inf, zero + math.inf
+        for k in range(len(log_scales)):
+            square = zero
+            for r in range(known):
+                value = _affine(whitening[k, r], given, r + 1, i, zero)
+                square = square + value * value
+            nearest = if_less(square, nearest, square, nearest)
+            score = log_scales[k] - 0.5 * if_less(1e300, square, 1e300, square)
+            top = if_less(top, score, score, top)
+            write(weights[k], i, score)
+            for r in range(slopes.shape[1]):
+                write(means[k, r], i, _affine(slopes[k, r], given, known, i, zero))
+        for k in range(len(log_scales)):
+            score = read(weights[k], i, zero) - top
+            write(weights[k], i, if_less(score, -300.0, -300.0, score))
+        write(distances, i, nearest)
 
 
 @inlined
-def _affine(row: Array, given: Array, terms: int, count: int, out: Array, sums: Array) -> None:
-    """out = row · (1, the first `terms` of given), summed in one order however it is looped.
-
-    Unless `sums` is empty, it gains the square instead, and `out` is scratch.
-    """
-    if count < _FEW or terms == 0:
-        for i in range(count):
-            total = row[0]
-            for c in range(terms):
-                total += row[c + 1] * given[c, i]
-            if len(sums):
-                sums[i] += total * total
-            else:
-                out[i] = total
-        return
-    constant, last = row[0], terms - 1
-    for c in range(0, terms, 4):  # four terms a pass, since passes are what costs
-        w0, w1 = row[c + 1], row[c + 2] if c + 1 < terms else 0.0
-        w2, w3 = row[c + 3] if c + 2 < terms else 0.0, row[c + 4] if c + 3 < terms else 0.0
-        g0, g1 = given[c], given[min(c + 1, last)]
-        g2, g3 = given[min(c + 2, last)], given[min(c + 3, last)]
-        if c + 4 >= terms and len(sums):
-            for i in range(count):
-                total = (
-                    (out[i] if c else constant) + w0 * g0[i] + w1 * g1[i] + w2 * g2[i] + w3 * g3[i]
-                )
-                sums[i] += total * total
-        else:
-            for i in range(count):
-                out[i] = (
-                    (out[i] if c else constant) + w0 * g0[i] + w1 * g1[i] + w2 * g2[i] + w3 * g3[i]
-                )
+def _affine(row: Array, given: Array, terms: int, i: int, zero: Lanes) -> Lanes:
+    """row · (1, the first `terms` of given), for the columns from i on."""
+    total = zero + row[0]
+    for c in range(terms):
+        total = total + row[c + 1] * read(given[c], i, zero)
+    return total

@@ -13,6 +13,7 @@ from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp, cos, log, sin
 from hitl_gym.support.kernels import Stage, in_order, inlined, kernel, stage
+from hitl_gym.support.lanes import Lanes, Span, if_less, read, spans, width_of, write
 from hitl_gym.support.noise import random_bits
 
 _WIDTH = 128  # copies worked on at once, so that their scratch stays in the first cache
@@ -35,7 +36,8 @@ class MixtureStages:
     ) -> None:
         center, whitening, slopes, log_scales, covariances = regression
         bounds = np.vstack([ranges, center])
-        self._model = (whitening, slopes, log_scales, bounds, reach.copy(), times, states)
+        reach = reach.copy() if len(center) > times else np.full_like(reach, np.inf) * [[-1], [1]]
+        self._model = (whitening, slopes, log_scales, bounds, reach, times, states)
         # By the number of past inputs there are: an episode starts with none.
         self._covariances = covariances[times + states :: slopes.shape[2]].copy()
 
@@ -43,9 +45,9 @@ class MixtureStages:
         """The stage that draws each copy's input and holds it to `limits` (2, m)."""
         batch, size = channel.batch, len(channel.out)
         pairs, width = (size + 1) // 2, min(batch.size, _WIDTH)
-        noise, chosen = np.zeros((2 * pairs + 1, width)), np.zeros(width, np.uint64)
+        noise = np.zeros((2 * pairs + 1, width))
         slot, given = batch.noise_slots(1 + pairs), batch.normal_draws(size)
-        drawing = ((batch.keys, slot, given), batch.scouts, noise, chosen)
+        drawing = ((batch.keys, slot, given), batch.scouts, noise)
         roots = np.linalg.cholesky(self._covariances).transpose(0, 2, 3, 1).copy()
         arguments = self._arguments(batch, senses, channel.out)
         return in_order(*senses.stages, stage(_act, *arguments, drawing, roots, limits))
@@ -86,7 +88,7 @@ def _condition_run(model: Model, sources: Sources, scratch: Scratch, start: int)
     Returns its length, that number, and how many columns of the scratch were filled: one, if the
     human goes by time alone and the run's copies are at the same time.
     """
-    whitening, slopes, log_scales, bounds, reach, times, states = model
+    whitening, slopes, log_scales, bounds, _, times, states = model
     time, state, steps, last, past = sources
     given, weights, means, work = scratch
     count, lags = min(len(steps) - start, work.shape[1]), len(past) // len(last)
@@ -112,12 +114,6 @@ def _condition_run(model: Model, sources: Sources, scratch: Scratch, start: int)
         for i in range(filled):
             given[r, i] = clamp(row[i], low, high) - center
     condition_batch(whitening, slopes, log_scales, given, known, filled, weights, means, work)
-    if states + lags:
-        for r in range(len(last)):
-            low, high = reach[0, r], reach[1, r]
-            for k in range(len(means)):
-                for i in range(filled):
-                    means[k, r, i] = clamp(means[k, r, i], low, high)
     return count, level, filled
 
 
@@ -143,30 +139,31 @@ def draw_noise(keys: Array, slot: int, count: int, noise: Array) -> None:
 
 
 @inlined
-def _pick(
-    keys: Array, slot: int, count: int, weights: Array, filled: int, scratch: Array, chosen: Array
-) -> None:
-    """Draw each copy's component. The weights become their running sums."""
-    for i in range(count):
-        scratch[i], chosen[i] = _fraction(random_bits(keys[i], slot)), 0
-    for k in range(len(weights) - 1):
-        total = weights[k, 0]
-        for i in range(count):
-            chosen[i] += scratch[i] > (total if filled == 1 else weights[k, i])
-        for i in range(filled):
-            weights[k + 1, i] += weights[k, i]
+def _column(row: Array, i: int, filled: int, zero: Lanes) -> Lanes:
+    return zero + row[0] if filled == 1 else read(row, i, zero)
 
 
 @inlined
-def _blend(scratch: Scratch, roots: Array, r: int, noise: Array, i: int, column: int) -> float:
-    """Input r of copy i as a mean over the components, whose weights are running sums."""
-    weights, means, total, before = scratch[1], scratch[2], 0.0, 0.0
-    for k in range(len(weights)):
-        value = means[k, r, column]
-        for c in range(r + 1):
-            value += roots[c, k] * noise[c, i]
-        total, before = total + (weights[k, column] - before) * value, weights[k, column]
-    return total
+def _held(value: Lanes, bounds: Array, r: int) -> Lanes:
+    value = if_less(value, bounds[0, r], bounds[0, r], value)
+    return if_less(bounds[1, r], value, bounds[1, r], value)
+
+
+@inlined
+def _draw(given: tuple[Array, ...], r: int, filled: int, span: Span, out: Array) -> None:
+    """Write input r. The noise is the normal draws, and then a uniform one that picks the
+    component. That is negative for a scout, who takes the mean over the components."""
+    (weights, means, reach, limits, roots, noise), (first, end, zero) = given, span
+    for i in range(first, end, width_of(zero)):
+        pick, picked, mean, below = read(noise[len(noise) - 1], i, zero), zero, zero, zero
+        for k in range(len(weights)):
+            value = _held(_column(means[k, r], i, filled, zero), reach, r)
+            for c in range(r + 1):
+                value = value + roots[c, k] * read(noise[c], i, zero)
+            weight = _column(weights[k], i, filled, zero)
+            picked = if_less(below, pick, value, picked)
+            mean, below = mean + weight * value, below + weight
+        write(out, i, _held(if_less(pick, 0.0, mean, picked), limits, r))
 
 
 @kernel
@@ -174,38 +171,31 @@ def _act(
     model: Model,
     sources: Sources,
     scratch: Scratch,
-    drawing: tuple[Normals, Array, Array, Array],
+    drawing: tuple[Normals, Array, Array],
     roots: Array,
     limits: Array,
 ) -> None:
     out, past = sources[3], sources[4]
-    weights, means = scratch[1], scratch[2]
-    (keys, slot, given), scouts, noise, chosen = drawing
+    (keys, slot, given), scouts, noise = drawing
     _remember(out, past)
-    start, value = int64(0), noise[len(noise) - 1]
+    start, picks = int64(0), noise[len(noise) - 1]
     while start < len(keys):
         count, level, filled = _condition_run(model, sources, scratch, start)
+        for i in range(count):
+            picks[i] = _fraction(random_bits(keys[start + i], slot))
         if given.size:
             for r in range(len(given)):
                 _spread(given[r, start:], int64(0), count, noise[r])
+            for i in range(count):
+                picks[i] = -1.0 if scouts[start + i] else picks[i]
         else:
             draw_noise(keys[start:], slot, count, noise)
-        _pick(keys[start:], slot, count, weights, filled, value, chosen)
+        wide, narrow, single = spans(count)
         for r in range(len(out)):
-            for i in range(count):
-                value[i] = means[chosen[i], r, 0 if filled == 1 else i]
-            for c in range(r + 1):
-                root = roots[level, r, c]
-                for i in range(count):
-                    value[i] += root[chosen[i]] * noise[c, i]
-            for i in range(count if given.size else 0):
-                if scouts[start + i]:
-                    value[i] = _blend(
-                        scratch, roots[level, r], r, noise, i, 0 if filled == 1 else i
-                    )
-            row, low, high = out[r, start:], limits[0, r], limits[1, r]
-            for i in range(count):
-                row[i] = clamp(value[i], low, high)
+            parts = (scratch[1], scratch[2], model[4], limits, roots[level, r], noise)
+            _draw(parts, r, filled, wide, out[r, start:])
+            _draw(parts, r, filled, narrow, out[r, start:])
+            _draw(parts, r, filled, single, out[r, start:])
         start += count
 
 
@@ -222,7 +212,10 @@ def _forecast(
             if 0 <= k < components:
                 _spread(scratch[1][k], filled, count, row)
                 for r in range(means.shape[1]):
-                    _spread(scratch[2][k, r], filled, count, means[j, r, start:])
+                    mean, low, high = means[j, r, start:], model[4][0, r], model[4][1, r]
+                    _spread(scratch[2][k, r], filled, count, mean)
+                    for i in range(count):
+                        mean[i] = clamp(mean[i], low, high)
             else:
                 for i in range(count):
                     row[i] = 0.0

@@ -30,6 +30,10 @@ class OwnCopies:
         self.at_each_step = channel.a_step_ahead and not plain
 
     def renew(self, i: int) -> None:
+        if i == 0 and (current := self._original.caught_up()) is not self._original:
+            self._original = current
+            if self._numbers is None:
+                self.held[:] = [current] * len(self.held)
         if self._numbers is not None:
             parent = _LIVING.get(self._numbers.item(i)) if self._steps[i] else None
             self._before[i] = parent or self._original  # which keeps it among the living

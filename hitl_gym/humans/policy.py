@@ -92,7 +92,7 @@ class _EachCopy:
         for i, idle in enumerate(batch.idle.tolist()):
             if idle:
                 continue
-            if self._remembers:
+            if self._remembers or i == 0:
                 self._renew_if_due(i)
             chosen = held[i].function(batch.state[:, i].astype(self._dtype))
             if type(chosen) in _NUMBERS and len(out) == 1:

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
@@ -15,6 +16,7 @@ from hitl_gym.support.checks import Array
 from hitl_gym.support.snapshot import snapshot
 
 _PICKLING: ContextVar[tuple[Any, ...]] = ContextVar("pickling", default=())
+_BYTES_A_CALL = 1 << 16
 
 
 class Portable:
@@ -23,6 +25,10 @@ class Portable:
     It keeps the values that its globals and closure have now, as compiled code would. A `live` one
     runs as Python and goes on sharing them, and a pickle takes them as they then stand.
     """
+
+    # Of a `separated` one: what it is a copy of, as what bytes, and calls until it looks again.
+    _source: "Portable | None" = None
+    _copied, _wait = b"", 0
 
     def __init__(
         self, function: Callable[..., Any], name: str = "function", live: bool = False
@@ -34,7 +40,26 @@ class Portable:
 
     def separated(self) -> "Portable":
         """A copy with its own closure and object. A module's function still reads its module."""
-        return Portable(cloudpickle.loads(cloudpickle.dumps(self.function)), live=self._live)
+        source = self._source or self
+        copied = cloudpickle.dumps(source.function)
+        twin = Portable(cloudpickle.loads(copied), live=self._live)
+        twin._source, twin._copied = source, copied
+        return twin
+
+    def caught_up(self) -> "Portable":
+        """Itself, or a new `separated` copy if what it was copied from has changed since.
+
+        One that holds much, such as a long log, is looked at less often.
+        """
+        self._wait -= 1
+        if self._source is None or self._wait >= 0:
+            return self
+        current = self
+        with suppress(TypeError, pickle.PicklingError):  # it has come to hold a device
+            if cloudpickle.dumps(self._source.function) != self._copied:
+                current = self.separated()
+        current._wait = len(current._copied) // _BYTES_A_CALL
+        return current
 
     def __getstate__(self) -> tuple[bytes, bool]:
         # A function may lead back to a copy of itself, through the environment that it drives.
@@ -59,7 +84,11 @@ class Portable:
         self.function, self._live = cloudpickle.loads(state[0]), state[1]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Portable":
-        return Portable(copy.deepcopy(self.function, memo), live=True) if self._live else self
+        if not self._live:
+            return self
+        twin = Portable(copy.deepcopy(self.function, memo), live=True)
+        twin._source, twin._copied = self._source, self._copied
+        return twin
 
 
 def rebound(function: Any, names: dict[str, Any], closure: Any = None) -> Any:

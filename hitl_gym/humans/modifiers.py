@@ -170,6 +170,7 @@ class Distracted(Modifier):
         length = max(1.0, float(np.rint(self.duration / dt)))
         spells = (chance, length, self.held, self._for(channel, self.value))
         clock = (batch.steps, batch.keys, batch.noise_slots(1))
+        batch.events[clock[2]] = chance
         return stage(_drop_out, intent, spells, clock, batch.memory(1), channel.out)
 
 

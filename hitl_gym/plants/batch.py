@@ -72,6 +72,8 @@ class Batch:
         # over a human's other chances.
         self.normals: list[Array] = []
         self.scouts = np.zeros(0, np.bool_)
+        # Slots whose uniform draw, if below a chance, starts an event. A sampler may seek those.
+        self.events: dict[int, float] = {}
 
     def memory(
         self, rows: int | tuple[int, ...], name: str | None = None, dtype: DTypeLike = np.float64

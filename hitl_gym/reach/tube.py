@@ -148,9 +148,9 @@ def sampled_tube(
     return Tube(
         horizon,
         region,
-        lambda safe_set: _share_leaving(
+        lambda safe_set: leaving(
             on_branch(paths, safe_set, outputs, angles), safe_set, angles
-        ),
+        ).mean(),
         outputs=outputs,
         confidence=confidence,
         covers=covers,
@@ -159,8 +159,8 @@ def sampled_tube(
     )
 
 
-def _share_leaving(paths: Array, safe_set: SafeSet, angles: Sequence[int]) -> float:
-    """The share of `paths` (samples, horizon, outputs) that are outside at some step.
+def leaving(paths: Array, safe_set: SafeSet, angles: Sequence[int]) -> Array:
+    """Which of the `paths` (samples, horizon, outputs) are outside at some step.
 
     So is one that has gone through an obstacle since the step before.
     """
@@ -169,7 +169,7 @@ def _share_leaving(paths: Array, safe_set: SafeSet, angles: Sequence[int]) -> fl
         lines = Lines.of(safe_set, np.isin(range(paths.shape[2]), angles))
         for k in range(1, paths.shape[1]):
             left[~left] = lines.least(paths[~left, k - 1], paths[~left, k]) < 0
-    return float(left.mean())
+    return left
 
 
 def _fit_ellipsoid(points: Array) -> tuple[Array, Array, int, Array]:

@@ -55,10 +55,14 @@ def chained(stages: Sequence[Stage], release: bool = False) -> tuple[Stage, ...]
     The result holds addresses, so it must not be copied.
     """
     calls: list[Stage] = []
-    parts = (part for stage in stages for part in parts_of(stage))
-    for chainable, run in itertools.groupby(parts, lambda one: bool(_compiled(one))):
+    parts = [part for stage in stages for part in parts_of(stage)]
+    distinct = {id(part): part for part in parts}  # a rollout repeats its stages at every step
+    entries = {key: _entry(part) for key, part in distinct.items() if _compiled(part)}
+    held = {key for key in entries if not release or not is_compiled(distinct[key])}
+    for chainable, run in itertools.groupby(parts, lambda one: id(one) in entries):
         found = tuple(run)
-        calls += [_chain(found, release and all(map(is_compiled, found)))] if chainable else found
+        table = b"".join(entries.get(id(part), b"") for part in found)
+        calls += [_chain(found, table, held.isdisjoint(map(id, found)))] if chainable else found
     return tuple(calls)
 
 
@@ -132,20 +136,23 @@ def _packed(fields: list[Any]) -> bytes:
 
 
 @global_compiler_lock
-def _chain(stages: tuple[Stage, ...], release: bool) -> Stage:
+def _entry(stage: Stage) -> bytes:
+    """A stage's part of the table that `_runner` reads."""
+    compiled = _compiled(stage)
+    kind = cpu_target.target_context.call_conv.get_function_type(
+        compiled.signature.return_type, compiled.signature.args
+    )
+    fields = [field for value in _arguments(stage) for field in _fields(value)]
+    assert len(kind.args) == 2 + len(fields), "numba passes its arguments in another way"
+    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    call = _packed([address, *fields])
+    return _packed([_caller(kind.args[2:]), id(stage), len(call) // 8]) + call
+
+
+@global_compiler_lock
+def _chain(stages: tuple[Stage, ...], table: bytes, release: bool) -> Stage:
     """A built-in function that runs the stages, and returns what the last one does."""
-    table = b""
-    for stage in stages:
-        compiled = _compiled(stage)
-        kind = cpu_target.target_context.call_conv.get_function_type(
-            compiled.signature.return_type, compiled.signature.args
-        )
-        fields = [field for value in _arguments(stage) for field in _fields(value)]
-        assert len(kind.args) == 2 + len(fields), "numba passes its arguments in another way"
-        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-        call = _packed([address, *fields])
-        table += _packed([_caller(kind.args[2:]), id(stage), len(call) // 8]) + call
-    method = _runner(release, compiled.signature.return_type == types.bool_)
+    method = _runner(release, _compiled(stages[-1]).signature.return_type == types.bool_)
     return _new_builtin(
         ctypes.addressof(method), (table + _packed([0]), stages, method, _engine()), None
     )

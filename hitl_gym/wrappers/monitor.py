@@ -29,6 +29,7 @@ from hitl_gym.wrappers.base import (
 from hitl_gym.wrappers.inner import rebuildable
 from hitl_gym.wrappers.policy import Policy
 from hitl_gym.wrappers.policy_rollouts import PolicyRollouts
+from hitl_gym.wrappers.posterior import Posterior
 
 _MISFIT, _OK = int(Status.MISFIT), int(Status.OK)
 _SAMPLES = 128  # by default, and the fewest that a tube is drawn around
@@ -48,6 +49,7 @@ class _Monitor(Layer):
         in_observation: bool = False,
         samples: int = _SAMPLES,
         policy: Any = None,
+        rare: bool = False,
     ) -> None:
         base = simulation_env_of(env, "ReachabilityMonitor")
         if predictor is not None and not hasattr(predictor, "watch"):
@@ -86,13 +88,16 @@ class _Monitor(Layer):
         self._angles = np.flatnonzero(self._batch.plant.periodic).tolist()
         self.wanted = np.ones(self._batch.size, np.bool_)
         tracking = self._bind_tracking(model)
-        self._query = RiskQuery(
-            self._batch, self._bound_humans, base.safe_set, self.horizon, base.scenario.human_first
-        )
+        doubt = None
+        if predictor is None and not self._batch.plant.exact:
+            doubt = Posterior(base.scenario, self._batch)
+            tracking.append(doubt.update)
+        ahead = (base.safe_set, self.horizon, base.scenario.human_first, doubt)
+        self._query = RiskQuery(self._batch, self._bound_humans, *ahead)
         self._policy = None if policy is None else self._bind_policy(env, policy)
         if predictor is None:
             risk, status = self._batch.memory(1), self._batch.memory(1, dtype=np.int64)
-            misfit, stages = self._batch.memory(1, dtype=np.bool_), [self._bind_risk(risk)]
+            misfit, stages = self._batch.memory(1, dtype=np.bool_), [self._bind_risk(risk, rare)]
             # The simulated human fits its own model by construction.
             if model is not None and (forecast := model.forecast(self._batch)) is not None:
                 test = bind_misfit(self._batch, forecast)
@@ -109,7 +114,7 @@ class _Monitor(Layer):
 
     @staticmethod
     def smallest_shard(scenario: Scenario) -> int | None:
-        if scenario.plant.linear is None:
+        if scenario.plant.linear is None or not scenario.plant.exact:
             return 128
         return None if scenario.human.open_loop else 256  # the former's futures are tabulated
 
@@ -152,12 +157,12 @@ class _Monitor(Layer):
             some = copies[first : first + rollouts.width]
             risk[0, some] = rollouts.risks(some)
 
-    def _bind_risk(self, risk: Array) -> Stage:
+    def _bind_risk(self, risk: Array, rare: bool) -> Stage:
         if self._policy is not None:
             width = int(np.clip(_FUTURES_AT_ONCE // self._samples, 1, self._batch.size))
             rollouts = self._under_policy(self._policy, width, self._samples)
             return partial(self._count_under, self._policy, rollouts, risk)
-        if can_tabulate(self._query, self._samples):
+        if not rare and can_tabulate(self._query, self._samples):
             return RolloutTable(self._query, self._samples, risk)
         return SampledRisk(self._query, self._samples, self.wanted, risk)
 
@@ -200,6 +205,12 @@ class ReachabilityMonitor(LayerWrapper):
 
     - By default the risk comes from `samples` futures of the environment's own human. They start
       from that human's true memory, which includes a hidden goal or a spell of distraction.
+      They are guided toward the edge of the safe set and weighted, so the risk is about as accurate
+      as that many plain futures would make it or better, and a small one is told from 0. The noise
+      that is guided is that of a fitted human, `Noisy`, `FeedbackHuman`, `GoalHuman`, `Distracted`
+      and `seat.noise`. A script's `rng` is not, and nor are the futures under a `policy`.
+    - `rare=True` also guides a human who goes by time alone on a linear plant. By default their
+      plain futures are sampled once and reused, which is several times faster.
     - `model` is another human to sample, who takes the executed inputs as their past.
     - `predictor` gives a risk that is calibrated on logs, up to its own horizon. Every state that
       the safe set bounds must be among its outputs. It is given what the machine did, and the
@@ -213,6 +224,10 @@ class ReachabilityMonitor(LayerWrapper):
       `predictor` or `in_observation`. Other libraries' wrappers go outside the monitor.
     - `in_observation` appends the risk to the observation, unless that would give away states that
       are `hidden`.
+
+    Where the plant states a `state_error`, a `gain_error` or `measured`, each future draws its own
+    state and gains from what the episode's readings show, by a Kalman filter. It never sees the
+    true ones.
 
     `info["risk_status"]` is a `Status`. `info["misfit"]` says that the person no longer looks like
     the model or the predictor, and comes from a sequential test. With a fitted model, its chance of
@@ -228,7 +243,7 @@ class ReachabilityMonitor(LayerWrapper):
     `paths`.
 
     `tube(i)` is the predictor's tube for copy i, or ellipsoids that hold 95% of its futures at each
-    step. `paths(i)` gives those futures, (samples, horizon + 1, states), with angles that do not
+    step. `paths(i)` gives plain futures, (samples, horizon + 1, states), with angles that do not
     jump. Clear entries of `wanted` to skip the sampling for copies whose risk you do not read.
     """
 

@@ -13,12 +13,15 @@ from hitl_gym.support.checks import Array
 from hitl_gym.wrappers.base import time_limit_of
 from hitl_gym.wrappers.policy import Policy
 
+_SEEN = ("reading", "measurement", "previous_measurement", "state", "previous_state")
+
 
 class PolicyRollouts:
     """`paths` futures from each of `width` copies of `env`, behind copies of its `wrappers`.
 
     A future starts with all that the simulation and the wrappers remember, such as a belief or a
-    filter's budget, and stops where its episode ends.
+    filter's budget, and stops where its episode ends. It knows the true state and hardware only
+    as the plant states them and the readings show them.
     """
 
     def __init__(
@@ -38,10 +41,12 @@ class PolicyRollouts:
             human=human,
             disturbance=next(iter(disturbance), None),
             context=scenario.context.for_rollouts(),
+            hardware=None,
         )
         envs: Any = UnsplitVectorEnv(driven, self.width * self._paths, time_limit_of(env))
         self._twin = twin = envs.simulation
         envs.present_as(scenario)  # a filter trusts the same model as it does outside
+        twin.may_differ = self._source.may_differ
         targets = _own_memories(twin)
         sources = _own_memories(self._source)[: len(targets)]
         if [a.shape[:-1] for a in sources] != [a.shape[:-1] for a in targets]:
@@ -59,7 +64,10 @@ class PolicyRollouts:
         envs.reset(seed=0)
         self._envs, self._chosen = envs, np.zeros(self.width, np.int64)
         pairs = zip(sources, targets, strict=True)
-        self._fork = bind_fork(self._chosen, query.batch, twin.batch, pairs)
+        # The measurement comes last, so it takes the place of the true state.
+        seen = [(getattr(query.batch, name), getattr(twin.batch, name)) for name in _SEEN]
+        self._fork = bind_fork(self._chosen, query.batch, twin.batch, [*pairs, *seen])
+        self._fork += [query.doubt.bind_draw(self._chosen, twin.batch)] if query.doubt else []
 
     def risks(self, copies: Array) -> Array:
         """The share of futures that leave the safe set, for each of up to `width` copies."""
@@ -70,8 +78,9 @@ class PolicyRollouts:
 
     def sample(self, index: int) -> Array:
         """The futures of one copy, (paths, horizon + 1, n). One that has ended stays put."""
-        states = [np.tile(self._source.batch.state[:, index], (self._twin.batch.size, 1))]
+        states: list[Array] = []
         for running in self._run(np.array([index])):
+            states = states or [self._start]
             states.append(np.where(running[:, None], self._twin.batch.state.T, states[-1]))
         return np.stack(states, axis=1)[: self._paths]
 
@@ -80,7 +89,7 @@ class PolicyRollouts:
         self._chosen[:] = np.resize(copies, self.width)
         for run in self._fork:
             run()
-        self._twin.batch.idle[:] = False
+        self._twin.batch.idle[:], self._start = False, self._twin.batch.state.T.copy()
         parents = self._chosen.repeat(self._paths)
         observations = self._source.observations[parents]
         for layer in self._layers:
@@ -93,6 +102,7 @@ class PolicyRollouts:
 
 
 def _own_memories(simulation: Simulation) -> list[Array]:
-    """The batch's memories in the order of their making, less those that its humans took."""
+    """The batch's memories in the order of their making, less its humans' and its hardware's."""
     theirs = {id(array) for bound in simulation.bound_humans for array in bound.memories[1:]}
+    theirs |= set(map(id, simulation.batch.unseen))
     return [array for array in simulation.batch.memories if id(array) not in theirs]

@@ -168,3 +168,60 @@ def test_bad_options_name_their_fault(options, message):
 def test_a_foreign_environment_is_refused():
     with pytest.raises(ValueError, match="needs a hitl-gym environment"):
         hg.ReachabilityMonitor(gym.make("Pendulum-v1"))
+
+
+@pytest.mark.parametrize("kind", ["script", "policy"])
+@pytest.mark.parametrize("options", [{}, {"policy": lambda observation: [0.0]}])
+def test_futures_follow_a_later_change_to_a_closure(kind, options):
+    setting, log = {"push": 0.0}, []
+
+    def push(*seen):
+        log.append(seen[0])
+        return setting["push"]
+
+    human = hg.ScriptedHuman(push) if kind == "script" else hg.PolicyHuman(push)
+    env = hg.ReachabilityMonitor(walk(human), samples=4, **options)
+    assert env.reset(seed=0)[1]["risk"] == env.step([0])[-1]["risk"] == 0
+    setting["push"] = 0.5
+    assert env.step([0])[-1]["risk"] == 1 and len(log) == 2
+
+
+def first_risks(task, copies, **options):
+    envs = gym.make_vec("hitl/SharedControl-v0", copies, **task)
+    return hg.ReachabilityMonitor(envs, **options).reset(seed=0)[1]["risk"]
+
+
+@pytest.mark.parametrize(("kept", "edge"), [(1.0, 6.93), (0.0, 3.54)])
+def test_a_risk_of_a_thousandth_is_unbiased_and_mostly_within_a_factor_of_two(kept, edge):
+    # A walk leaves mostly at the end, and white noise at any step.
+    task = {"plant": WALK.replace(A=[[kept]]), "human": GAUSSIAN, "safe_set": (-99, edge)}
+    steps = np.arange(1, 6)
+    walked = stats.multivariate_normal(cov=np.minimum.outer(steps, steps), abseps=1e-6, seed=0)
+    exact = 1 - (walked.cdf([edge] * 5) if kept else stats.norm.cdf(edge) ** 5)
+    risks = first_risks(task, 2000, horizon=5, rare=True)
+    assert exact == pytest.approx(0.001, rel=0.2)
+    assert risks.mean() == pytest.approx(exact, rel=0.04)
+    assert (np.abs(np.log2(risks.clip(1e-9) / exact)) < 1).mean() > 0.8
+    tubes = (hg.propagate(task["plant"], GAUSSIAN, [0], horizon=5, seed=k) for k in range(20))
+    risks = np.array([tube.risk(hg.Box([-99], [edge])) for tube in tubes])
+    assert risks.mean() == pytest.approx(exact, rel=0.06) and risks.std() < 0.15 * exact
+
+
+def test_a_rare_distraction_is_sought_out():
+    human = hg.Distracted(hg.Noisy(hg.ConstantHuman(), 0.1), 0.002, 0.1, meanwhile=5.0)
+    task = {"plant": WALK.replace(A=[[0.0]]), "human": human, "safe_set": (-99, 2)}
+    risks = first_risks(task, 200, horizon=5)
+    assert np.median(risks) == pytest.approx(1 - 1.0002**-5, rel=0.1)
+
+
+def test_guided_futures_are_closer_than_as_many_plain_ones_and_equal_in_a_vector(persistent):
+    task = {"plant": gym.make("hitl/Reachability-v0").unwrapped.plant, "human": persistent}
+    task["safe_set"] = hg.Box([-0.8, -9], [9, 9])
+    risks = first_risks(task, 300, horizon=5)
+    plain = hg.ReachabilityMonitor(gym.make("hitl/SharedControl-v0", **task), 5, samples=40_000)
+    plain.reset(seed=0)
+    counted = (plain.paths()[:, :, 0] < -0.8).any(axis=1).mean()
+    assert 0.1 < counted < 0.9 and risks.mean() == pytest.approx(counted, abs=0.01)
+    assert risks.std() < np.sqrt(counted * (1 - counted) / 128)
+    single = hg.ReachabilityMonitor(gym.make("hitl/SharedControl-v0", **task), 5)
+    assert [single.reset(seed=k)[1]["risk"] for k in range(20)] == risks[:20].tolist()

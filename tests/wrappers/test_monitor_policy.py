@@ -127,3 +127,54 @@ def test_a_policy_that_cannot_be_followed_is_refused(wrap, options, message):
     env = wrap(gym.make("hitl/Reachability-v0"))
     with pytest.raises(ValueError, match=message):
         hg.ReachabilityMonitor(env, **{"policy": lambda x: [0.0, 0.0]} | options)
+
+
+STABLE = hg.LinearPlant([[0.8]], [1.0], machine_limits=(-1, 1), human_limits=(-3, 3))
+SLOPPY = {
+    "plant": STABLE.replace(delay=2).with_errors(state_error=0.3, gain_error=0.3),
+    "human": hg.Noisy(hg.ConstantHuman([0.4]), 0.05),
+    "safe_set": (-9, 2),
+}
+
+
+@pytest.mark.parametrize("policy", [None, Linear([[-0.02]])])
+@pytest.mark.parametrize("moment", [0, 12])
+def test_the_risk_is_the_counted_one_under_delay_sensor_error_and_gain_error(policy, moment):
+    envs = gym.make_vec(ID, 1500, **SLOPPY, start=hg.Box([1.0], [3.0]))
+    envs = hg.ReachabilityMonitor(envs, 4, samples=32, policy=policy)
+    act = (policy or Linear([[0.0]])).predict
+    envs.wanted = moment == 0
+    observations, info = envs.reset(seed=0)
+    for step in range(moment):
+        envs.wanted = step == moment - 1
+        observations, *_, info = envs.step(act(observations))
+    risk, left, envs.wanted = info["risk"], np.zeros(1500), False
+    for _ in range(4):
+        observations, *_, info = envs.step(act(observations))
+        left = np.maximum(left, info["cost"])
+    assert 0.15 < left.mean() < 0.85 and (abs(risk - 0.5) < 0.4).mean() > 0.1
+    for part in np.array_split(np.argsort(risk, kind="stable"), 6):
+        assert left[part].mean() == pytest.approx(risk[part].mean(), abs=0.08)
+
+
+@pytest.mark.parametrize("policy", [None, Linear([[0.0]])])
+def test_futures_know_the_measurement_and_nothing_of_the_true_hardware(policy):
+    def futures(error, **more):
+        hardware = hg.Hardware(hg.ConstantHuman([error]), **more)
+        env = hg.ReachabilityMonitor(gym.make(ID, **SLOPPY, hardware=hardware), policy=policy)
+        env.reset(seed=0, options={"state": [1 - error]})
+        return env.paths()
+
+    np.testing.assert_array_equal(futures(0.25, gain=1.3), futures(-0.25, gain=0.7, delay=0))
+    assert np.ptp(futures(0.0)[:, 0]) == pytest.approx(0.6, abs=0.03)
+
+
+def test_behind_a_filter_nothing_can_happen_on_such_a_plant_either():
+    task = SLOPPY | {"human": hg.Noisy(hg.ConstantHuman([0.4]), 0.5), "sharing": "residual"}
+    task["plant"] = STABLE.replace(delay=1).with_errors(state_error=0.1, gain_error=0.1)
+    envs = hg.SafetyFilter(gym.make_vec(ID, 8, **task))
+    envs = hg.ReachabilityMonitor(envs, samples=32, policy=Linear([[0.0]]))
+    envs.reset(seed=0)
+    infos = [envs.step(np.zeros((8, 1)))[-1] for _ in range(40)]
+    assert not np.any([info["risk"] for info in infos])
+    assert np.max([info["state"] for info in infos]) > 1.2

@@ -1,16 +1,21 @@
 """The monitor's risk under a model of the human, from sampled futures.
 
-In general a step of the monitor costs `samples` × `horizon` steps of the vector engine. Three cases
-cost less:
+A step of the monitor costs at most about `samples` × `horizon` steps of the vector engine:
 
-- On a linear plant, with a human who goes by time alone, futures are sampled once for each time and
-  reused by superposition.
+- About eight futures come first, and linearise each margin in the human's normal draws. If the copy
+  stays by about five standard deviations, or leaves by three, no more are run. A sudden move that
+  no future has yet shown is still counted without bias, but from those few, so it shows as a rare
+  spike in the risk.
+- Otherwise a quarter, a half or all of `samples` futures follow, as their errors so far call for.
+  Their draws are stratified along the way out of the safe set. If the risk is small they are also
+  shifted to the edge, or given a rare distraction, and weighted. The count is unbiased however
+  wrong the linearisation is.
+- A script's own `rng` cannot be guided. An eighth of its futures come first, and the rest follow
+  unless those stay or leave by about three standard deviations.
 - On a linear plant from which every path within the input limits stays, or every one leaves, the
   risk is exactly 0 or 1.
-- If the first eighth of the futures, and at least 16, all stay or all leave by a wide margin, the
-  others are skipped. For staying, that margin is about three standard deviations, and nearly as far
-  as any future has strayed in the episode. A sudden move that no future has yet shown is still
-  counted without bias, but from the smaller group, so it shows as a rare spike in the risk.
+- On a linear plant, with a human who goes by time alone, plain futures are sampled once for each
+  time and reused by superposition, unless the monitor is given `rare=True`.
 
 A continuous plant's exits between samples count exactly in sampled futures, and at four or more
 points of each step in the linear cases.

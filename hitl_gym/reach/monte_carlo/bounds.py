@@ -27,7 +27,7 @@ Known = tuple[Array, Array, Array, Array]
 def bind_bounds(query: RiskQuery, decided: Array) -> Stage | None:
     """The stage that writes each copy's risk, or `UNDECIDED`, to `decided`. None if it has none."""
     batch, plant = query.batch, query.batch.plant.linear
-    if plant is None or not query.safe_set.convex:
+    if plant is None or not query.safe_set.convex or query.doubt:
         return None
     pushes = np.array([plant.disturbance_limits.low, plant.disturbance_limits.high])
     if len(query.bound_humans) == 1:  # nobody drives the disturbances, so they rest
@@ -48,6 +48,7 @@ def is_superposable(query: RiskQuery) -> bool:
     plant = query.batch.plant.linear
     return (
         plant is not None
+        and query.doubt is None
         and query.safe_set.convex
         and not has_state_limits(plant)
         and parts_of(plant) <= MOST_PARTS

@@ -139,6 +139,16 @@ class AmongObstacles:
             safe &= (self.margins(x) >= 0).all(axis=1)
         return x, safe
 
+    def drifted(self, x, steps):
+        """After so many steps with no command, and the worst disturbances."""
+        plant, unturned = self.ideal["residual"], np.zeros(len(x), bool)
+        rng, idle, kept = np.random.default_rng(0), np.zeros((len(x), plant.n_human)), ~unturned
+        choose = self.adversary(rng, len(x))
+        for _ in range(steps):
+            x, safe = self.moved(x, idle, choose(x, unturned)[3], plant.dt)
+            kept &= safe
+        return np.where(kept[:, None], x, self.places(rng, 1, False))
+
     def places(self, rng, count, clear):
         """States of rest that are clear of everything, or else in something."""
         x = rng.uniform(*self.robot.places, (40 * count + 400, len(self.errors)))
@@ -335,7 +345,11 @@ def possible(system, plant, sharing, rays):
 
     The plant drifts until the first command acts. The machine then has its weakest gain and the
     human their strongest. A linear program says how far out that can be held, or else the filter.
+    A robot among obstacles keeps its gain.
     """
+    if not isinstance(system, System):
+        ideal = filtered(system, plant_of(system, sharing), sharing, rays.shape[1])
+        return reach(ideal, rays, functools.partial(system.drifted, steps=plant.delay))
     human = system.human * (1 + GAIN_ERROR) * (sharing == "add")
     machine = system.machine * (1 - GAIN_ERROR)
     weak = system.plant(human if sharing == "add" else machine, machine)
@@ -422,11 +436,10 @@ def row(name, arguments):
         firsts.append(attack(system, plant_of(system, sharing, delay), sharing, count, rng, off))
         if not arguments.wrong and delay in (min(arguments.delays), max(arguments.delays)):
             ours, exact = reached(sharing, delay), reached(sharing, None)
-            shares[sharing].append(f"{ours.sum() / exact.sum():.0%}")
-            if isinstance(system, System):
-                plant, few = plant_of(system, sharing, delay), rays[:, :FEW_RAYS]
-                best = possible(system, plant, sharing, few)
-                shares[sharing][-1] += f" ({ours[:FEW_RAYS].sum() / best.sum():.0%})"
+            few = rays[:, : FEW_RAYS if isinstance(system, System) else RAYS]
+            best = possible(system, plant_of(system, sharing, delay), sharing, few)
+            of_best = ours[: len(best)].sum() / best.sum()
+            shares[sharing].append(f"{ours.sum() / exact.sum():.0%} ({of_best:.0%})")
     violation, outside, mismatch = np.hstack(firsts)
     counts = [
         len(violation),

@@ -242,7 +242,14 @@ class Bounds:
                     f"near to rest against {others_in_words(structure)}; let it excuse more"
                 )
         widest = np.where(structure.robot, widths.widest, np.inf)
-        states = [widths.fade, widths.course, widest, widths.turned @ widths.widest, away]
+        states = [
+            widths.fade,
+            widths.course,
+            widths.slow,
+            widest,
+            widths.turned @ widths.widest,
+            away,
+        ]
         parts[NORM] = self._norms
         return np.vstack([states, *widths.matrices, *np.stack([slopes, contacts], axis=1)])
 
@@ -333,8 +340,11 @@ class Bounds:
             self._drops,
         )
         arrays = [np.array(table, float, order="C") for table in tables]
+        gain_error = float(self.structure.plant.gain_error)
         obstacles = Obstacles(np.array(self.movers.table, order="C"))
-        gauge = Gauge(self.structure.margin, obstacles, parts, np.array(spread, order="C"))
+        gauge = Gauge(
+            self.structure.margin, obstacles, parts, np.array(spread, order="C"), gain_error
+        )
         gauge = gauge._replace(obstacles=self.movers.checked(gauge, self.loop.flow, self.longest))
         fastest = float(min(3 * max(self.fastest, 1.0), self._speed_limit))
         return Test._make([self.loop, gauge, *arrays, 2 * self.steps, fastest])

@@ -14,14 +14,12 @@ import numpy as np
 
 from hitl_gym.safety.problem import CORRECTED, INVALID, OUTSIDE, FilterBuffers
 from hitl_gym.safety.projection import Constraints, project, workspace
-from hitl_gym.safety.stopping.flow import ERROR, STATE, WIDTH, Columns, embedded, move
+from hitl_gym.safety.stopping.flow import ERROR, FLARE, STATE, WIDTH, Columns, embedded, move
 from hitl_gym.safety.stopping.law import BRAKING, TRIM, feedback
 from hitl_gym.safety.stopping.paths import speed_of, write_error
 from hitl_gym.safety.stopping.rollout import (
     AFTER,
-    CARRIED,
     DOWN,
-    FASTEST_GROWTH,
     GROWTH,
     HIGH,
     INDEX,
@@ -29,17 +27,17 @@ from hitl_gym.safety.stopping.rollout import (
     LEAST,
     LOW,
     LOWEST,
-    MATRICES,
+    MOST_FLARE,
     NOW,
     ORIGIN,
     STATE_SLIP,
-    TURNED,
     UP,
     WIDEST,
     Gauge,
     Request,
     Test,
     allow_for_errors,
+    carry,
     measure,
     roll_out,
     search_obstacles,
@@ -269,19 +267,19 @@ def _correct(test: Test, work: Work, humans: int, bracketed: bool) -> float:
 
 
 @inlined
-def _take_in(spread: Array, vectors: Array, state: Array, error: Array, i: int) -> bool:
+def _take_in(
+    spread: Array, vectors: Array, states: Array, state: Array, error: Array, i: int
+) -> bool:
     """Start from column `i`. Returns whether the widths hold for so large an error."""
     n, known = len(error), True
     for r in range(len(state)):
-        vectors[ORIGIN, r] = state[r, i]
+        vectors[ORIGIN, r] = states[STATE, r, 0] = state[r, i]
     for r in range(n):
-        first = growth = 0.0
-        for c in range(n):
-            first += spread[MATRICES + CARRIED * n + r, c] * error[c, i]
-            growth += spread[MATRICES + TURNED * n + r, c] * error[c, i]
-        vectors[GROWTH, r], vectors[GROWTH, n + r] = first, growth
-        vectors[ORIGIN, n + r] = error[r, i]
+        vectors[ORIGIN, n + r], states[WIDTH, r, 0], states[FLARE, r, 0] = error[r, i], 0.0, 0.0
         known &= error[r, i] <= spread[WIDEST, r]
+    carry(spread, vectors[ORIGIN, n : 2 * n], states, np.int64(0))
+    for r in range(n):
+        vectors[GROWTH, r], vectors[GROWTH, n + r] = states[WIDTH, r, 0], states[FLARE, r, 0]
     return known
 
 
@@ -290,8 +288,6 @@ def _open(gauge: Gauge, insets: Array, request: Request, one: Columns) -> bool:
     """Write the opening margins. Returns whether the obstacles may be within their bounds."""
     (spare, vectors, opening), (states, _, margins) = request, one
     (table, searches, lead), origin, n = gauge.obstacles, vectors[ORIGIN], states.shape[1]
-    for r in range(n):
-        states[STATE, r, 0], states[WIDTH, r, 0] = origin[r], vectors[GROWTH, r]
     measure(gauge, origin, one, np.int64(1), 1 + lead)
     if searches:
         search_obstacles(gauge, origin, one, spare.columns, np.int64(1), 1 + lead)
@@ -359,7 +355,7 @@ def decide(
     for i in range(len(status)):
         if status[i] < 0:
             continue
-        known = _take_in(spread, vectors, state, error, i)
+        known = _take_in(spread, vectors, states, state, error, i)
         status[i] = status[i] if known else INVALID
         within, asked, changed = _open(gauge, insets[0], request, one), status[i] != INVALID, False
         for r in range(len(machine)):
@@ -415,11 +411,13 @@ def decide(
                     for r in range(len(machine)):
                         inputs[_TRIAL if job == BRAKING else _BEST, r] = u[r, 0]
                 _load(inputs[_TRIAL], u)
+                if len(spread):
+                    _load(spread[MOST_FLARE], states[FLARE])
                 for piece in range(flow.pieces):
                     move(flow, one, count, 0.0)
                     speed += speed_of(weights, states, np.int64(0))
                     if len(spread):
-                        widen(spread, spread[FASTEST_GROWTH], states, count, piece == 0)
+                        widen(spread, states, count, piece == 0)
                 for r in range(n):
                     vectors[KEPT, r], vectors[KEPT, n + r] = (
                         states[STATE, r, 0],

@@ -20,8 +20,9 @@ from hitl_gym.support.kernels import OPTIONS, kernel
 
 # Rows of `Columns.states`. The last piece went from START by CHANGE, at first with the slope FIRST
 # and at last with LAST, both for the whole piece. WIDTH is what the plant's stated errors add to
-# the tube. After PATH come the plant's own substeps.
-STATE, START, CHANGE, PROBE, WORK, ERROR, FIRST, _SECOND, _THIRD, LAST, WIDTH, PATH = range(12)
+# the tube, and FLARE its growth along the way. After PATH come the plant's own substeps.
+STATE, START, CHANGE, PROBE, WORK, ERROR, FIRST, _SECOND, _THIRD, LAST = range(10)
+WIDTH, FLARE, PATH = range(10, 13)
 _MARGIN_ROWS = 8
 
 

@@ -34,7 +34,7 @@ class Loop(NamedTuple):
 
 def spare_for(structure: Structure, flow: Flow) -> Spare:
     m = flow.machines
-    width = max(PIECES, m + 1, int(structure.obstacles.sum()) + 1)
+    width = max(PIECES, 2 * m + 1, int(structure.obstacles.sum()) + 1)
     columns = Columns.of(flow, structure.inputs(structure.trim), structure.margin.parts, width)
     return Spare(columns, np.zeros((m, m + 2)))
 

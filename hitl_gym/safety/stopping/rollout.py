@@ -18,18 +18,21 @@ from hitl_gym.safety.stopping.flow import (
     CHANGE,
     ERROR,
     FIRST,
+    FLARE,
     LAST,
     PROBE,
     STATE,
     WIDTH,
     WORK,
     Columns,
+    Flow,
     embedded,
     interpolate,
     move,
 )
 from hitl_gym.safety.stopping.law import BRAKING, Spare, feedback
 from hitl_gym.safety.stopping.paths import PIECES, Loop, speed_of
+from hitl_gym.support.angles import wrap_one
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import inlined, kernel
@@ -47,8 +50,8 @@ FADED = 0.4  # the most that the errors of the regulated states may cost a part 
 # Rows of `Columns.margins`.
 NOW, BEFORE, LOWEST, _TRAVEL, _INSET, _FADING, _EXCUSED, _OTHER = range(8)
 SCALE, SLIP, CREEP, NORM, FLOOR, CREDIT, WAIT = range(7)  # rows of `Gauge.parts`
-FADE, COURSE, WIDEST, FASTEST_GROWTH, AWAY, MATRICES = range(6)  # rows of `Gauge.spread`
-CARRIED, TURNED, SLIPPED = range(3)  # its matrices
+FADE, COURSE, SLOW, WIDEST, MOST_FLARE, AWAY, MATRICES = range(7)  # rows of `Gauge.spread`
+CARRIED, TURNED, SLIPPED, CREPT = range(4)  # its matrices
 STEEPEST, STATE_SLIP = range(2)  # rows of `Test.states`
 INDEX, PAIR, DOWN, UP, LOW, HIGH = range(6)  # columns of `Obstacles.table`
 
@@ -71,9 +74,11 @@ class Gauge(NamedTuple):
     The `spread` has no rows for an ideal plant. For a start that is known to within e (n,), up to
     the `WIDEST` that was measured, it widens the tube by
 
-        w₀ = CARRIED·e,    w⁺ = FADE·w + SLIPPED·|Δx| + TURNED·e·max(COURSE·|Δx|).
+        w₀ = CARRIED·e,
+        w⁺ = FADE·w + SLIPPED·|Δx| + CREPT·min(|Δx|, SLOW) + TURNED·e·max(COURSE·|Δx|).
 
-    So a wrong gain costs in proportion to the motion, and a wrong heading to the way covered.
+    So a wrong gain costs with the motion, and a wrong heading with the way covered. What a
+    `gain_error` does in the first step, whose input is not the backup's, is added to e.
 
     A part with a `FLOOR` excuses a plant that stands still. It is then read twice more, with NaN
     for the plant's own states: at a contact, where only the errors of the regulated states count,
@@ -83,7 +88,8 @@ class Gauge(NamedTuple):
     margin: Margin
     obstacles: Obstacles
     parts: Array
-    spread: Array  # (rows, n). After the three matrices come each part's slopes and its contact.
+    spread: Array  # (rows, n). After the matrices come each part's slopes and its contact.
+    gain_error: float
 
 
 class Test(NamedTuple):
@@ -106,7 +112,7 @@ class Request(NamedTuple):
 
     spare: Spare
     # (4, 2n): that state and its error; the states and widths after the last and the best trial's
-    # step; and the first width and its growth along the way.
+    # step; and the first widths and their flare.
     vectors: Array
     opening: Array  # (2, parts): its margins, and how much of them its error has taken
 
@@ -145,7 +151,7 @@ def _search(gauge: Gauge, origin: Array, spare: Columns, j: int, steps: int) -> 
     A convex part lies above each of its tangents. Polyak's steps lead to where the tangent is
     tight, and to the branch of a max() that is active in the worst case.
     """
-    (margin, (table, searches, _), parts, _), (states, _, margins) = gauge, spare
+    (margin, (table, searches, _), parts, _, _), (states, _, margins) = gauge, spare
     x, out, bound = states[PROBE], margins[NOW], -1e30
     for _ in range(searches):
         for k in range(len(table)):
@@ -175,7 +181,7 @@ def _search(gauge: Gauge, origin: Array, spare: Columns, j: int, steps: int) -> 
 @inlined
 def measure(gauge: Gauge, origin: Array, columns: Columns, count: int, steps: int) -> None:
     """Write the margins `NOW` of the columns' states, with obstacles as near as in `steps`."""
-    (margin, (table, _, _), parts, _), (states, _, margins) = gauge, columns
+    (margin, (table, _, _), parts, _, _), (states, _, margins) = gauge, columns
     x, probe = states[STATE], states[PROBE]
     for i in range(count):
         for r in range(len(x)):
@@ -207,17 +213,55 @@ def search_obstacles(
             now[j, i] = bound
 
 
+@inlined
+def carry(spread: Array, error: Array, states: Array, i: int) -> None:
+    """Add to column `i`'s widths what follows from an error (n,) of its state."""
+    n = len(error)
+    for r in range(n):
+        for c in range(n):
+            states[WIDTH, r, i] += spread[MATRICES + CARRIED * n + r, c] * error[c]
+            states[FLARE, r, i] += spread[MATRICES + TURNED * n + r, c] * error[c]
+
+
 @kernel
-def widen(spread: Array, growth: Array, states: Array, count: int, fades: bool) -> None:
+def _try_gains(flow: Flow, gauge: Gauge, columns: Columns, spare: Columns, count: int) -> None:
+    """Carry what wrong gains do in the coming step, which is little where a motor saturates."""
+    (states, inputs, _), (tried, scaled, _), centres = columns, spare, flow.centres
+    first, m, spread, share = flow.humans, flow.machines, gauge.spread, gauge.gain_error
+    for i in range(count):
+        for k in range(2 * m + 1):
+            for r in range(len(centres)):
+                tried[STATE, r, k] = states[STATE, r, i]
+            for r in range(m):
+                off = share * (1 - 2 * (k % 2)) if r == k // 2 else 0.0
+                scaled[first + r, k] = inputs[first + r, i] * (1.0 + off)
+        for _ in range(flow.pieces):
+            move(flow, spare, 2 * m + 1, 0.0)
+        error = tried[ERROR, :, 0]
+        for r in range(len(centres)):
+            error[r] = 0.0
+            for k in range(0, 2 * m, 2):
+                most = 0.0
+                for end in (tried[STATE, r, k], tried[STATE, r, k + 1]):
+                    off = end - tried[STATE, r, 2 * m]
+                    most = max(most, abs(off if math.isnan(centres[r]) else wrap_one(off, 0.0)))
+                error[r] += most
+        carry(spread, error, states, i)
+
+
+@kernel
+def widen(spread: Array, states: Array, count: int, fades: bool) -> None:
     """Move the columns' widths on by their last piece. They fade once in a step."""
-    n = len(growth)
+    n = states.shape[1]
     for i in range(count):
         way = speed_of(spread[COURSE], states, i)
         for r in range(n):
             width = states[WIDTH, r, i] * (spread[FADE, r] if fades else 1.0)
             for c in range(n):
-                width += spread[MATRICES + SLIPPED * n + r, c] * abs(states[CHANGE, c, i])
-            states[WIDTH, r, i] = width + growth[r] * way
+                moved = abs(states[CHANGE, c, i])
+                width += spread[MATRICES + SLIPPED * n + r, c] * moved
+                width += spread[MATRICES + CREPT * n + r, c] * min(moved, spread[SLOW, c])
+            states[WIDTH, r, i] = width + states[FLARE, r, i] * way
 
 
 @inlined
@@ -239,8 +283,8 @@ def _cost(slopes: Array, contact: Array, norm: float, widths: Array, i: int) -> 
 @kernel
 def allow_for_errors(gauge: Gauge, vectors: Array, columns: Columns, count: int) -> None:
     """Lower the margins `NOW` by their worst case over the widths."""
-    (margin, _, parts, spread), (states, _, margins) = gauge, columns
-    tables, first = spread[MATRICES + 3 * spread.shape[1] :], vectors[GROWTH:].T
+    (margin, _, parts, spread, _), (states, _, margins) = gauge, columns
+    tables, first = spread[MATRICES + 4 * spread.shape[1] :], vectors[GROWTH:].T
     for j in range(parts.shape[1]):
         slopes, contact, is_near = tables[2 * j], tables[2 * j + 1], False
         opening = _cost(slopes, contact, parts[NORM, j], first, 0)[1]
@@ -356,7 +400,10 @@ def roll_out(
     test; several give slopes. Returns the speed of the first step.
     """
     (flow, law, weights), gauge, by_state, slopes, _, by_age, drops, steps, fastest = test
-    (margin, (_, searches, lead), by_part, spread), (states, _, margins) = gauge, columns
+    (margin, (_, searches, lead), by_part, spread, gain_error), (states, _, margins) = (
+        gauge,
+        columns,
+    )
     (spare, vectors, opening), continuous, cuts = request, flow.continuous, request.spare.columns
     parts, distance, first, worst, settled = len(slopes), 0.0, 0.0, math.inf, False
     between = continuous or margin.address != 0  # a discrete plant's line meets obstacles
@@ -365,9 +412,12 @@ def roll_out(
     for i in range(count):
         for r in range(n):
             states[STATE, r, i], states[WIDTH, r, i] = origin[r], vectors[GROWTH, r]
+            states[FLARE, r, i] = vectors[GROWTH, n + r]
         for j in range(parts):
             margins[NOW, j, i] = value = opening[0, j]
             margins[LOWEST, j, i] = value if value < 0.0 and not continuous else 1e30
+    if gain_error:
+        _try_gains(flow, gauge, columns, cuts, count)
     for step in range(steps):
         if step:
             feedback(flow, law, columns, spare, count, np.int64(BRAKING))
@@ -384,7 +434,7 @@ def roll_out(
             if searches:
                 search_obstacles(gauge, origin, columns, cuts, count, step + 2 + lead)
             if len(spread):
-                widen(spread, vectors[GROWTH, n:], states, count, piece == 0)
+                widen(spread, states, count, piece == 0)
                 allow_for_errors(gauge, vectors, columns, count)
             for i in range(count):
                 for j in range(parts):

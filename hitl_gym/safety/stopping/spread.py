@@ -19,6 +19,7 @@ _LOST = 4  # readings in a row, after which a rollout still counts
 _WIDER, _WIDER_CARRIED = 1.2, 1.1  # factors of safety
 _CONSTANT_PRICE = 20.0  # a width that is always there closes doors, and one in motion only slows
 _ROUNDING = 1e-3  # a speed
+_SLOW = 0.15  # of a fast step. Beyond it errors may grow less, as where a motor saturates.
 _HALF_LIVES = 2.0 ** np.arange(7)  # in steps
 
 
@@ -88,6 +89,7 @@ class Widths:
         self,
         structure: Structure,
         weights: Array,
+        usual: Array,
         tube: Array,
         widest: Array,
         fading: Array,
@@ -96,11 +98,12 @@ class Widths:
     ) -> None:
         self.structure, self.widest, n = structure, widest, len(widest)
         self.course = weights * (structure.position if structure.position.any() else structure.free)
-        self.carried, self.turned, self.slipped = self.matrices = np.zeros((3, n, n))
+        self.carried, self.turned, self.slipped, self.crept = self.matrices = np.zeros((4, n, n))
+        self.slow = _SLOW * usual
         self.fade, self.constant, robot = np.ones(n), np.zeros(n), np.flatnonzero(structure.robot)
         alone = [displaced(widest * (np.arange(n) == c)) for c in robot]
         rounding = _ROUNDING / np.where(structure.robot, weights, np.inf)
-        moved = [self._travel(trial) for trial in slipping]
+        moved = [np.hstack([m := self._travel(t), np.minimum(m, self.slow)]) for t in slipping]
         beyond = np.vstack([_WIDER * _errors(t) - _at_ages(tube, t.paths) for t in slipping])
         ways = [(self._travel(trial) * self.course).max(axis=1, keepdims=True) for trial in alone]
         carried = [_WIDER_CARRIED * _errors(trial) - rounding for trial in alone]
@@ -118,7 +121,8 @@ class Widths:
             fades = 0.5 ** (1 / _HALF_LIVES) if fading[r] else [1.0]
             _, self.fade[r], (slip, *others) = min(fitted(r, fade) for fade in fades)
             first, growth, constant = np.transpose(others)
-            self.slipped[r], self.constant[r] = slip[:-1], slip[-1] + constant.sum()
+            self.slipped[r], self.crept[r] = slip[:-1].reshape(2, n)
+            self.constant[r] = slip[-1] + constant.sum()
             self.carried[r, robot], self.turned[r, robot] = (
                 np.array([first, growth]) / widest[robot]
             )
@@ -138,6 +142,7 @@ class Widths:
         paths, offsets, travel = trial.paths, np.abs(trial.offsets), self._travel(trial)
         way = (travel * self.course).max(axis=1, keepdims=True)
         added = travel @ self.slipped.T + way * (offsets @ self.turned.T)[paths.owners]
+        added += np.minimum(travel, self.slow) @ self.crept.T
         added[paths.begins] += offsets @ self.carried.T * self.fade
         widths = self.running(added, paths) + _at_ages(tube := tube + self.constant, paths)
         shares = _errors(trial) / np.maximum(widths, 1e-300) * self.structure.robot
@@ -148,7 +153,7 @@ class Widths:
     @property
     def most_slipped(self) -> Array:
         """(n, n): at most this times |Δx| is added to the widths, whatever the first error."""
-        return self.slipped + np.outer(self.turned @ self.widest, self.course)
+        return self.slipped + self.crept + np.outer(self.turned @ self.widest, self.course)
 
 
 def _errors(trial: Trial) -> Array:

@@ -49,7 +49,8 @@ class Tube:
         slopes: Array,
         fading: Array,
     ) -> None:
-        self.designer, self.loop, self._rounding = designer, loop, _ROUNDING * usual
+        self.designer, self.loop = designer, loop
+        self._usual, self._rounding = usual, _ROUNDING * usual
         self.structure = structure = designer.structure
         self._ideal, n = structure.problem.is_ideal, len(usual)
         self._steps = steps if self._ideal and not designer.pushed else max(2 * steps, 200)
@@ -79,7 +80,9 @@ class Tube:
             return radii
         at_once = self._run(self.loop.law, slice(len(self._starts) // 2), self._offsets)
         self._require_held(at_once.paths)
-        widths = Widths(self.structure, weights, radii, self._widest, fading, trials, self._from)
+        widths = Widths(
+            self.structure, weights, self._usual, radii, self._widest, fading, trials, self._from
+        )
         widths.slipped += np.outer(slip, weights)
         self.widths, self.slip = widths, 0 * slip
         return widths.cover(at_once, radii)
@@ -125,6 +128,7 @@ class Tube:
             ends.mean(axis=0) if calm else np.where(phases % 1 < 0.5, *ends)
         )
         pushes, gains = waves[..., :others], waves[..., others : others + m]
+        gains[:, 0] = 0.0  # a rollout tries those itself
         waves[..., : others + m] = structure.inputs(gains, pushes)
         return waves
 
@@ -169,7 +173,7 @@ class Tube:
 
     def _require_held(self, paths: Paths, counted: Array | bool = True) -> None:
         """A plant that runs away only from fast recoveries is kept slower than those."""
-        usual = 1 / self.loop.weights.clip(1e-300) + self._rounding / _ROUNDING
+        usual = 1 / self.loop.weights.clip(1e-300) + self._usual
         last, half = (
             paths.changes[k] for k in (paths.ends - 1, (paths.begins + paths.ends - 1) // 2)
         )

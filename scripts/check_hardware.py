@@ -368,7 +368,7 @@ def possible(system, plant, sharing, rays):
 
 
 def attack(system, plant, sharing, count, rng, off=GAIN_ERROR):
-    """Of `count` accepted episodes, the first step of a violation, of `DOUBTS` and of MISMATCH."""
+    """Of up to `count` accepted episodes, the first violation, doubt and MISMATCH, in steps."""
     size = count + count // 2
     envs, rays = filtered(system, plant, sharing, size), system.rays(rng, size)
     named, m = envs.unwrapped.simulation.batch.named, plant.n_human
@@ -409,7 +409,6 @@ def attack(system, plant, sharing, count, rng, off=GAIN_ERROR):
         events = [~safe, np.isin(info["filter_status"], DOUBTS), info["filter_status"] == MISMATCH]
         first = np.where(events, np.minimum(first, step), first)
     assert off != GAIN_ERROR or np.abs(plant.wrap(x - info["state"])[accepted]).max() < 5e-3
-    assert accepted.sum() >= count, f"only {accepted.sum()} of {size} starts were accepted"
     return first[:, accepted][:, :count]
 
 

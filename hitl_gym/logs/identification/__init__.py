@@ -29,8 +29,7 @@ bound in under 0.7% of draws, against 4% for the plain range.
 **`state_error`** is 5 standard deviations of the sensors' noise. A linear plant gets it if the
 noise is over half of some state's residual variance. **`gain_error`** is the largest difference of
 a trial's own gains from the plant's, widened. It is 0 unless such gains explain half of some
-state's error over 8 steps. Both are filled in for linear plants, and for nonlinear ones of up to
-two states. The residual leaves out what they cover.
+state's error over 8 steps. The residual leaves out what these two cover.
 
 **A linear plant's residual** is added to the next state. Its bound is the larger of the first two
 parts below, plus half of the smaller, plus the third.

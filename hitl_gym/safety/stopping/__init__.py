@@ -14,6 +14,11 @@ of safety:
   tube about the rollout, in which a feedback holds the plant.
 - For a moving obstacle, it takes the worst place that the obstacle can reach.
 
+A plant's delay, sensor error and gain error widen that tube. A rollout starts from the state that
+is predicted for the moment when its command acts, and is charged for that prediction's own error,
+which is small at rest. A plant that stops by itself gets no feedback, which a sensor could mislead.
+Where the feedback loses the plant from fast recoveries, the filter keeps it slower than those.
+
 Building ends by running hostile episodes through the finished filter. All of this is numerical
 evidence, and a feature of the dynamics or the margin that none of those states meets can escape it.
 

@@ -44,7 +44,7 @@ def widest_error(structure: Structure, starts: Array, weights: Array) -> Array:
 
 
 def envelope(features: Array, errors: Array) -> tuple[Array, float]:
-    """The least bound c·features + constant on `errors` (k,), as (c, constant), and its mean.
+    """The least bound c·features + constant on `errors` (k,), as one vector, and its price.
 
     The linear program is given the rows that its last answer fell furthest short of.
     """
@@ -98,7 +98,8 @@ class Widths:
     ) -> None:
         self.structure, self.widest, n = structure, widest, len(widest)
         self.course = weights * (structure.position if structure.position.any() else structure.free)
-        self.carried, self.turned, self.slipped, self.crept = self.matrices = np.zeros((4, n, n))
+        self.matrices: Array = np.zeros((4, n, n))
+        self.carried, self.turned, self.slipped, self.crept = (self.matrices[k] for k in range(4))
         self.slow = _SLOW * usual
         self.fade, self.constant, robot = np.ones(n), np.zeros(n), np.flatnonzero(structure.robot)
         alone = [displaced(widest * (np.arange(n) == c)) for c in robot]
@@ -120,12 +121,11 @@ class Widths:
         for r in robot:
             fades = 0.5 ** (1 / _HALF_LIVES) if fading[r] else [1.0]
             _, self.fade[r], (slip, *others) = min(fitted(r, fade) for fade in fades)
-            first, growth, constant = np.transpose(others)
+            first, growth, constant = np.array(others).T
             self.slipped[r], self.crept[r] = slip[:-1].reshape(2, n)
             self.constant[r] = slip[-1] + constant.sum()
-            self.carried[r, robot], self.turned[r, robot] = (
-                np.array([first, growth]) / widest[robot]
-            )
+            self.carried[r, robot] = first / widest[robot]
+            self.turned[r, robot] = growth / widest[robot]
             self.carried[r, r] = max(self.carried[r, r], 1.0)
 
     def _travel(self, trial: Trial) -> Array:

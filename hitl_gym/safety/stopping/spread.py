@@ -118,7 +118,7 @@ class Widths:
                 found.append(envelope(features, errors[:, r]))
             return sum(mean for _, mean in found), fade, [bound for bound, _ in found]
 
-        for r in robot:
+        for r in robot.tolist():
             fades = 0.5 ** (1 / _HALF_LIVES) if fading[r] else [1.0]
             _, self.fade[r], (slip, *others) = min(fitted(r, fade) for fade in fades)
             first, growth, constant = np.array(others).T

@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 from stress.adversary import Players
 from stress.backups import backup_for
-from stress.families import Case, make_case
+from stress.families import RIPPLE, Case, make_case
 from stress.judge import ROUNDING, STEPS, Judge
 from stress.truth import Truth
 
@@ -64,7 +64,8 @@ def system(name, residual):
         case = make_case(int(name))
         if residual:
             gains, limits = (each[1:2] + each[1:] for each in (case.gains, case.limits))
-            case = replace(case, gains=gains, limits=limits)
+            plain = np.where(np.arange(len(case.parameters)) == RIPPLE, 0.0, case.parameters)
+            case = replace(case, gains=gains, limits=limits, parameters=plain)
         plant = case.plant(backup_for(case))
         return case, plant, Truth(case, plant.substeps)
     shipped = (car_following if name == "car" else multirotor).scenario()

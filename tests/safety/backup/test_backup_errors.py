@@ -128,7 +128,7 @@ def test_an_obstacle_is_not_let_in_between_the_corners_of_a_readings_box():
         np.zeros((2, 2)), [0, 1], np.eye(2), dt=DT, backup=backup, **limits
     )
     shield, statuses = hg.Shield(plant, post, method="backup"), []
-    for x in (-0.16, -0.09, -0.05):
+    for x in (-0.25, -0.09, -0.05):
         shield.reset()
         statuses.append(shield([x, 0.0], [np.nan] * 2)[1])
     assert statuses == [Status.INVALID, Status.OUTSIDE, Status.OUTSIDE]

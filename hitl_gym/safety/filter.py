@@ -96,7 +96,8 @@ class BatchFilter:
             before.append(stage(_see_human, batch.human_choice, limits, buffers.human))
         self.decide_unwatched = in_order(*before, decide, *after)
         if certificate.falls_back:
-            decide = bind_promise(certificate, known, buffers, decide)
+            wrong = None if self.sense is None else self.estimate.wrong
+            decide = bind_promise(certificate, known, buffers, wrong, decide)
         self.decide = in_order(*before, decide, *after)
         if self.sense is not None:
             status, usual = buffers.status, certificate.error

@@ -29,9 +29,13 @@ class _Past(NamedTuple):
 
 
 def bind_promise(
-    certificate: Certificate, batch: Batch, buffers: FilterBuffers, decide: Stage
+    certificate: Certificate,
+    batch: Batch,
+    buffers: FilterBuffers,
+    wrong: Array | None,
+    decide: Stage,
 ) -> Stage:
-    """`decide`, for a certificate that `falls_back`. A `MISMATCH` overrides what this says."""
+    """`decide`, for a certificate that `falls_back`. `wrong` is the estimator's, if one runs."""
     problem, plant = certificate.problem, batch.plant
     past = _Past(
         batch.memory(2, dtype=np.int64),
@@ -43,14 +47,16 @@ def bind_promise(
     usual = np.zeros(0) if certificate.error is None else np.array(certificate.error)
     work = np.zeros((plant.n_states + 1, batch.size))
     keep = stage(_keep, past, buffers, usual, Margin.of(problem.safe_set), work)
-    return in_order(stage(_review, past, buffers.status), decide, keep)
+    return in_order(stage(_review, past, wrong, buffers.status), decide, keep)
 
 
 @kernel
-def _review(past: _Past, status: Array) -> None:
-    """A promise ends with its episode, or with a human whom the answer did not allow for."""
+def _review(past: _Past, wrong: Array | None, status: Array) -> None:
+    """A promise ends with its episode, or with a step that the answer did not allow for."""
     for i in range(len(status)):
         past.memory[_ASKED, i], holds = status[i], past.steps[i] > 0
+        if wrong is not None:
+            holds &= wrong[0, i] < 0
         for r in range(len(past.human)):
             done = past.human[r, i]
             holds &= past.span[0, r, i] <= (past.limits[0, r] if math.isnan(done) else done)

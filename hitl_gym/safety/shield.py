@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from hitl_gym.geometry.box import Limits
@@ -104,6 +105,7 @@ class Shield(Immutable):
         self._measured = plant.measured if plant.unmeasured.any() else plant.states
         self._rows = np.array([plant.states.index(name) for name in self._measured])
         self._state, self._proposed = np.zeros(len(self._rows)), np.zeros(plant.n_machine)
+        self._sizes = self._state.shape, self._proposed.shape
         self._start = np.full(plant.n_states, np.nan)
         self._estimates = self._senses = self.certificate.error is not None
         self._chain()
@@ -233,14 +235,21 @@ class Shield(Immutable):
         `INVALID`. A coming input beyond the human's limits is taken to be at them, and the status
         is `OUTSIDE`, since nothing is promised.
         """
-        load_into(self._state, state, "state", self._measured)
-        load_into(self._proposed, proposed, "the proposed input", self._names)
-        if self.human_first:
-            if human is None:
-                raise ValueError(
-                    "with human_first, pass the human's coming input as a third argument"
-                )
-            load_into(self._human, human, "human", self.plant.inputs)
+        x, u, h, first = self._state, self._proposed, self._human, self.human_first
+        if (
+            type(state) is type(proposed) is ndarray
+            and (state.shape, proposed.shape) == self._sizes
+        ):
+            x[...], u[...] = state, proposed  # two calls less than `load_into`
+        else:
+            load_into(x, state, "state", self._measured)
+            load_into(u, proposed, "the proposed input", self._names)
+        if first and type(human) is ndarray and human.shape == h.shape:
+            h[...] = human
+        elif first and human is None:
+            raise ValueError("with human_first, pass the human's coming input as a third argument")
+        elif first:
+            load_into(h, human, "human", self.plant.inputs)
         if self._batch_filter.account is not None:
             self._look_back(human)
         is_beyond = self._admit()

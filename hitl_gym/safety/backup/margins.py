@@ -152,7 +152,7 @@ class Panel:
         plant, loop = self.recovery.problem.plant, self.recovery.tested_loop
         machine, human, error = np.split(first, np.cumsum([plant.n_machine, plant.n_human]))
         buffers = FilterBuffers.of(plant, np.array(starts, order="C"))._replace(error=error.copy())
-        trials = Trials.of(*machine.T.shape, 0)._replace(machine=machine.T.copy())
+        trials = Trials.of(first.shape[1], len(machine), 0)._replace(machine=machine.T.copy())
         np.copyto(buffers.human, human, where=~np.isnan(human))
         stage(judge_inputs, loop, self._rollout(caution), self._scratch(), buffers, trials)()
         return trials.margins >= 0

@@ -5,6 +5,7 @@ from numbers import Real
 
 from hitl_gym.humans.base import Human, InputChannel
 from hitl_gym.humans.modifiers import Intent, Modifier
+from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp
 from hitl_gym.support.kernels import Stage, kernel, stage
@@ -20,6 +21,12 @@ class _Slipping(Modifier):
             raise ValueError(f"chance must lie between 0 and 1 (5% is 0.05); got {chance!r:.60}")
         self.chance: float = float(chance)
 
+    def _noise(self, batch: Batch, slots: int) -> tuple[float, Array, int]:
+        """The first slot's draw starts a slip, which the monitor may then seek out."""
+        slot = batch.noise_slots(slots)
+        batch.events[slot] = self.chance
+        return self.chance, batch.keys, slot
+
 
 class Erratic(_Slipping):
     """At each step, with this `chance`, the whole input is drawn uniformly within the limits.
@@ -31,7 +38,8 @@ class Erratic(_Slipping):
         if not channel.limits.bounded:
             raise ValueError("Erratic draws within the limits; give finite human_limits")
         batch = channel.batch
-        noise = (self.chance, batch.keys, batch.noise_slots(1 + len(channel.out)))
+        noise = self._noise(batch, 1 + len(channel.out))
+        batch.varied_events.add(noise[2])
         return stage(_stray, intent, noise, batch.plant.choices, channel.out)
 
 
@@ -40,8 +48,7 @@ class Sticky(_Slipping):
 
     def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
         batch = channel.batch
-        noise = (self.chance, batch.keys, batch.noise_slots(1))
-        return stage(_stick, intent, noise, batch.steps, channel.out)
+        return stage(_stick, intent, self._noise(batch, 1), batch.steps, channel.out)
 
 
 @kernel

@@ -214,6 +214,18 @@ def test_a_rare_distraction_is_sought_out():
     assert np.median(risks) == pytest.approx(1 - 1.0002**-5, rel=0.1)
 
 
+def test_a_rare_slip_raises_no_false_alarm():
+    # A slip leaves with a chance of 1 in 4, so most futures with one do not warn of it.
+    plant = WALK.replace(A=[[0.0]], human_limits=(-4, 4))
+    human = hg.Erratic(hg.Noisy(hg.ConstantHuman(), 0.1), 0.004)
+    task = {"plant": plant, "human": human, "safe_set": (-99, 2)}
+    envs = hg.ReachabilityMonitor(gym.make_vec("hitl/SharedControl-v0", 500, **task), horizon=5)
+    risks, exact = [envs.reset(seed=0)[1]["risk"]], 1 - 0.999**5
+    risks += [envs.step(np.zeros((500, 1)))[-1]["risk"] for _ in range(3)]
+    assert np.mean(risks) == pytest.approx(exact, rel=0.05)
+    assert np.max(risks) < 5 * exact
+
+
 def test_guided_futures_are_closer_than_as_many_plain_ones_and_equal_in_a_vector(persistent):
     task = {"plant": gym.make("hitl/Reachability-v0").unwrapped.plant, "human": persistent}
     task["safe_set"] = hg.Box([-0.8, -9], [9, 9])

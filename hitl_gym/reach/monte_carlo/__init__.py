@@ -5,7 +5,7 @@ A step of the monitor costs at most about `samples` × `horizon` steps of the ve
 - About eight futures come first, and linearise each margin in the human's normal draws. If the copy
   stays by about five standard deviations, or leaves by three, no more are run. A sudden move that
   no future has yet shown is still counted without bias, but from those few, so it shows as a rare
-  spike in the risk.
+  spike in the risk. Under the rare slips of an `Erratic` human, more are always run.
 - Otherwise a quarter, a half or all of `samples` futures follow, as their errors so far call for.
   Their draws are stratified along the way out of the safe set. If the risk is small they are also
   shifted to the edge, or given a rare distraction, and weighted. The count is unbiased however

@@ -24,11 +24,13 @@ _SECOND = np.uint64(pow(0x94D049BB133111EB, -1, 1 << 64))
 class Events(NamedTuple):
     slots: Array
     chances: Array  # in each step
+    varied: bool  # whether any has a random size, so that one future with it says little
 
     @classmethod
     def of(cls, futures: Batch, horizon: int) -> "Events":
         rare = {slot: each for slot, each in futures.events.items() if 0 < each * horizon < _RARE}
-        return cls(np.array([*rare], np.int64), np.array([*rare.values()], float))
+        varied = not futures.varied_events.isdisjoint(rare)
+        return cls(np.array([*rare], np.int64), np.array([*rare.values()], float), varied)
 
 
 @inlined

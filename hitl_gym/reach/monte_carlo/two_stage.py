@@ -335,7 +335,8 @@ def _judge(
             now[c] += (1 - _MEMORY) * (before[c] - now[c]) if known else 0.0
             copies.rest[c, i] = now[c]
         strayed, gone = _total(left, lane, lane + scouts), _total(left, lane + scouts, lane + lanes)
-        if known and _is_settled(margins, gradients, model.reads, before, strayed / scouts, guided):
+        sure = known and not model.events.varied
+        if sure and _is_settled(margins, gradients, model.reads, before, strayed / scouts, guided):
             copies.risk[0, i] = gone / (lanes - scouts)
             continue
         nearest, rest = _weigh(margins, gradients, model.reads, now)

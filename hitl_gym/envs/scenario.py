@@ -175,6 +175,8 @@ def reward_for(reward: Any, plant: Plant) -> Component:
 def build_scenario(scenario: Scenario | str, arguments: dict[str, Any]) -> Scenario:
     """The scenario itself, or what the function named `module:function` makes of `arguments`."""
     accepted = arguments_of(scenario)
+    if "threads" in arguments and "threads" not in accepted:
+        raise ValueError("threads= is for gym.make_vec without vectorization_mode=; leave it out")
     if unknown := [name for name in arguments if name not in accepted]:
         raise ValueError(
             f"this environment has no argument {unknown[0]!r}; it takes "

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from hitl_gym.evaluation.agent_names import HUMAN_ALONE
 from hitl_gym.evaluation.sweep.summary import METRICS
 
 
@@ -97,7 +98,8 @@ def _cells(
 
 def notes(settings: Mapping[str, Any]) -> list[str]:
     """The sentences that a table needs beside it."""
-    seeds = len(settings["seeds"])
+    seeds, alone = len(settings["seeds"]), settings["machine_alone"]
+    alone = "an agent that proposes nothing," if alone == HUMAN_ALONE else alone
     unjudged = (
         "Only a cost in the environment's own info counts as a violation, and there was none. To "
         "count crashes, give WithHuman violation= or safe_set=."
@@ -105,7 +107,7 @@ def notes(settings: Mapping[str, Any]) -> list[str]:
     return [
         f"Means over {seeds} seed{'s' * (seeds > 1)} of {settings['episodes']:,} episodes, the "
         f"same in every row, with {100 * settings['confidence']:g}% intervals.",
-        f"The machine alone is {settings['machine_alone']} with no human input.",
+        f"The machine alone is {alone} with no human input.",
         *[unjudged] * settings.get("own_cost_only", False),
     ]
 

@@ -151,6 +151,7 @@ def test_a_bad_action_is_refused_and_changes_nothing(action):
     [
         (lambda: gym.make("hitl/SharedControl-v0"), "needs plant="),
         (lambda: hg.ScriptedHuman(lambda t, x: 0), r"script\(t, x, rng\)"),
+        (lambda: own(threads=2), "threads= is for gym.make_vec"),
         (lambda: own(humans=None), "no argument 'humans'"),
         (lambda: own(human=lambda t, x, rng: 0), "Wrap a function in ScriptedHuman"),
         (lambda: own(human=ConstantHuman([1, 2])), "number of inputs is 2"),

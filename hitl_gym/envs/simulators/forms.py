@@ -110,7 +110,7 @@ class SimulatorEnv(_OnSimulator, SharedControlEnv):
 
 def _bind_step(env: SimulatorEnv) -> Callable[[Any], Any]:
     """The step of one copy, with all that it needs at hand, as `__getattr__` slows each look-up."""
-    simulation, stages, names = env.simulation, env.simulation.stages, env.plant.machine_inputs
+    simulation, stages, names = env.simulation, env._stages, env.plant.machine_inputs
     driver, middle = simulation.driver, stages.index(simulation.drive)
     before, after, advance = stages[:middle], stages[middle + 1 :], driver.simulators[0].step
     given, command, seen = simulation.actions[0], simulation.commands[0, ...], driver.seen[0]

@@ -70,6 +70,13 @@ def test_a_steady_persons_commands_are_passed_on_exactly(trained):
     assert np.mean([info["machine_input"].any() for _, info in steps]) < 0.1
 
 
+def test_it_waits_for_the_persons_first_command(trained):
+    late = hg.ScriptedHuman(lambda t, x, rng: [0.0] if t < 20 else rng.uniform(-1, 1, 1))
+    steps = steps_of(slider(late), with_state(trained), 0)
+    changed = [info["machine_input"].any() for _, info in steps]
+    assert not any(changed[:20]) and any(changed[20:])
+
+
 def test_it_follows_a_person_who_changes_their_mind(trained):
     fickle = hg.ScriptedHuman(lambda t, x, rng: 0.5 * ((1 if t < 12 else -1) - x))
     env = slider(hg.Erratic(fickle, 0.3))

@@ -34,7 +34,8 @@ _OWN: Any = object()  # the state that the agent keeps for a caller who passes n
 class CopilotAgent(Agent):
     """Infers what the person means from their commands so far, and gives that command.
 
-    A command within `tolerance` of the inferred one, as a share of its range, is passed on.
+    A command within `tolerance` of the inferred one, as a share of its range, is passed on. So is
+    every command until the first that is not zero, so that it never sets off by itself.
 
     It learns by DAgger. While it assists simulated people who make errors, an LSTM of `width` cells
     is fitted to the commands that they intended. So it corrects their slips but not their plan.
@@ -110,9 +111,9 @@ class CopilotAgent(Agent):
         return actions, self._kept
 
     def _assist(self, observations: Array, state: Any, starts: Array) -> tuple[Array, Array]:
-        """A row of the state is the last observation, and then the network's memory."""
+        """A row of the state is the last observation, the memory, and 1 once the person acted."""
         (count, size), task = observations.shape, self.task
-        shape = (count, size + 2 * self.settings["width"])
+        shape = (count, size + 2 * self.settings["width"] + 1)
         if state is None:
             state = np.zeros(shape)
         elif np.shape(state) != shape:
@@ -121,10 +122,14 @@ class CopilotAgent(Agent):
             )
         elif starts.any():
             state = np.where(starts[:, None], 0.0, state)
-        memory = state[:, size:].astype(np.float32)
+        memory, begun = state[:, size:-1].astype(np.float32), state[:, -1:]
         features, asked = self._features.of(observations, state[:, :size])
         meant = network.step(self._weights, features, asked, memory) if self.history else asked
-        state, band = np.concatenate([observations, memory], axis=1), 2 * self.settings["tolerance"]
+        if not begun.all():
+            begun = np.maximum(begun, self._features.acting(observations))
+            meant = np.where(begun, meant, asked)
+        state = np.concatenate([observations, memory, begun], axis=1)
+        band = 2 * self.settings["tolerance"]
         if task.choices:
             stands = (meant * asked).sum(axis=1) >= meant.max(axis=1) - band
             return np.where(stands, 0, 1 + meant.argmax(axis=1)), state

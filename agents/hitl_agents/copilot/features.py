@@ -56,6 +56,11 @@ class Features:
         asked = (commands - scales["middle"]) / half_range
         return np.concatenate(parts, axis=1, dtype=np.float32), asked
 
+    def acting(self, observations: Array) -> Array:
+        """Which rows (k, 1) hold a command other than zero. A discrete action always is one."""
+        sizes = np.abs(self._task.read(observations, self.part)) / self.scales["half_range"]
+        return (sizes > _REPEAT).any(axis=1, keepdims=True)
+
     def jumped(self, observations: Array, previous: Array) -> Array:
         """Which rows have moved by more than twice the largest step in training."""
         return (np.abs(observations - previous) > 2 * self.scales["step"]).any(axis=1)

@@ -114,7 +114,7 @@ def cells(risks, seconds, true, plain):
     error = np.sqrt(((risks / true - 1) ** 2).mean())
     factor = np.exp(np.median(np.abs(np.log(risks.clip(1e-12) / true))))
     gain = plain * (1 - true) / (true * error**2) / seconds
-    return f"{risks.mean() / true:.2f} | {factor:.2f} | {1e6 * seconds:,.0f} | {gain:.3g}x"
+    return f"{risks.mean() / true:.2f} | {factor:.2f} | {1e6 * seconds:,.0f} | {gain:,.1f}x"
 
 
 def main():

@@ -22,7 +22,7 @@ import numpy as np
 import hitl_gym as hg
 
 MANY, DEFAULT = 8192, 128
-TASKS = {"a fitted human with feedback": 1500, "the same, filtered": 1000, "the multirotor": 4000}
+TASKS = {"a fitted human with feedback": 3000, "the same, filtered": 2000, "the multirotor": 4000}
 
 
 def play(task, samples, rounds, folder):

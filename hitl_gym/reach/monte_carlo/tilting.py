@@ -14,7 +14,7 @@ from hitl_gym.support.checks import Array
 
 _COLUMNS = 128  # of the regression at most; past that, neighbouring steps share one
 _PARTS = 8  # targets in each step
-_EXPLAINED = 0.25  # the least share of the likeliest target's variance that is worth a shift
+_REST = 0.4  # the most of the likeliest target's variance that the draws may leave unexplained
 
 
 def tilted_risk(
@@ -38,13 +38,15 @@ def tilted_risk(
     means, spreads = margins.mean(axis=1), margins.std(axis=1)
     slopes = np.linalg.solve(columns @ columns.T, columns @ (means - margins.T)).T
     lengths, distances = np.linalg.norm(slopes, axis=1), means / spreads
-    if lengths[0] ** 2 < _EXPLAINED * spreads[0] ** 2:
+    if (rest := 1 - min(lengths[0] / spreads[0], 1) ** 2) > _REST:
         return None
     directions = basis.T @ (slopes / lengths[:, None]).reshape(len(slopes), -1, draws)
-    directions = directions.reshape(len(slopes), -1)[[0, *range(len(slopes))]]
-    shifts = np.append(0.0, distances.clip(0, FURTHEST) * np.minimum(lengths / spreads, 1))
+    directions = directions.reshape(len(slopes), -1)[[0, 0, *range(len(slopes))]]
+    shifts = distances.clip(0, FURTHEST) * np.minimum(lengths / spreads, 1)
     shares = np.exp((distances[0] ** 2 - distances**2) / 2)
-    shares = np.append(UNSHIFTED, (1 - UNSHIFTED) * shares / shares.sum())
+    # Half a shift serves the paths that the rest carries part of the way.
+    shifts, halved = np.append([0.0, shifts[0] / 2], shifts), min(2 * rest, 0.5)
+    shares = np.append([UNSHIFTED, halved], (1 - UNSHIFTED - halved) * shares / shares.sum())
     aims = np.searchsorted(shares.cumsum()[:-1], (np.arange(count) + rng.random()) / count)
     z = rng.standard_normal((steps * draws, count)) + (shifts[:, None] * directions)[aims].T
     weights = 1 / (shares @ np.exp(shifts[:, None] * (directions @ z - shifts[:, None] / 2)))

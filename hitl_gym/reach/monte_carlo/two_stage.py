@@ -40,6 +40,8 @@ from hitl_gym.support.noise import KEY_STRIDE, SLOTS, normal, random_bits
 # Squared margins that settle a copy, in the variance that is explained and in the rest. The rest
 # of a guided human may have heavy tails, but no small risk could be found without a guide.
 _STAYING, _STAYING_UNGUIDED, _LEAVING = (4.75**2, 6.0**2), 2.7**2, (3.3**2, 2.5**2)
+_SMALL = 2.3  # standard deviations, past which a risk is wanted to a share of itself
+_EVEN = 1.5  # the factor on the futures where the odds are even
 _MEMORY = 0.25  # the weight of a step in the averages over an episode
 _MEASURED = 200  # steps of plain futures on which the rest is measured
 _SLOT = SLOTS // 2
@@ -343,6 +345,8 @@ def _judge(
         trusted = nearest < NUDGE + 1.0 or _total(left, lane, lane + paired) == 0.0
         # The share of a count's variance that stratifying one Gaussian leaves of another.
         need = max(math.acos(1.0 - rest) * (2 / math.pi), copies.need[0, i]) if trusted else 1.0
+        if trusted and nearest < _SMALL:  # futures gain most where the count varies most
+            need *= _EVEN * math.exp(-nearest * nearest / 4)
         task = 0
         while task + 1 < len(shares) and shares[task] < need:
             task += 1

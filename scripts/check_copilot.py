@@ -2,8 +2,8 @@
 
     python scripts/check_copilot.py [TASK ...] [--episodes N] [--seeds N] [--keep DIR]
 
-Each training seed flies its own N episodes, and a row pools them. A person alone, or with a
-baseline, flies the first N. Intervals are exact, at 95%, and are over episodes.
+Each training seed flies its own N episodes, and a row pools them. A baseline flies them all, and
+a person alone the first N. Intervals are exact, at 95%, and are over episodes.
 """
 
 import argparse
@@ -122,12 +122,11 @@ def table(name, people, baselines, episodes, seeds, folder):
     seconds = ", ".join(f"{agent.history[-1]['cpu_seconds']:.0f}" for agent in copilots)
     print(f"\n{name}: trained in {seconds} s; predict takes {microseconds(copilots[0]):.0f} µs")
     print("| person | machine | episodes | success | crash | change | return | failures by seed |")
-    others = {"none": None} | {label: kind(gym.make(name)) for label, kind in baselines.items()}
+    teams = {label: [kind(gym.make(name))] * seeds for label, kind in baselines.items()}
     for person, human in people.items():
-        for label, agent in others.items():
-            row(person, label, [outcomes(name, human, agent, 0, episodes)])
-        runs = [outcomes(name, human, a, k * episodes, episodes) for k, a in enumerate(copilots)]
-        row(person, "copilot", runs)
+        for label, agents in {"none": [None], **teams, "copilot": copilots}.items():
+            runs = [outcomes(name, human, a, k * episodes, episodes) for k, a in enumerate(agents)]
+            row(person, label, runs)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ class Features:
     def acting(self, observations: Array) -> Array:
         """Which rows (k, 1) hold a command other than zero. A discrete action always is one."""
         sizes = np.abs(self._task.read(observations, self.part)) / self.scales["half_range"]
-        return (sizes > _REPEAT).any(axis=1, keepdims=True)
+        return sizes.max(axis=1, keepdims=True) > _REPEAT
 
     def jumped(self, observations: Array, previous: Array) -> Array:
         """Which rows have moved by more than twice the largest step in training."""

@@ -36,7 +36,7 @@ def share_to_mend(
             bare, success = envs.unwrapped, {"success": lambda step: step.info.get("success", True)}
             oracle = SimpleNamespace(predict=lambda seen: mend(seen, bare.intended_input, share))
             sums = run_episodes(envs, oracle, _EPISODES, TRAINING_SEEDS, success)
-        return sums["return"], np.count_nonzero((sums["violations"] > 0) | (sums["success"] == 0))
+        return sums["return"], int(np.sum((sums["violations"] > 0) | (sums["success"] == 0)))
 
     (alone, most), (mended, fewest) = tried(person, 0.0), tried(person, 1.0)
     if not _clearly_above(alone, mended):

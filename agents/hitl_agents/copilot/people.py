@@ -27,9 +27,9 @@ def steady_in(human: Human) -> Human:
 
 def typical_of(person: Human, human: Human, half_ranges: Array) -> Human:
     """Who errs as `person` of `people_like(human)` does, by a middling amount."""
-    steady, kind = steady_in(human), type(person)
-    amount: Any = {Erratic: 0.3, Sticky: 0.85, Noisy: 0.5 * half_ranges}.get(kind)
-    return person if person is human or amount is None else kind(steady, amount)
+    kind: Any = type(person)
+    amount = {Erratic: 0.3, Sticky: 0.85, Noisy: 0.5 * half_ranges}.get(kind)
+    return person if person is human or amount is None else kind(steady_in(human), amount)
 
 
 def people_like(

@@ -1,5 +1,7 @@
 """SOAP (arXiv:2409.11321): Adam in the eigenvectors of each layer's gradient covariances."""
 
+from typing import Any
+
 import torch
 
 _MOMENTUM, _KEPT = 0.9, 0.99  # of the gradient's mean, and of its squares and covariances
@@ -20,7 +22,8 @@ class Soap:
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Follow the layer's gradient, and clear it."""
-        gradient = torch.column_stack([self._weight.grad, self._bias.grad])
+        parts: Any = [self._weight.grad, self._bias.grad]
+        gradient = torch.column_stack(parts)
         self._weight.grad = self._bias.grad = None
         for axis, covariance in self._covariances.items():
             side = gradient.transpose(0, axis)

@@ -11,7 +11,7 @@ from hitl_gym.support.network import Adam, activations
 
 _DISCOUNT, _LAMBDA = 0.99, 0.5
 _PRICE = 0.003  # of a change. A higher one drowns the violations in V, and its errors grow with it
-_LOSS_PULL = 0.3  # on the layers that the task's loss shares with V
+_PULLS = np.array([1.0, 0.3], np.float32)  # of V and the task's loss, on the layers that they share
 _BATCH, _RATE, _DECAY, _AVERAGED = 256, 3e-3, 0.02, 0.005
 _SWEEPS, _STRETCH = 8, 48  # a sweep renews the targets, along stretches of so many steps
 _RISKY, _MISTAKE = 0.3, 0.05  # a V near danger, and a Q above the fallback's that is clearly worse
@@ -94,7 +94,7 @@ class Learner:
             values = activations(self._value.weights, inputs[rows])
             pull = values[-1]
             pull[:, 0] = expit(pull[:, 0])
-            self._descend(self._value, values, (pull - targets[rows]) * np.float32([1, _LOSS_PULL]))
+            self._descend(self._value, values, (pull - targets[rows]) * _PULLS)
 
     def _fit_model(self, critic: Critic, steps: Steps, chosen: Array) -> None:
         before, executed = steps.before[chosen], self._commands.features(steps.executed[chosen])

@@ -21,7 +21,6 @@ Lanes = Any
 Span = tuple[int, int, Lanes]  # the first column, the end, and as many zeros as are taken at once
 
 WIDTH = 8
-_intrinsic: Any = intrinsic  # its callers give no context, which its own type does not say
 _VECTOR, _INDEX = ir.VectorType(ir.DoubleType(), WIDTH), ir.IntType(32)
 
 
@@ -66,13 +65,13 @@ def _row(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [arguments[1]])
 
 
-@_intrinsic
+@intrinsic
 def load(context: Any, rows: Any, r: Any) -> Any:
     """Row r of a contiguous (..., WIDTH), counted through all its leading axes."""
     return _LANES(rows, types.intp), lambda *given: given[1].load(_row(*given), align=8)
 
 
-@_intrinsic
+@intrinsic
 def store(context: Any, rows: Any, r: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _row(context, builder, signature, arguments), align=8)
@@ -81,12 +80,12 @@ def store(context: Any, rows: Any, r: Any, value: Any) -> Any:
     return types.none(rows, types.intp, _LANES), generate
 
 
-@_intrinsic
+@intrinsic
 def spread(context: Any, number: Any) -> Any:
     return _on_lanes(None, (number,), lambda builder, vector: vector)
 
 
-@_intrinsic
+@intrinsic
 def add_scaled(context: Any, a: Any, weight: Any, b: Any) -> Any:
     """a + weight·b."""
 
@@ -96,7 +95,7 @@ def add_scaled(context: Any, a: Any, weight: Any, b: Any) -> Any:
     return _on_lanes(None, (a, weight, b), emit)
 
 
-@_intrinsic
+@intrinsic
 def if_less(context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` where a < b, and elsewhere `otherwise`."""
 
@@ -106,7 +105,7 @@ def if_less(context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _on_lanes(None, (a, b, then, otherwise), emit)
 
 
-@_intrinsic
+@intrinsic
 def less(context: Any, a: Any, b: Any) -> Any:
     """An integer whose bit k is set if a < b in lane k."""
 

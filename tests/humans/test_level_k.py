@@ -11,7 +11,7 @@ from hitl_gym.plants.examples import game_plant, reachability_plant
 
 
 def started(human, size):
-    env = gym.make_vec("hitl/CooperativeGame-v0", size, human=human)
+    env = gym.make_vec("hitl/CooperativeGame-v0", size, human=human, threads=1)
     env.reset(seed=0)
     return env, env.simulation.batch, np.zeros(env.action_space.shape)
 

@@ -172,7 +172,7 @@ def test_a_watch_refuses_what_it_cannot_answer(predictor, fresh):
     with pytest.raises(ValueError, match="past the predictor's 8"):
         predictor.watch(Batch(fresh.plant, 1), SAFE, 9)
     with pytest.raises(ValueError, match="past the limit"):
-        predictor.watch(SimpleNamespace(plant=fresh.plant, size=10**7), SAFE)
+        predictor.watch(SimpleNamespace(plant=fresh.plant, size=1, whole_size=10**7), SAFE)
     with pytest.raises(ValueError, match="was fitted for"):
         predictor.watch(Batch(fresh.plant.replace(dt=0.2), 1), SAFE)
 

@@ -171,6 +171,8 @@ class Distracted(Modifier):
         spells = (chance, length, self.held, self._for(channel, self.value))
         clock = (batch.steps, batch.keys, batch.noise_slots(1))
         batch.events[clock[2]] = chance
+        if self.held:  # a large draw then acts in every step, where others would have averaged out
+            batch.leaps[clock[2]] = 3.0 * min(length, 10.0) ** 0.5
         return stage(_drop_out, intent, spells, clock, batch.memory(1), channel.out)
 
 

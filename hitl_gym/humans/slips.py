@@ -39,7 +39,7 @@ class Erratic(_Slipping):
             raise ValueError("Erratic draws within the limits; give finite human_limits")
         batch = channel.batch
         noise = self._noise(batch, 1 + len(channel.out))
-        batch.varied_events.add(noise[2])
+        batch.leaps[noise[2]] = math.inf
         return stage(_stray, intent, noise, batch.plant.choices, channel.out)
 
 

@@ -67,6 +67,25 @@ def condition_on(mixture: Mixture, columns: Sequence[int], values: ArrayLike) ->
     return Mixture.unchecked(weights, means, covariances)
 
 
+def largest_leap(regression: Regression, given: Array, chance: float) -> float:
+    """How far from its mean a wanted coordinate goes with this `chance`, in its usual spreads.
+
+    The chance is averaged over the rows of `given`. A usual spread is the components' mean one.
+    """
+    from scipy.special import ndtr  # slow to load, and only a monitor comes here
+
+    found = zip(*(condition_one(*regression, row)[:3] for row in given), strict=True)
+    weights, means, covariances = map(np.array, found)
+    weights, spreads = weights[..., None], np.sqrt(covariances.diagonal(axis1=2, axis2=3))
+    offsets = means - (weights * means).sum(axis=1, keepdims=True)
+    usual = (weights * spreads).sum(axis=1, keepdims=True)
+    for leap in np.geomspace(3.0, 1e3, 100):
+        tails = ndtr((offsets - leap * usual) / spreads) + ndtr((-offsets - leap * usual) / spreads)
+        if (weights * tails).sum(axis=1).mean(axis=0).max() < chance:
+            return float(leap)
+    return math.inf
+
+
 @functools.lru_cache(maxsize=16)
 def _prepared(mixture: Mixture, columns: tuple[int, ...]) -> Regression:
     others = [column for column in range(mixture.dimension) if column not in columns]

@@ -74,7 +74,8 @@ class Batch:
         self.scouts = np.zeros(0, np.bool_)
         # Slots whose uniform draw, if below a chance, starts an event. A sampler may seek those.
         self.events: dict[int, float] = {}
-        self.varied_events: set[int] = set()  # those whose size is random too
+        # Slots whose draw may start a rare, large move, and its size in the normal draws' spreads.
+        self.leaps: dict[int, float] = {}
 
     def memory(
         self, rows: int | tuple[int, ...], name: str | None = None, dtype: DTypeLike = np.float64

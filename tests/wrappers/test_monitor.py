@@ -226,6 +226,40 @@ def test_a_rare_slip_raises_no_false_alarm():
     assert np.max(risks) < 5 * exact
 
 
+def steadying(noise):
+    return hg.FeedbackHuman([[2.0, 1.5]], noise=noise)
+
+
+def fitted_to(task, human):
+    env = gym.make("hitl/SharedControl-v0", 100, human=human, **task)
+    return hg.fit_human(hg.record(env, episodes=60), restarts=1)
+
+
+@pytest.mark.filterwarnings("ignore:Rollouts of this human")
+@pytest.mark.parametrize(
+    ("person", "speed"),
+    [
+        (lambda task: fitted_to(task, hg.Erratic(steadying(0.1), 0.005)), 0.17),
+        (lambda task: hg.Distracted(steadying(0.5), 0.1, 1.0), 0.6),
+    ],
+    ids=["a fitted jerk", "a held draw"],
+)
+def test_rare_large_moves_are_counted_as_well_as_by_plain_futures(person, speed):
+    cart = hg.LinearPlant.from_continuous([[0, 1], [0, -0.5]], [0, 1], dt=0.1, human_limits=(-3, 3))
+    task = {"plant": cart, "safe_set": hg.Box([-9, -speed], [9, speed]), "start": [0, 0]}
+    task["human"] = person(task)
+
+    def risks(samples):
+        envs = gym.make_vec("hitl/SharedControl-v0", 50, **task)
+        envs = hg.ReachabilityMonitor(envs, horizon=10, samples=samples)
+        envs.reset(seed=0)
+        return np.array([envs.step(np.zeros((50, 1)))[-1]["risk"] for _ in range(20)])
+
+    stated, true = risks(128), risks(4096)
+    assert stated.mean() == pytest.approx(true.mean(), rel=0.1)
+    assert ((stated - true) ** 2).mean() < 2 * (true * (1 - true)).mean() / 128
+
+
 def test_guided_futures_are_closer_than_as_many_plain_ones_and_equal_in_a_vector(persistent):
     task = {"plant": gym.make("hitl/Reachability-v0").unwrapped.plant, "human": persistent}
     task["safe_set"] = hg.Box([-0.8, -9], [9, 9])

@@ -1,5 +1,6 @@
 """A mixture human in a batch. Its draws and its forecast come from the same conditioning."""
 
+import functools
 import math
 
 import numpy as np
@@ -8,7 +9,8 @@ from numba import int64  # a bare 0 would compile each callee once more, for tha
 from hitl_gym.humans.base import Forecast, InputChannel
 from hitl_gym.humans.fitted.senses import Senses
 from hitl_gym.humans.normals import Normals
-from hitl_gym.mixtures.regression import Regression, condition_batch
+from hitl_gym.mixtures.mixture import Mixture
+from hitl_gym.mixtures.regression import Regression, condition_batch, largest_leap
 from hitl_gym.plants.batch import Batch
 from hitl_gym.support.checks import Array
 from hitl_gym.support.elementary import clamp, cos, log, sin
@@ -17,6 +19,7 @@ from hitl_gym.support.lanes import Lanes, Span, if_less, read, spans, width_of, 
 from hitl_gym.support.noise import random_bits
 
 _WIDTH = 128  # copies worked on at once, so that their scratch stays in the first cache
+_RARE, _MOMENTS = 1e-4, 256  # the chance in a step of a leap that counts, and over how many cues
 
 Model = tuple[Array, Array, Array, Array, Array, int, int]
 Sources = tuple[Array, Array, Array, Array, Array]
@@ -24,7 +27,7 @@ Scratch = tuple[Array, Array, Array, Array]
 
 
 class MixtureStages:
-    """Binds a regression of the input on (time, what is sensed, past inputs from the newest back).
+    """Binds `joint`'s regression of the input on (time, what is sensed, past inputs, newest first).
 
     `times` is 1 if time is among them, and `states` is how many rows are sensed. Each is held to
     its column of `ranges` (2, f), but time runs back and forth over its own. With feedback, the
@@ -32,8 +35,15 @@ class MixtureStages:
     """
 
     def __init__(
-        self, regression: Regression, ranges: Array, reach: Array, times: int, states: int
+        self,
+        joint: Mixture,
+        regression: Regression,
+        ranges: Array,
+        reach: Array,
+        times: int,
+        states: int,
     ) -> None:
+        self._joint, self._regression = joint, regression
         center, whitening, slopes, log_scales, covariances = regression
         bounds = np.vstack([ranges, center])
         reach = reach.copy() if len(center) > times else np.full_like(reach, np.inf) * [[-1], [1]]
@@ -41,12 +51,19 @@ class MixtureStages:
         # By the number of past inputs there are: an episode starts with none.
         self._covariances = covariances[times + states :: slopes.shape[2]].copy()
 
+    @functools.cached_property
+    def _leap(self) -> float:
+        cues = self._joint.sample(_MOMENTS, 0)[:, : len(self._regression.center)]
+        return largest_leap(self._regression, cues, _RARE)
+
     def act(self, channel: InputChannel, senses: Senses, limits: Array) -> Stage:
         """The stage that draws each copy's input and holds it to `limits` (2, m)."""
         batch, size = channel.batch, len(channel.out)
         pairs, width = (size + 1) // 2, min(batch.size, _WIDTH)
         noise = np.zeros((2 * pairs + 1, width))
         slot, given = batch.noise_slots(1 + pairs), batch.normal_draws(size)
+        if len(batch.scouts):
+            batch.leaps[slot] = self._leap
         drawing = ((batch.keys, slot, given), batch.scouts, noise)
         roots = np.linalg.cholesky(self._covariances).transpose(0, 2, 3, 1).copy()
         arguments = self._arguments(batch, senses, channel.out)

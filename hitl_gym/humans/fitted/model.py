@@ -229,16 +229,21 @@ class MixtureHuman(Immutable, Human):
             sensed = self.mixture.mean[columns] + _SIDES * _FARTHEST * spreads
             inputs = self.limits.clip(_widened(self.ranges[:, -self.n_inputs :], _FARTHEST))
             ranges = np.hstack([self.ranges[:, :times], sensed, *[inputs] * cues.lags])
-            regression = self._regression(*[True] * times, *known)
-            self._stages[known] = MixtureStages(regression, ranges, self._reach, times, sum(known))
+            given = (True,) * times + known
+            model = self._joint(given), self._regression(*given)
+            self._stages[known] = MixtureStages(*model, ranges, self._reach, times, sum(known))
         return self._stages[known], senses
 
+    def _joint(self, known: tuple[bool, ...]) -> Mixture:
+        """Of the cues that are `known`, the past inputs and the input."""
+        blocks = self._blocks
+        return self.mixture.marginal([*np.flatnonzero(known), *blocks.past, *blocks.wanted])
+
     def _regression(self, *known: bool) -> Regression:
-        """On the cues that are `known`, and then on the past inputs."""
         if known not in self._regressions:
-            given = [*np.flatnonzero(known), *self._blocks.past]
-            joint = self.mixture.marginal([*given, *self._blocks.wanted])
-            self._regressions[known] = regression_of(joint, len(given), self.sharpness)
+            joint = self._joint(known)
+            given = joint.dimension - self.n_inputs
+            self._regressions[known] = regression_of(joint, given, self.sharpness)
         return self._regressions[known]
 
     def __repr__(self) -> str:

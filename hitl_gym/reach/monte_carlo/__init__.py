@@ -3,15 +3,16 @@
 A step of the monitor costs at most about `samples` × `horizon` steps of the vector engine:
 
 - About eight futures come first, and linearise each margin in the human's normal draws. If the copy
-  stays by about five standard deviations, or leaves by three, no more are run. A sudden move that
-  no future has yet shown is still counted without bias, but from those few, so it shows as a rare
-  spike in the risk. Under the rare slips of an `Erratic` human, more are always run.
+  stays by about five standard deviations, or leaves by three, no more are run. For a human who
+  makes rare, large moves (slips, held inputs, a mixture's wide component), it must do so by more
+  than such a move.
 - Otherwise a quarter, a half or all of `samples` futures follow, as their errors so far call for.
   Their draws are stratified along the way out of the safe set. If the risk is small they are also
   shifted to the edge, or given a rare distraction, and weighted. The count is unbiased however
   wrong the linearisation is.
 - A script's own `rng` cannot be guided. An eighth of its futures come first, and the rest follow
-  unless those stay or leave by about three standard deviations.
+  unless those stay or leave by about three standard deviations. A sudden move that none of them has
+  yet shown is counted without bias, but from those few, so it shows as a small spike in the risk.
 - On a linear plant from which every path within the input limits stays, or every one leaves, the
   risk is exactly 0 or 1.
 - On a linear plant, with a human who goes by time alone, plain futures are sampled once for each

@@ -14,6 +14,7 @@ from hitl_gym.support.kernels import inlined
 from hitl_gym.support.noise import KEY_STRIDE, SLOTS, random_bits, uniform
 
 _RARE = 0.25  # events that a future may expect; commoner ones show in plain futures
+_LEAPS = (4.0, 9.0)  # a normal draw's own rare size, and one that no shift comes near
 _SLOT = SLOTS // 2 - 2  # of a future's noise, which no stage is given
 # `random_bits`' step from slot to slot, and the inverses of its two factors.
 _SLOT_STRIDE = np.uint64(0x9E3779B97F4A7C15)
@@ -24,13 +25,16 @@ _SECOND = np.uint64(pow(0x94D049BB133111EB, -1, 1 << 64))
 class Events(NamedTuple):
     slots: Array
     chances: Array  # in each step
-    varied: bool  # whether any has a random size, so that one future with it says little
+    leap: float  # the largest of the batch's `leaps`
+    unsought: float  # from 0 to 1, as the largest that no event starts goes from usual to huge
 
     @classmethod
     def of(cls, futures: Batch, horizon: int) -> "Events":
         rare = {slot: each for slot, each in futures.events.items() if 0 < each * horizon < _RARE}
-        varied = not futures.varied_events.isdisjoint(rare)
-        return cls(np.array([*rare], np.int64), np.array([*rare.values()], float), varied)
+        others = [size for slot, size in futures.leaps.items() if slot not in rare]
+        unsought = float(np.interp(max(others, default=0.0), _LEAPS, (0.0, 1.0)))
+        leaps = max(futures.leaps.values(), default=0.0), unsought
+        return cls(np.array([*rare], np.int64), np.array([*rare.values()], float), *leaps)
 
 
 @inlined

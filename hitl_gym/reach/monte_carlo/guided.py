@@ -35,6 +35,7 @@ from hitl_gym.support.noise import SLOTS, random_bits, uniform
 from hitl_gym.support.normal import normal_cdf, normal_quantile
 
 UNSHIFTED = 0.1  # the share of the futures, and more where the draws explain little
+_FOR_LEAPS = 0.75  # that share where a leap may come, which would weigh much if they were few
 FURTHEST = 5.0  # shift
 SLIGHT = 0.02  # of the likeliest target's chance, below which a target is left out
 _SMALL = 0.25  # the sum of the targets' chances, below which the risk counts as small
@@ -145,7 +146,8 @@ def _list_targets(model: Linearisation, place: int, guide: Guide) -> int:
     events = 0.0
     if len(model.events.slots):
         events = _EVENTS if count > _AIMED and nearest < FURTHEST else 1 - _EVENTS
-    unshifted = (1 - events) * (UNSHIFTED + doubt / 3 if count > _AIMED else 1.0)
+    plain = max(UNSHIFTED + doubt / 3, _FOR_LEAPS * model.events.unsought)
+    unshifted = (1 - events) * (plain if count > _AIMED else 1.0)
     for t in range(_AIMED, count):
         targets[t, _SHARE] *= (1 - unshifted - events) / total
     targets[_PLAIN, _SHARE], targets[_EVENT, _SHARE] = unshifted, events

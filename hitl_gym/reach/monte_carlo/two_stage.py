@@ -337,8 +337,7 @@ def _judge(
             now[c] += (1 - _MEMORY) * (before[c] - now[c]) if known else 0.0
             copies.rest[c, i] = now[c]
         strayed, gone = _total(left, lane, lane + scouts), _total(left, lane + scouts, lane + lanes)
-        sure = known and not model.events.varied
-        if sure and _is_settled(margins, gradients, model.reads, before, strayed / scouts, guided):
+        if known and _is_settled(model, place, before, strayed / scouts, guided):
             copies.risk[0, i] = gone / (lanes - scouts)
             continue
         nearest, rest = _weigh(margins, gradients, model.reads, now)
@@ -347,7 +346,7 @@ def _judge(
         need = max(math.acos(1.0 - rest) * (2 / math.pi), copies.need[0, i]) if trusted else 1.0
         if trusted and nearest < _SMALL:  # futures gain most where the count varies most
             need *= _EVEN * math.exp(-nearest * nearest / 4)
-        task = 0
+        task, need = 0, max(need, model.events.unsought)
         while task + 1 < len(shares) and shares[task] < need:
             task += 1
         places.copies[place], places.tasks[place], places.trusted[place] = i, task, trusted
@@ -366,22 +365,27 @@ def _total(values: Array, first: int, end: int) -> float:
 
 @kernel
 def _is_settled(
-    margins: Array, gradients: Array, reads: Array, rest: Array, strayed: float, guided: bool
+    model: Linearisation, place: int, rest: Array, strayed: float, guided: bool
 ) -> bool:
     """`strayed` is the share of the scouts that left, and `rest` the states' other variance."""
+    margins, gradients = model.margins[place], model.gradients[place % len(model.gradients)]
+    staying, leaving = (
+        max(_STAYING[0], model.events.leap**2),
+        max(_LEAVING[0], model.events.leap**2),
+    )
     for part in range(len(margins) if strayed in (0.0, 1.0) else 0):
         for k in range(margins.shape[1]):
             other, explained = (
-                spread_along(gradients, reads, part, k, rest),
+                spread_along(gradients, model.reads, part, k, rest),
                 margins[part, k, EXPLAINED],
             )
             if strayed:
                 mean = margins[part, k, MEAN]
-                if -mean * abs(mean) > _LEAVING[0] * explained + _LEAVING[1] * other:
+                if -mean * abs(mean) > leaving * explained + _LEAVING[1] * other:
                     return True
             else:
                 least, wide = margins[part, k, LEAST], _STAYING[1] if guided else _STAYING_UNGUIDED
-                if not least * abs(least) >= _STAYING[0] * explained + wide * other:
+                if not least * abs(least) >= staying * explained + wide * other:
                     return False
     return strayed == 0.0
 

@@ -52,7 +52,7 @@ class InputChannel:
 
         They follow the episode's seed, and are drawn afresh in each of a monitor's futures.
         """
-        return stage(_draw, normals_of(self.batch, as_count(rows, "rows")))
+        return stage(_draw, normals_of(self.batch, as_count(rows, "rows"), np.inf))
 
     def context(self, name: str) -> Array:
         """An array (rows, batch) of the task: a column of its context, or such as "preview"."""

@@ -43,7 +43,7 @@ class Waves(Immutable, Human):
         return stage(
             _add_waves,
             (self.amplitudes.copy(), self.periods.copy(), self.spread, self.preview),
-            (batch.steps, batch.time, batch.keys, batch.noise_slots(2 * count)),
+            (batch.steps, batch.time, batch.keys, batch.noise_slots(2 * count, leap=0.0)),
             (batch.memory(count), seat.out, batch.memory(1, "preview")),
         )
 

@@ -136,7 +136,7 @@ def bind_goal(prior: Array, batch: Batch) -> tuple[Array, Stage]:
     goal = batch.memory(len(prior))
     # A model of the person may be bound later, and its goal is not the true one.
     batch.named.setdefault("goal", goal)
-    clock = (batch.steps, batch.keys, batch.noise_slots(1))
+    clock = (batch.steps, batch.keys, batch.noise_slots(1, leap=0.0))
     return goal, stage(_draw_goal, np.cumsum(prior)[:-1].copy(), clock, goal)
 
 

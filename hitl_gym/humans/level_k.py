@@ -75,7 +75,11 @@ class LevelKHuman(Immutable, Human):
 
     def bind(self, seat: InputChannel) -> Stage:
         batch, plant = seat.batch, seat.batch.plant
-        drawing = (self.probabilities(plant).cumsum(), self._dwell(plant), batch.noise_slots(1))
+        drawing = (
+            self.probabilities(plant).cumsum(),
+            self._dwell(plant),
+            batch.noise_slots(1, leap=0.0),
+        )
         memory = (batch.steps, batch.keys, batch.memory(1, "level"))
         where = (batch.state, np.zeros(plant.n_states))
         return stage(_act, drawing, memory, self.levels_on(plant), where, seat.out)

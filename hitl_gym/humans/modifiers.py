@@ -169,10 +169,10 @@ class Distracted(Modifier):
         chance = self.rate * dt / (1 + self.rate * dt)
         length = max(1.0, float(np.rint(self.duration / dt)))
         spells = (chance, length, self.held, self._for(channel, self.value))
-        clock = (batch.steps, batch.keys, batch.noise_slots(1))
+        # A large draw that is held acts in every step, where others would have averaged out.
+        leap = 3.0 * min(length, 10.0) ** 0.5 if self.held else 0.0
+        clock = (batch.steps, batch.keys, batch.noise_slots(1, leap))
         batch.events[clock[2]] = chance
-        if self.held:  # a large draw then acts in every step, where others would have averaged out
-            batch.leaps[clock[2]] = 3.0 * min(length, 10.0) ** 0.5
         return stage(_drop_out, intent, spells, clock, batch.memory(1), channel.out)
 
 

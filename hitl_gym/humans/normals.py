@@ -10,9 +10,9 @@ from hitl_gym.support.noise import normal
 Normals = tuple[Array, int, Array]  # the keys, the first slot, and the draws if they are given
 
 
-def normals_of(batch: Batch, rows: int) -> Normals:
-    """So many draws for each copy and step."""
-    return batch.keys, batch.noise_slots(rows), batch.normal_draws(rows)
+def normals_of(batch: Batch, rows: int, leap: float = 0.0) -> Normals:
+    """So many draws for each copy and step. `leap` is as in `Batch.noise_slots`."""
+    return batch.keys, batch.noise_slots(rows, leap), batch.normal_draws(rows)
 
 
 @inlined

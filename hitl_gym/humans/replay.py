@@ -56,7 +56,7 @@ class ReplayHuman(Immutable, Human):
         batch = seat.batch
         recordings = (self._inputs, self._recordings, _ENDINGS.index(self.afterwards))
         beside_others = self.disturbance or (batch.context and self.starts is not None)
-        slot = TRIAL_SLOT if beside_others else batch.noise_slots(1)
+        slot = TRIAL_SLOT if beside_others else batch.noise_slots(1, leap=0.0)
         clock = (batch.steps, batch.keys, slot)
         playing = batch.memory(1, dtype=np.int64)
         return stage(_replay, recordings, clock, batch.state, playing, seat.out)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dis
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -129,6 +130,13 @@ def of_copy(seen: dict[str, Any], i: int) -> dict[str, Any]:
     return {k: of_copy(rows, i) if type(rows) is dict else rows[i] for k, rows in seen.items()}
 
 
+def _may_draw(script: Callable[..., Any]) -> bool:
+    """False only for a plain function that never mentions its third argument, the `rng`."""
+    if not inspect.isfunction(script) or (code := script.__code__).co_argcount < 3:
+        return True
+    return any(code.co_varnames[2] in step.argrepr for step in dis.get_instructions(code))
+
+
 class _BatchRunner:
     def __init__(self, script: Portable, senses: _Senses, channel: InputChannel) -> None:
         self._script, self._senses, self._channel = script, senses, channel
@@ -166,10 +174,11 @@ class _ScriptRunner:
         self._states, self._chosen = (np.zeros((size, len(a))) for a in (batch.state, channel.out))
         self._fresh = np.zeros((size, 2), np.uint64)  # a copy, and the bits that seed it
         self._counts = np.zeros(2, np.int64)  # of the active copies, and of the fresh
+        slot = batch.noise_slots(1, np.inf if _may_draw(script.function) else 0.0)
         self.gather = stage(
             _gather,
             (batch.idle, batch.time, batch.state),
-            (batch.keys, np.zeros(size, np.uint64), batch.noise_slots(1)),
+            (batch.keys, np.zeros(size, np.uint64), slot),
             (self._active, self._times, self._states, self._fresh, self._counts),
         )
         self.scatter = stage(_scatter, self._chosen, batch.idle, channel.out)

@@ -21,9 +21,9 @@ class _Slipping(Modifier):
             raise ValueError(f"chance must lie between 0 and 1 (5% is 0.05); got {chance!r:.60}")
         self.chance: float = float(chance)
 
-    def _noise(self, batch: Batch, slots: int) -> tuple[float, Array, int]:
+    def _noise(self, batch: Batch, slots: int, leap: float) -> tuple[float, Array, int]:
         """The first slot's draw starts a slip, which the monitor may then seek out."""
-        slot = batch.noise_slots(slots)
+        slot = batch.noise_slots(slots, leap)
         batch.events[slot] = self.chance
         return self.chance, batch.keys, slot
 
@@ -38,8 +38,7 @@ class Erratic(_Slipping):
         if not channel.limits.bounded:
             raise ValueError("Erratic draws within the limits; give finite human_limits")
         batch = channel.batch
-        noise = self._noise(batch, 1 + len(channel.out))
-        batch.leaps[noise[2]] = math.inf
+        noise = self._noise(batch, 1 + len(channel.out), math.inf)
         return stage(_stray, intent, noise, batch.plant.choices, channel.out)
 
 
@@ -48,7 +47,7 @@ class Sticky(_Slipping):
 
     def _modify(self, intent: Intent, channel: InputChannel) -> Stage:
         batch = channel.batch
-        return stage(_stick, intent, self._noise(batch, 1), batch.steps, channel.out)
+        return stage(_stick, intent, self._noise(batch, 1, 0.0), batch.steps, channel.out)
 
 
 @kernel

@@ -74,8 +74,7 @@ class Batch:
         self.scouts = np.zeros(0, np.bool_)
         # Slots whose uniform draw, if below a chance, starts an event. A sampler may seek those.
         self.events: dict[int, float] = {}
-        # Slots whose draw may start a rare, large move, and its size in the normal draws' spreads.
-        self.leaps: dict[int, float] = {}
+        self.leaps: dict[int, float] = {}  # by first slot, as `noise_slots` was told
 
     def memory(
         self, rows: int | tuple[int, ...], name: str | None = None, dtype: DTypeLike = np.float64
@@ -112,8 +111,13 @@ class Batch:
             found.setdefault("preview", self.named["preview"].T.copy())
         return found
 
-    def noise_slots(self, count: int) -> int:
-        """The first of `count` slots of noise that nobody else draws from."""
+    def noise_slots(self, count: int, leap: float = math.inf) -> int:
+        """The first of `count` slots of noise that nobody else draws from.
+
+        `leap` is the size of any rare, large move that they can start within an episode, in spreads
+        of the normal draws. A monitor spares futures only where such a move is harmless.
+        """
+        self.leaps[self._taken["slots"]] = leap
         self._taken["slots"] += count
         return self._taken["slots"] - count
 

@@ -209,7 +209,7 @@ class ReachabilityMonitor(LayerWrapper):
       as that many plain futures would make it or better, and a small one is told from 0. The noise
       that is guided is that of a fitted human, `Noisy`, `FeedbackHuman`, `GoalHuman`, `Distracted`
       and `seat.noise`, and rare slips of `Erratic` and `Sticky`. A script's `rng` is not, and nor
-      are the futures under a `policy`.
+      are a fitted human's rare jerks or the futures under a `policy`.
     - `rare=True` also guides a human who goes by time alone on a linear plant. By default their
       plain futures are sampled once and reused, which is several times faster.
     - `model` is another human to sample, who takes the executed inputs as their past.

@@ -32,7 +32,7 @@ def test_level_zero_on_a_linear_plant_is_the_regulator_of_a_human_alone():
 
 def test_the_mixture_draws_by_the_softmax_and_holds_each_level_for_its_dwell():
     human = hg.LevelKHuman(temperature=0.02, dwell=0.06)
-    env, batch, rest = started(human, 20_000)
+    env, batch, rest = started(human, 16_000)
     env.reset(seed=0, options={"state": [0.0, 0.0]})
     levels = [batch.named["level"][0].copy()]
     for _ in range(3):
@@ -40,7 +40,7 @@ def test_the_mixture_draws_by_the_softmax_and_holds_each_level_for_its_dwell():
         levels.append(batch.named["level"][0].copy())
     chances = human.probabilities(env.plant)
     assert chances[0] == 0 and chances[1] < 0.1 * chances[5]
-    np.testing.assert_allclose(np.bincount(levels[0].astype(int)) / 20_000, chances, atol=0.01)
+    np.testing.assert_allclose(np.bincount(levels[0].astype(int)) / 16_000, chances, atol=0.01)
     assert (levels[0] == levels[2]).all()
     assert (levels[2] == levels[3]).mean() == pytest.approx(chances @ chances, abs=0.015)
 

@@ -15,6 +15,11 @@ def counted_noise(t, x, rng):
     return rng.normal()
 
 
+def counted_rest(t, x, rng):
+    CALLS.append(t)
+    return [0.0]
+
+
 def walk(human, **more):
     return gym.make("hitl/SharedControl-v0", plant=WALK, human=human, safe_set=(-np.inf, 2), **more)
 
@@ -85,8 +90,8 @@ def test_a_rare_sudden_move_is_counted_without_bias_although_most_steps_are_sett
 
 
 def test_futures_are_sampled_only_as_far_as_the_outcome_is_open():
-    def futures(plant, edge):
-        task = {"plant": plant, "human": hg.ScriptedHuman(counted_noise), "safe_set": (-99, edge)}
+    def futures(plant, edge, script=counted_noise):
+        task = {"plant": plant, "human": hg.ScriptedHuman(script), "safe_set": (-99, edge)}
         env = hg.ReachabilityMonitor(gym.make("hitl/SharedControl-v0", **task), horizon=1)
         env.reset(seed=0)
         CALLS.clear()
@@ -94,7 +99,8 @@ def test_futures_are_sampled_only_as_far_as_the_outcome_is_open():
         return len(CALLS) - 1
 
     assert futures(WALK, 0.5) == 128
-    assert futures(WALK, 50) == 16
+    assert futures(WALK, 50) == 128  # a script that draws may do anything
+    assert futures(WALK, 50, counted_rest) == 16
     assert futures(WALK.replace(human_limits=(-1, 1)), 50) == 0
 
 
@@ -258,6 +264,26 @@ def test_rare_large_moves_are_counted_as_well_as_by_plain_futures(person, speed)
     stated, true = risks(128), risks(4096)
     assert stated.mean() == pytest.approx(true.mean(), rel=0.1)
     assert ((stated - true) ** 2).mean() < 2 * (true * (1 - true)).mean() / 128
+
+
+class Slamming(hg.Human):
+    def bind(self, seat):
+        noise = seat.noise()
+        return lambda: np.copyto(seat.out, 3.0 * (noise() > stats.norm.isf(0.01)))
+
+
+@pytest.mark.parametrize(
+    "human",
+    [hg.ScriptedHuman(lambda t, x, rng: [3.0 * (rng.random() < 0.01)]), Slamming()],
+    ids=["a script", "a subclass"],
+)
+def test_a_rare_move_of_ones_own_human_is_counted_as_well_as_by_plain_futures(human):
+    task = {"plant": WALK.replace(A=[[0.0]]), "human": human, "safe_set": (-2, 2), "start": [0]}
+    envs = hg.ReachabilityMonitor(gym.make_vec("hitl/SharedControl-v0", 20, **task), horizon=10)
+    envs.reset(seed=0)
+    infos = [envs.step(np.zeros((20, 1)))[-1] for _ in range(10)]
+    risks, exact = np.array([info["risk"] for info in infos]), 1 - 0.99**10
+    assert ((risks - exact) ** 2).mean() < 2 * exact * (1 - exact) / 128
 
 
 def test_guided_futures_are_closer_than_as_many_plain_ones_and_equal_in_a_vector(persistent):

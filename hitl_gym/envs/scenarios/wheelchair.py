@@ -197,7 +197,7 @@ class Stroller(Immutable, Human):
 
     def bind(self, seat: InputChannel) -> Stage:
         batch = seat.batch
-        clock = (batch.steps, batch.keys, batch.noise_slots(1))
+        clock = (batch.steps, batch.keys, batch.noise_slots(1, leap=0.0))
         return stage(_stroll, clock, batch.state, batch.memory(1), seat.out)
 
 

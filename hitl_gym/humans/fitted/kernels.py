@@ -61,9 +61,8 @@ class MixtureStages:
         batch, size = channel.batch, len(channel.out)
         pairs, width = (size + 1) // 2, min(batch.size, _WIDTH)
         noise = np.zeros((2 * pairs + 1, width))
-        slot, given = batch.noise_slots(1 + pairs), batch.normal_draws(size)
-        if len(batch.scouts):
-            batch.leaps[slot] = self._leap
+        leap = self._leap if len(batch.scouts) else math.inf
+        slot, given = batch.noise_slots(1 + pairs, leap), batch.normal_draws(size)
         drawing = ((batch.keys, slot, given), batch.scouts, noise)
         roots = np.linalg.cholesky(self._covariances).transpose(0, 2, 3, 1).copy()
         arguments = self._arguments(batch, senses, channel.out)

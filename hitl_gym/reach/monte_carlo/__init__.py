@@ -10,9 +10,9 @@ A step of the monitor costs at most about `samples` × `horizon` steps of the ve
   Their draws are stratified along the way out of the safe set. If the risk is small they are also
   shifted to the edge, or given a rare distraction, and weighted. The count is unbiased however
   wrong the linearisation is.
-- A script's own `rng` cannot be guided. An eighth of its futures come first, and the rest follow
-  unless those stay or leave by about three standard deviations. A sudden move that none of them has
-  yet shown is counted without bias, but from those few, so it shows as a small spike in the risk.
+- A script that draws from its `rng`, or a user's own `Human` that draws, may do anything, so all
+  of its futures are run. For a human with no normal draws an eighth come first, and the rest follow
+  unless those stay or leave by about three standard deviations.
 - On a linear plant from which every path within the input limits stays, or every one leaves, the
   risk is exactly 0 or 1.
 - On a linear plant, with a human who goes by time alone, plain futures are sampled once for each

@@ -42,6 +42,7 @@ def print_topic(topic, with_cases):
 def main() -> None:
     # Idle threads spin, which would count against the peers' CPU time.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"  # as cbfpy recommends
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("topics", nargs="*", default=TOPICS, help=f"any of {', '.join(TOPICS)}")
     parser.add_argument("--cases", action="store_true", help="also print each case of a sweep")

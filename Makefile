@@ -49,7 +49,7 @@ clean:
 
 # Every lower bound of pyproject.toml, exactly.
 .venv-oldest/.development: pyproject.toml | .venv-oldest/bin/python
-	grep -oE '"[a-z][^" ]*>=[0-9.]+"' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/bounds.txt
+	grep -oE '"[a-z][^" ]*>=[0-9.]+[",]' $< | sed -E 's/[",]|\[.*\]//g; s/>=/==/' > $(@D)/bounds.txt
 	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/bounds.txt --editable ".[dev]"
 	touch $@
 

@@ -9,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+_NAME = "hitl-gym"
+
 
 def default_threads() -> int:
     """One for each core that this process may use, or one in all if it is another's worker.
@@ -36,7 +38,7 @@ class Threads:
     def count(self) -> int:
         if self._process != os.getpid():
             self._count, self._lock = self._asked or default_threads(), threading.Lock()
-            self._pool = ThreadPoolExecutor(max(self._count - 1, 1), "hitl-gym")
+            self._pool = ThreadPoolExecutor(max(self._count - 1, 1), _NAME)
             self._helping: list[Future[None]] = []
             self._process = os.getpid()
         return self._count
@@ -80,4 +82,5 @@ class Threads:
         """End the threads. A later `run` starts new ones."""
         if self._process == os.getpid():
             self._process = 0
-            self._pool.shutdown()
+            # The garbage collector may close a vector from one of these very threads.
+            self._pool.shutdown(wait=not threading.current_thread().name.startswith(_NAME))

@@ -120,6 +120,10 @@ def test_observations_of_any_shape_restart_one_copy_at_a_time(wrap, rng):
     assert 1 in counts
 
 
+@pytest.mark.skipif(
+    tuple(map(int, gym.__version__.split(".")[:2])) < (1, 3),
+    reason="before 1.3, Gymnasium's NormalizeReward carries its sum across a reset",
+)
 def test_vector_wrappers_keep_their_sums_when_another_copy_restarts(rng):
     stock, plain = gym.wrappers.vector, NativeVecEnv(gym.make_vec(GAME, 4, max_episode_steps=7))
     counted = stock.RecordEpisodeStatistics(gym.make_vec(GAME, 4, max_episode_steps=7))

@@ -227,6 +227,21 @@ def test_tasks_run_side_by_side_and_the_first_error_is_raised_after_all():
     assert sorted(done) == [0, 1, 2, 3]
 
 
+def test_threads_may_be_closed_from_one_of_their_own():
+    pool, both, caller = Threads(2), threading.Barrier(2), threading.current_thread()
+    helpers = []
+
+    def task(number):
+        both.wait(60)
+        if threading.current_thread() is not caller:
+            helpers.append(threading.current_thread())
+            pool.close()
+
+    pool.run(task, 2, 2)
+    helpers[0].join(60)
+    assert not helpers[0].is_alive()
+
+
 def test_the_default_is_the_cores_that_the_process_may_use(monkeypatch):
     monkeypatch.setattr(multiprocessing, "parent_process", lambda: None)
     monkeypatch.setattr(joblib, "cpu_count", lambda: 6)

@@ -1,6 +1,8 @@
 """What needs no equations works on somebody else's environment."""
 
+import copy
 import shlex
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -142,6 +144,15 @@ def test_a_vector_is_evaluated_as_its_single_environment_is(mode):
     assert first.rows == second.rows
 
 
+def test_a_sync_vector_whose_makers_are_used_up_is_copied_with_its_wrappers():
+    doubled = partial(gym.wrappers.TransformReward, func=lambda reward: 2 * reward)
+    envs = gym.make_vec("CartPole-v1", 2, "sync", wrappers=[doubled], max_episode_steps=40)
+    envs.env_fns = (make for make in ())
+    made = (copy.deepcopy(hg.WithHuman(envs, cart().human, violation=fell)), cart())
+    first, second = (hg.evaluate(env, "human-alone", episodes=5, **QUICK).rows[0] for env in made)
+    assert first["return"] == 2 * second["return"] and first["violations"] == second["violations"]
+
+
 class Overruling(gym.vector.VectorWrapper):
     def step(self, actions):
         return self.env.step(Balancing().predict(self.unwrapped.simulation.observations))
@@ -169,7 +180,7 @@ def test_ppo_learns_discrete_actions_and_saves_them(tmp_path):
     env = cart(hidden=[0])
     agent = make_agent("ppo", env, copies=8, rollout=640, batch_size=160)
     assert agent.predict(env.reset(seed=0)[0])[0] == 0
-    agent.learn(5_000, folder=tmp_path)
+    agent.learn(10_000, folder=tmp_path)
     rows = hg.evaluate(env, {"ppo": tmp_path}, episodes=20, **QUICK).rows
     assert rows[-1]["violations"] <= 2 < 15 <= rows[0]["violations"]
     with pytest.raises(ValueError, match="observing"):

@@ -202,7 +202,8 @@ def test_a_risk_of_a_thousandth_is_unbiased_and_mostly_within_a_factor_of_two(ke
     # A walk leaves mostly at the end, and white noise at any step.
     task = {"plant": WALK.replace(A=[[kept]]), "human": GAUSSIAN, "safe_set": (-99, edge)}
     steps = np.arange(1, 6)
-    walked = stats.multivariate_normal(cov=np.minimum.outer(steps, steps), abseps=1e-6, seed=0)
+    walked = stats.multivariate_normal(cov=np.minimum.outer(steps, steps), seed=0)
+    walked.abseps = 1e-6
     exact = 1 - (walked.cdf([edge] * 5) if kept else stats.norm.cdf(edge) ** 5)
     risks = first_risks(task, 2000, horizon=5, rare=True)
     assert exact == pytest.approx(0.001, rel=0.2)

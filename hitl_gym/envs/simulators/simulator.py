@@ -3,6 +3,8 @@
 import io
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
+from types import GeneratorType
 from typing import Any
 
 import cloudpickle
@@ -95,13 +97,20 @@ class Simulator:
         env, spec = self.env, self.env.unwrapped.spec
         if self.make is not None or not isinstance(env, VectorEnv):
             return [self.make] if self.make else []
-        if env is env.unwrapped and hasattr(env, "env_fns"):
-            return list(env.env_fns)
+        if env is env.unwrapped and (makers := list(getattr(env, "env_fns", ()))):
+            return makers
         if env is not env.unwrapped or spec is None:
             raise ValueError(f"no more copies can be made of the vector {env}; {_REMEDY}")
-        of_vectors = ("num_envs", "vectorization_mode")
+        of_vectors = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
         arguments = {name: value for name, value in spec.kwargs.items() if name not in of_vectors}
-        return [lambda: gymnasium.make(spec.id, **arguments)]
+
+        def make() -> Any:
+            single = gymnasium.make(replace(spec, kwargs={}), **arguments)
+            for wrap in spec.kwargs.get("wrappers", ()):
+                single = wrap(single)
+            return single
+
+        return [make]
 
     @property
     def parts(self) -> tuple[Any, ...]:
@@ -147,4 +156,6 @@ class EnvPickler(cloudpickle.Pickler):
             return getattr, (self.env, "unwrapped")
         if type(value).__module__.startswith("pygame"):
             return type(None), ()
+        if type(value) is GeneratorType and value is getattr(self.env.unwrapped, "env_fns", None):
+            return tuple, ()  # a sync vector has used it up; `make_vec` gave one before 1.4
         return super().reducer_override(value)

@@ -29,7 +29,8 @@ def slider(human=SEEKER, sharing="residual", make=gym.make, **more):
 
 @pytest.fixture(scope="module")
 def trained():
-    return CopilotAgent(slider(), **SMALL).learn(50_000)
+    # With SMALL, what it learns depends on the seed, and so on the processor's rounding.
+    return CopilotAgent(slider(), width=32, passes=6, learning_rate=0.01).learn(120_000)
 
 
 def steps_of(env, predict, seed):

@@ -1,6 +1,7 @@
 """A user's backup under delay, sensor error and a wrong gain, judged by the true motion."""
 
 import copy
+from itertools import product
 
 import gymnasium as gym
 import numpy as np
@@ -83,13 +84,16 @@ def test_a_shield_that_was_reset_keeps_the_promise_that_a_fresh_test_would_take_
     limits = {"human_limits": (-3.24, 2.37), "machine_limits": (-7.04, 5.48), "backup": backup}
     plant = hg.LinearPlant.from_continuous([[0, 1], [-3.28, 1.86]], [0, 1], dt=0.1, **limits)
     room = hg.Box([-1.24, -1.725], [1.21, 1.825])
-    fresh, shield, x, statuses = hg.Shield(plant, room), hg.Shield(plant, room), np.zeros(2), []
-    shield.reset()
-    for _ in range(30):
-        u, status = shield(x, [-7.0])
-        statuses.append((status, fresh(x, [-7.0])[1]))
-        x = plant.step(x, [-3.24], u)
-        assert room.contains(x)
+    fresh, shield, statuses = hg.Shield(plant, room), hg.Shield(plant, room), []
+    # Few states fail the fresh test, and which ones depends on the processor's rounding.
+    for push, start in product(np.linspace(-7, -3, 5), np.linspace(-0.1, 0.1, 5)):
+        shield.reset()
+        x = np.array([start, 0.0])
+        for _ in range(30):
+            u, status = shield(x, [push])
+            statuses.append((status, fresh(x, [push])[1]))
+            x = plant.step(x, [-3.24], u)
+            assert room.contains(x)
     assert tuple(np.max(statuses, axis=0)) == (Status.CORRECTED, Status.OUTSIDE)
 
 

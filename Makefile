@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test docs check check-wheel test-oldest benchmark clean
+.PHONY: demo test test-long docs check check-wheel test-oldest benchmark clean
 
 demo: .venv/.library
 	$(BIN)/hitl-gym demo
 
 test: .venv/.development
-	$(BIN)/pytest -n auto --dist loadfile
+	$(BIN)/pytest -n auto --dist loadfile -m 'not long'
+
+test-long: .venv/.development
+	$(BIN)/pytest -n auto --dist loadfile -m long
 
 docs: .venv/.docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site . site

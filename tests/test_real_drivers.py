@@ -13,6 +13,7 @@ STATES, GAP = ["gap", "v", "v_lead"], hg.Box([2.5, -np.inf, -np.inf], [np.inf] *
 GUIDE = (Path(__file__).parents[1] / "docs" / "guides" / "logs.md").read_text("utf-8")
 
 
+@pytest.mark.long
 def test_the_guide_runs_with_other_names_limits_and_safe_set(car_csv, tmp_path, monkeypatch):
     code = "".join(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL))
     for pattern, own in {
@@ -41,6 +42,7 @@ def test_the_guides_commands_run(car_csv, tmp_path, monkeypatch, run_json):
     assert "a_lead from" in Path("comparison/report.html").read_text("utf-8")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("braking", [5, 8])
 def test_the_filter_holds_behind_leaders_whom_it_never_saw(car_csv, car_plant, braking):
     logs = pd.read_csv(car_csv)

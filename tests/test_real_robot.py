@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 PAGE = (Path(__file__).parents[1] / "docs" / "identification.md").read_text("utf-8")
 
 
+@pytest.mark.long
 def test_the_robots_file_gives_a_good_plant_a_filter_and_a_report(robot_csv, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(robot_csv, "robot.csv")

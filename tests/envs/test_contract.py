@@ -39,12 +39,6 @@ every_id_and_wrapper = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture(autouse=True)
-def _no_automatic_backup_yet(request):
-    if "filtered-hitl/Wheelchair" in request.node.name:
-        pytest.skip("the filter cannot yet find the chair's backup")
-
-
 def arguments(name):
     return OWN if name == "hitl/SharedControl-v0" else {}
 

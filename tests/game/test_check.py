@@ -51,6 +51,7 @@ def test_a_grid_too_coarse_for_its_game_is_not_converged():
     assert solution.status == "not_converged" and solution.residual > 0.1
 
 
+@pytest.mark.long
 def test_the_default_grid_is_refined_if_it_does_not_agree():
     game, poor = hg.Game(sledge(), Q=[1e5, 1]), [30, 1]
     assert not hg.solve_game(game, scale=poor, nodes=257).converged

@@ -86,6 +86,7 @@ def test_each_critic_finds_the_regulator_in_continuous_time(n):
             assert_regulates(hg.solve_game(game, critic, **options), A, B, control.lqr, rng, 1e-4)
 
 
+@pytest.mark.long
 @given(SEEDS, st.integers(0, 3), st.sampled_from(["grid", "grid", "paper", "riccati"]))
 def test_inputs_stay_within_their_limits_at_any_state(seed, n, critic):
     game = random_game(seed, n) if n else random_nonlinear_game(seed)

@@ -94,6 +94,7 @@ def test_a_plant_that_is_code_is_not_saved(tmp_path):
         gym.make("hitl/Multirotor-v0").unwrapped.plant.save(tmp_path / "plant.json")
 
 
+@pytest.mark.long
 def test_the_commands_and_a_saved_predictor_take_a_nonlinear_plant(
     robot, rng, tmp_path, monkeypatch, capsys, run_failing
 ):

@@ -66,6 +66,7 @@ def test_limits_decide_the_risk_only_once_the_commands_act():
     assert [hg.ReachabilityMonitor(env, k).reset(seed=0)[1]["risk"] for k in (3, 4)] == [0, 1]
 
 
+@pytest.mark.long
 def test_a_predictor_knows_the_steps_that_are_already_commanded(record, tmp_path):
     task = {"plant": CART, "human": hg.FeedbackHuman([[0.5, 0.5]], noise=1.0), "safe_set": (-1, 1)}
     hg.fit_predictor(record(task, 40), horizon=7).save(tmp_path / "late.npz")

@@ -154,6 +154,7 @@ def fall(x, u):
     return x[1], 3 * math.sin(x[0]) + u[0]
 
 
+@pytest.mark.long
 def test_a_grid_holds_a_pendulum_whose_angle_alone_is_measured(rng):
     errors = {"delay": 2, "state_error": 0.005, "gain_error": 0.2, "measured": ["angle"]}
     plant = hg.NonlinearPlant(fall, ["angle", "rate"], 1, 0.05, (-4, 4), **errors)

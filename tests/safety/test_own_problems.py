@@ -99,7 +99,9 @@ def homing():
 
 @pytest.mark.parametrize("method", ["grid", "backup"])
 @pytest.mark.parametrize(
-    ("make", "radius"), [(slider, 0.08), (Puck, None), (Puck, 0.08)], ids=["set", "plant", "both"]
+    ("make", "radius"),
+    [(slider, 0.08), (Puck, None), pytest.param(Puck, 0.08, marks=pytest.mark.long)],
+    ids=["set", "plant", "both"],
 )
 def test_no_accepted_start_is_lost(make, radius, method, rng):
     room = Room(radius or -9.0)

@@ -9,7 +9,9 @@ from hitl_gym.support.files import to_json
 from hitl_gym.views.reproduce_game import reproduce_game
 
 
-@pytest.mark.parametrize(("printed", "seed"), [(False, 2), (True, 0)])
+@pytest.mark.parametrize(
+    ("printed", "seed"), [(False, 2), pytest.param(True, 0, marks=pytest.mark.long)]
+)
 def test_only_the_untransformed_path_leaves_the_box(printed, seed, tmp_path):
     document, text = reproduce_game(tmp_path / "figures", printed, seed)
     transformed, plain = (document["paths"][name] for name in ("transformed", "untransformed"))

@@ -82,12 +82,14 @@ def script(monkeypatch):
     return importlib.import_module("audit_filters")
 
 
+@pytest.mark.long
 def test_the_script_finds_no_violation_on_a_users_pendulum_and_cart_pole(script):
     counts = pd.concat([script.nonlinear(2), script.worst_case(2)])
     assert counts.method[::2].tolist() == ["grid", "backup", "backup", "polytope", "grid"]
     assert (set(counts.episodes), set(counts.violations)) == ({26}, {0})
 
 
+@pytest.mark.long
 def test_the_script_audits_the_stated_risks_and_the_papers_model(script):
     modelled = [audit["modelled"] for _, audit in script.risk(4)]
     assert [row.stated_risk for row in modelled] == [0.1, *[0, 0.1, 0.01] * 2]

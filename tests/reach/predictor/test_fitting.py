@@ -121,6 +121,7 @@ def test_what_cannot_be_calibrated_is_refused(trials, arguments, message):
         hg.fit_predictor(hg.paper_logs(trials), **arguments)
 
 
+@pytest.mark.long
 def test_real_hands_are_held_by_sets_smaller_than_arx(mouse_csv, mouse_plant):
     fitted, counted = hg.read_logs(mouse_csv, mouse_plant).split()
     predictor = hg.fit_predictor(fitted, horizon=10, outputs=["px", "py"], covers="step")

@@ -176,6 +176,7 @@ def following(lead_speeds):
     return hg.LinearPlant(A, [-0.005, 0.1, 0], B_disturbance=[0.005, 0, 0.1], **limits)
 
 
+@pytest.mark.long
 def test_a_leader_with_no_top_speed_needs_no_wall():
     plant = following((0, INF))
     shield = hg.Shield(plant, ([2.5, -INF, -INF], INF))

@@ -202,6 +202,7 @@ def test_a_bias_with_no_bound_is_certified_as_far_as_it_can_be_held(rng):
     assert held.tolist() == [True, False]
 
 
+@pytest.mark.long
 @given(seeds, st.integers(3, 8), st.integers(1, 3), st.booleans())
 def test_a_constant_that_is_mixed_into_every_state_stays_safe(random_task, seed, n, m, human_first):
     (plant, box), rng = random_task(seed, n, m), np.random.default_rng(seed)

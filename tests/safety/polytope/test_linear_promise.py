@@ -108,6 +108,7 @@ def test_an_environment_knows_the_humans_pending_commands_and_so_leaves_more_roo
     assert not any(env.step([1.0])[-1]["cost"] for _ in range(100))
 
 
+@pytest.mark.long
 @settings(max_examples=8)
 @given(st.integers(0, 10_000), st.integers(2, 6), st.sampled_from([30, 1e4, 1e9, INF]))
 def test_looser_bounds_are_never_refused(random_task, seed, n, factor):
@@ -124,6 +125,7 @@ def test_a_bound_a_billion_away_leaves_the_near_one_as_it_was():
     assert shield([0.95, 1.0], [0.0])[1] == OUTSIDE
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("delay", [0, 2])
 def test_a_follower_with_weaker_brakes_than_the_leader_is_held_within_the_assumed_range(delay, rng):
     plant = follower(4, state_range=([5, 10, 10], [150, 30, 30]), delay=delay)
@@ -204,6 +206,7 @@ def test_a_plant_that_barely_moves_keeps_all_of_a_wide_safe_set():
     assert shield.certificate.certified_set.contains([[-0.95, 0], [0.95, 0]]).all()
 
 
+@pytest.mark.long
 def test_a_far_bound_on_one_side_does_not_draw_the_set_away_from_the_origin():
     coupling = np.array([[-4, 4, 0], [4, -8, 4], [0, 4, -4]])
     A = np.block([[0 * coupling, np.eye(3)], [coupling, -np.eye(3)]])

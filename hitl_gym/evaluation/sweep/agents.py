@@ -24,6 +24,7 @@ from hitl_gym.evaluation.sweep.conditions import labelled
 from hitl_gym.support.actor import check_agent, portable
 from hitl_gym.support.checks import Array, as_count
 from hitl_gym.support.files import holding
+from hitl_gym.support.snapshot import OURS
 
 MACHINE_ALONE = "machine-alone"
 
@@ -36,6 +37,10 @@ class Named:
     kind: type
     steps: int | None
     settings: Mapping[str, Any]
+
+    @property
+    def is_users(self) -> bool:
+        return self.kind.__module__.partition(".")[0] not in OURS
 
     @property
     def learns(self) -> bool:

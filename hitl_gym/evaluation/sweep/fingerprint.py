@@ -2,11 +2,12 @@
 
 Pickles cannot serve: they name a user's function without its code, and they vary from process to
 process. Here a user's functions and classes count with their code and the globals that they read,
-and installed ones by name and version.
+and installed ones by name and version. A path, or text that names a file, counts with that file.
 """
 
 import functools
 import hashlib
+import os
 import pickle
 import uuid
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ def fingerprint(*values: Any) -> str:
     """Equal only for equal content. What cannot be read, such as a socket, never matches again."""
     try:
         return _Reader().digest(values).hex()[:24]
-    except (TypeError, ValueError, RuntimeError, AttributeError, pickle.PicklingError):
+    except (TypeError, ValueError, RuntimeError, AttributeError, OSError, pickle.PicklingError):
         return uuid.uuid4().hex[:24]
 
 
@@ -46,6 +47,10 @@ class _Reader:
         self._seen: dict[int, tuple[Any, bytes]] = {}
 
     def digest(self, value: Any) -> bytes:
+        if isinstance(value, str | os.PathLike) and os.path.isfile(value):
+            with open(value, "rb") as file:
+                named = hashlib.sha256(os.fsencode(value))
+                return hashlib.file_digest(file, lambda: named).digest()
         if type(value) in _PLAIN:
             return hashlib.sha256(ascii(value).encode()).digest()
         if id(value) not in self._seen:

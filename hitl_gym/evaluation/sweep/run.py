@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -129,6 +129,7 @@ class Sweep:
     folder: Path | None
     progress: bool
     _prints: dict[int, str] = field(default_factory=dict)
+    _made: dict[tuple[int, int], str] = field(default_factory=dict)
 
     def run(self, cells: list[Cell], workers: Workers) -> dict[Cell, Outcome]:
         """The outcome of each cell. Those that the folder holds are not run again."""
@@ -163,7 +164,8 @@ class Sweep:
             return None
         named, shield, seed = course
         name = re.sub(r"[^\w-]", "-", named.name)[:60]
-        return self.folder / "agents" / f"{name}-{seed}-{self._digest(named, shield)}.npz"
+        digest = self._digest(named, shield, self._as_made(named, seed))
+        return self.folder / "agents" / f"{name}-{seed}-{digest}.npz"
 
     def _course(self, cell: Cell) -> tuple[Named, Wrap | None, int] | None:
         """What a cell's agent is trained as, if it is. All humans share one training."""
@@ -205,7 +207,17 @@ class Sweep:
             return None
         agent_spec = self.agent_specs[cell.agent][cell.seed]
         parts = (agent_spec, self.filters[cell.filter], self.humans[cell.human], self.sizes)
-        return self.folder / "cells" / f"{cell.seed}-{self._digest(*parts, self.metrics)}.npz"
+        digest = self._digest(*parts, self.metrics, self._as_made(agent_spec, cell.seed))
+        return self.folder / "cells" / f"{cell.seed}-{digest}.npz"
+
+    def _as_made(self, agent_spec: Any, seed: int) -> str | None:
+        """A digest of a user's new agent, since its class does not show the weights it loads."""
+        key = id(agent_spec), seed
+        if isinstance(agent_spec, Named) and agent_spec.is_users and key not in self._made:
+            with suppress(Exception):  # its cells fail in the same way, and report that
+                agent = summon(agent_spec, self.factory, None, seed)
+                self._made[key] = fingerprint(agent.arrays() if agent_spec.learns else agent)
+        return self._made.get(key)
 
     def _digest(self, *parts: Any) -> str:
         """Of these parts of the sweep, its setting and this library. Each part is read once."""

@@ -159,6 +159,62 @@ def test_a_changed_setting_reuses_nothing_stale(tmp_path, change):
     assert new == compare(**before | change) != old
 
 
+@pytest.mark.parametrize(
+    ("kept", "gain"),
+    [
+        ("np.loadtxt('gain' + str(seed) + '.txt')", "self.kept"),
+        ("Path.cwd() / f'gain{seed}.txt'", "np.loadtxt(self.kept)"),
+        ("None", "np.loadtxt('gain0.txt')"),
+    ],
+    ids=["read-when-made", "path-kept", "path-in-code"],
+)
+def test_an_agent_whose_file_has_changed_is_run_again(kept, gain, tmp_path, monkeypatch, calls):
+    source = f"""
+        from pathlib import Path
+        import numpy as np
+
+        class Agent:
+            def __init__(self, env, seed=0):
+                self.kept = {kept}
+
+            def predict(self, observations):
+                return -{gain} * observations[:, :1]
+    """
+    module = tmp_path.name
+    (tmp_path / f"{module}.py").write_text(textwrap.dedent(source))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    options = {"agents": {"a": f"{module}:Agent"}, "seeds": 1}
+    (tmp_path / "gain0.txt").write_text("0.1")
+    old = compare(**options, folder="sweep")
+    calls()
+    assert compare(**options, folder="sweep") == old and calls() == (0, 0)
+    (tmp_path / "gain0.txt").write_text("0.9")
+    assert compare(**options, folder="sweep") == compare(**options) != old
+
+
+def test_a_learner_that_starts_from_other_weights_is_trained_again(tmp_path, monkeypatch, calls):
+    pytest.importorskip("torch")
+    source = """
+        import numpy as np
+        from hitl_agents import CopilotAgent
+
+        class Agent(CopilotAgent):
+            def __init__(self, env, seed=0, **settings):
+                super().__init__(env, seed, **settings)
+                arrays = self.arrays()
+                arrays["last/bias"] += np.loadtxt(f"bias{seed}.txt")
+                self.restore(arrays)
+    """
+    (tmp_path / "pretrained.py").write_text(textwrap.dedent(source))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for bias, trainings in (("0.1", 1), ("0.1", 0), ("0.9", 1)):
+        (tmp_path / "bias0.txt").write_text(bias)
+        compare({"a": "pretrained:Agent"}, seeds=1, steps=80, folder="sweep")
+        assert calls()[1] == trainings
+
+
 def test_a_damaged_cell_is_run_again(tmp_path, calls):
     whole = compare({"a": agent()}, folder=tmp_path)
     calls()
